@@ -1,0 +1,71 @@
+/* A suite: everything that defines one run, from suite.yaml, from flags, or from both. */
+#pragma once
+
+#include <jansson.h>
+
+#include "harness/data.h"
+#include "quantized/qconfig.h"
+
+#define QC_KEEP_ALL INT64_MAX
+
+/* A number for every output, or a number by output name. */
+typedef struct {
+    char *output; /* NULL for every output */
+    double value;
+} QcBound;
+
+typedef struct {
+    char *op;
+    int count;
+} QcFusedCount;
+
+typedef struct {
+    char *cause;
+    char *at; /* a tensor or node name, written "cause@name"; NULL for anywhere */
+} QcExpectedFinding;
+
+/* Arrays are empty where the suite is silent. */
+typedef struct {
+    GArray *fused; /* of QcFusedCount */
+    GArray *max_abs_error, *min_sqnr_db, *min_agreement,
+        *max_top1_drop; /* of QcBound; the last two in percent */
+    GArray *findings;   /* of QcExpectedFinding; NULL if the key is absent, as an empty list says something */
+} QcExpectations;
+
+typedef struct {
+    bool seeded;
+    uint64_t seed;
+    char *path;
+    char *url, *sha256;
+} QcWeightsSpec;
+
+/* Paths are ready to open. NULL means not given. */
+typedef struct {
+    char *name; /* of its folder, or of the model file without the ending */
+    char *model, *candidate, *recorded, *labels;
+    QcWeightsSpec weights;
+    QcDataSpec *inputs, *calibration;
+    QcPreprocess *preprocess;
+    char *backend;    /* "exact" or "onednn" */
+    GPtrArray *rules; /* of QcRule; the preset `default` everywhere unless the suite says otherwise */
+    char *inject;     /* FAULT or FAULT@NODE */
+    GStrv leaf;       /* globs of scopes */
+    int64_t keep;     /* samples logged in full; 2 unless given */
+    QcExpectations expect;
+} QcSuite;
+
+QcSuite *qc_suite_new(const char *name);
+/* A suite folder, its suite.yaml, or a model file. */
+QcSuite *qc_suite_open(const char *path, GError **error);
+/* Sets a key as the flag of that name does, with paths taken from the working directory: inputs,
+ * calibration, labels, preprocess, qconfig, backend, candidate, recorded, inject, leaf, keep, weights. */
+bool qc_suite_override(QcSuite *suite, const char *key, const char *value, GError **error);
+void qc_suite_free(QcSuite *suite);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcSuite, qc_suite_free)
+
+/* The suite in suite.yaml's own keys, with absolute paths, and the way back. */
+json_t *qc_suite_to_json(const QcSuite *suite);
+QcSuite *qc_suite_from_json(const json_t *settings, const char *name, GError **error);
+
+/* The suite's model with its weights bound, then folded. */
+QcGraph *qc_suite_load_model(const QcSuite *suite, GError **error);

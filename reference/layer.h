@@ -1,0 +1,30 @@
+/* A group seen as a layer: output = activation(input * weight + bias + residual), where * is a Conv, a
+ * ConvTranspose, a Gemm or a MatMul. In a lowered group each operand arrives through a DequantizeLinear, and
+ * the output may leave through a QuantizeLinear. */
+#pragma once
+
+#include "reference/qparams.h"
+
+/* y = clamp(x < 0 ? slope * x : x, low, high): Relu, Clip, LeakyRelu, or with 1, -inf and inf, nothing. */
+typedef struct {
+    double slope, low, high;
+} QcActivation;
+
+QcActivation qc_activation_identity(void);
+bool qc_activation_of(const QcGraph *graph, const QcNode *node, QcActivation *activation);
+
+/* The axis of the weight that runs over output channels. A grouped ConvTranspose has one group's there. */
+int qc_layer_weight_axis(const QcNode *core, int weight_rank);
+
+typedef struct {
+    const QcNode *core;
+    int input, residual; /* indices into the body's inputs; the residual may be QC_NONE */
+    QcQparams input_qparams, residual_qparams, output_qparams; /* QC_UNQUANTIZED where the value is float */
+    QcParameter weight;
+    QcParameter bias; /* one element per channel; `stored` is NULL if there is none */
+    int64_t channels;
+    QcActivation activation;
+} QcLayer;
+
+/* True if the whole of `body`, a graph with one output, is such a layer. The result borrows from it. */
+bool qc_layer_of(const QcGraph *body, QcLayer *layer);

@@ -1,0 +1,24 @@
+/* The operator table, whose plain C kernels are the oracle for everything else.
+ *
+ * Each operator has its meaning at opset QC_OPSET; the loader rewrites other versions. Every float operand
+ * may be float16, float32 or float64. A kernel computes in double and rounds once, so a graph run in
+ * float64 is exact for our purposes. "qcheck.Observe" is the identity. */
+#pragma once
+
+#include "reference/graph.h"
+
+bool qc_operator_exists(const char *op);
+GPtrArray *qc_operator_names(void); /* sorted; the strings are static */
+
+/* Runs one node. `inputs` has n_inputs entries, NULL where omitted. `outputs` has n_outputs entries, and
+ * receives a new reference for each that the node does not omit. Errors name the node. */
+bool qc_operator_run(const QcNode *node, QcTensor *const *inputs, QcTensor **outputs, GError **error);
+
+/* Checks every node's operands, and fills in each value's dtype, and its shape as far as it is known.
+ * Unknown operators are listed all at once, as QC_ERROR_UNSUPPORTED. */
+bool qc_graph_infer(QcGraph *graph, GError **error);
+
+/* A verified, inferred and pruned graph in which constant expressions and known shapes are constants, and
+ * Identity and Dropout are gone. Other values keep their names, and inputs and outputs their order.
+ * DequantizeLinear is never folded, so a quantized parameter keeps its integers. */
+QcGraph *qc_graph_fold(const QcGraph *graph, GError **error);

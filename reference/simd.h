@@ -1,0 +1,11 @@
+/* QC_VECTORIZED compiles a hot loop once per instruction set, and picks one when the program loads. */
+#pragma once
+
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define QC_VECTORIZED __attribute__((target_clones("arch=x86-64-v3", "default"), optimize("O3")))
+#else
+#define QC_VECTORIZED
+#endif
+
+/* Below this many elements, waking other threads costs more than it saves. */
+#define QC_PARALLEL_ELEMENTS 32768

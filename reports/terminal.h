@@ -1,0 +1,15 @@
+/* Renders for a terminal. Colour needs a terminal and no NO_COLOR. Names from a model never act as escapes.
+ */
+#pragma once
+
+#include <stdio.h>
+
+#include "reports/result.h"
+
+/* The node table, the outputs, the findings and, last, the verdict. `folder` is where the run is stored. */
+void qc_terminal_print_result(FILE *stream, const QcResult *result, const char *folder);
+void qc_terminal_print_error(const GError *error); /* to stderr */
+char *qc_terminal_escape(const char *text);
+
+/* A bar on stderr, if that is a terminal. It is wiped once done reaches total. */
+void qc_progress_show(const char *label, int64_t done, int64_t total);

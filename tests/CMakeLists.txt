@@ -1,0 +1,18 @@
+# Each tests/<folder>/test_<name>.c is one cmocka program, and the CTest test <folder>/<name>.
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(qcheck_test_support STATIC ${support})
+target_link_libraries(qcheck_test_support PUBLIC qcheck_core PkgConfig::CMOCKA)
+target_compile_definitions(qcheck_test_support PUBLIC
+                           QCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}" QCHECK_BINARY_DIR="${PROJECT_BINARY_DIR}")
+
+file(GLOB_RECURSE programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
+foreach(program ${programs})
+  string(REGEX REPLACE "test_([a-z0-9_]+)\\.c$" "\\1" name ${program})
+  string(REPLACE "/" "_" target test_${name})
+  add_executable(${target} ${program})
+  target_compile_options(${target} PRIVATE -O0)
+  target_link_libraries(${target} PRIVATE qcheck_test_support)
+  add_test(NAME ${name} COMMAND ${target})
+  # Tests run side by side, where spinning OpenMP threads starve one another.
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT OMP_WAIT_POLICY=passive)
+endforeach()
