@@ -17,6 +17,9 @@ struct QcKernel {
 /* Never fails: whatever it cannot speed up runs on the plain kernels. The body must outlive the kernel. */
 typedef QcKernel *(*QcKernelMaker)(const QcGraph *body);
 
+void qc_kernel_free(QcKernel *kernel); /* accepts NULL */
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcKernel, qc_kernel_free)
+
 QcKernel *qc_kernel_plain(const QcGraph *body);
 /* oneDNN's f32 kernels for the heavy operators, with sampled elements checked against the plain ones. */
 QcKernel *qc_kernel_float(const QcGraph *body);

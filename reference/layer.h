@@ -5,7 +5,8 @@
 
 #include "reference/qparams.h"
 
-/* y = clamp(x < 0 ? slope * x : x, low, high): Relu, Clip, LeakyRelu, or with 1, -inf and inf, nothing. */
+/* y = clamp(x < 0 ? slope * x : x, low, high): Relu, Clip, LeakyRelu, or with 1, -inf and inf, nothing.
+ * Relu has a slope of 1 and a low limit of 0, like the Clip that it equals. */
 typedef struct {
     double slope, low, high;
 } QcActivation;
@@ -13,6 +14,18 @@ typedef struct {
 QcActivation qc_activation_identity(void);
 bool qc_activation_of(const QcGraph *graph, const QcNode *node, QcActivation *activation);
 
+static inline double qc_activation_apply(QcActivation activation, double x) {
+    x = x < 0 ? activation.slope * x : x; /* NaN passes through all three comparisons */
+    x = x < activation.low ? activation.low : x;
+    return x > activation.high ? activation.high : x;
+}
+
+/* True if `value` is the body's input number *index, or that input through a per-tensor DequantizeLinear. */
+bool qc_body_input_of(const QcGraph *body, int value, int *index, QcQparams *qparams);
+/* The value from which an activation and a per-tensor QuantizeLinear, both optional, lead to `output`. */
+int qc_body_tail_of(const QcGraph *body, int output, QcActivation *activation, QcQparams *qparams);
+
+bool qc_is_layer_core(const QcNode *node); /* Conv, ConvTranspose, Gemm or MatMul; false for NULL */
 /* The axis of the weight that runs over output channels. A grouped ConvTranspose has one group's there. */
 int qc_layer_weight_axis(const QcNode *core, int weight_rank);
 
@@ -26,5 +39,6 @@ typedef struct {
     QcActivation activation;
 } QcLayer;
 
-/* True if the whole of `body`, a graph with one output, is such a layer. The result borrows from it. */
+/* True if the whole of `body`, a graph with one output, is such a layer. The result borrows from it.
+ * A Gemm whose alpha or beta is not 1 is no layer. The residual may still need broadcasting. */
 bool qc_layer_of(const QcGraph *body, QcLayer *layer);
