@@ -1,0 +1,92 @@
+/* Reads a tensor whose bytes lie in another file, which must be inside the model's folder. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "reference/onnx/model.h"
+
+void qc_external_set(QcExternal *external, const char *key, const char *value) {
+    if (g_strcmp0(key, "location") == 0)
+        external->location = value;
+    else if (g_strcmp0(key, "offset") == 0)
+        external->offset = value;
+    else if (g_strcmp0(key, "length") == 0)
+        external->length = value;
+}
+
+static bool is_inside(const char *path, const char *folder) {
+    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    return strncmp(path, folder, length) == 0 && path[length] == '/';
+}
+
+static bool fail_outside(const char *location, GError **error) {
+    return qc_fail(error, "its external data '%s' lies outside the model's folder; copy it beside the model",
+                   location);
+}
+
+static bool open_inside(const char *folder, const char *location, int *file, GError **error) {
+    g_autofree char *root = realpath(folder, NULL);
+    g_autofree char *named = g_canonicalize_filename(location, root ? root : "/");
+    if (!root || g_path_is_absolute(location) || !is_inside(named, root))
+        return fail_outside(location, error);
+    g_autofree char *resolved = realpath(named, NULL);
+    if (resolved && !is_inside(resolved, root))
+        return fail_outside(location, error);
+    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
+    *file = resolved ? open(resolved, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+    return *file >= 0 || qc_fail_as(error, QC_ERROR_IO,
+                                    "cannot open its external data '%s': %s; keep that file beside the model",
+                                    location, g_strerror(errno));
+}
+
+static bool parse_count(const char *text, const char *what, guint64 *count, GError **error) {
+    return !text || g_ascii_string_to_unsigned(text, 10, 0, INT64_MAX, count, NULL) ||
+           qc_fail(error, "the %s of its external data is '%s', which is no number of bytes", what, text);
+}
+
+static bool fill_from(int file, QcExternal external, QcTensor *tensor, GError **error) {
+    guint64 bytes = qc_tensor_bytes(tensor), offset = 0, length = bytes;
+    if (!parse_count(external.offset, "offset", &offset, error) ||
+        !parse_count(external.length, "length", &length, error))
+        return false;
+    if (length != bytes)
+        return qc_fail(error, "its external data has %" G_GUINT64_FORMAT " bytes, and its shape needs %zu",
+                       length, qc_tensor_bytes(tensor));
+    struct stat status;
+    if (fstat(file, &status) != 0 || !S_ISREG(status.st_mode))
+        return qc_fail(error, "its external data '%s' is not a regular file", external.location);
+    char head[24] = "";
+    if (pread(file, head, sizeof head - 1, 0) > 0 && strcmp(head, "version https://git-lfs") == 0)
+        return qc_fail(error, "its external data '%s' is a Git LFS pointer; run `git lfs pull`",
+                       external.location);
+    if (offset + bytes > (guint64)status.st_size)
+        return qc_fail(error, "its external data '%s' is cut short; copy or download it again",
+                       external.location);
+    for (size_t done = 0; done < bytes;) {
+        ssize_t got = pread(file, (char *)tensor->data + done, bytes - done, (off_t)(offset + done));
+        if (got <= 0)
+            return qc_fail_as(error, QC_ERROR_IO, "cannot read its external data '%s': %s", external.location,
+                              g_strerror(got ? errno : EIO));
+        done += (size_t)got;
+    }
+    return true;
+}
+
+QcTensor *qc_external_read(QcExternal external, const char *folder, QcDtype dtype, QcShape shape,
+                           GError **error) {
+    if (!external.location || !folder) {
+        qc_fail(error, "its data is external, %s",
+                folder ? "with no location" : "and the model has no folder; load it from a file");
+        return NULL;
+    }
+    g_autoptr(QcTensor) tensor = qc_tensor_new(dtype, shape, error);
+    int file = -1;
+    if (!tensor || !open_inside(folder, external.location, &file, error))
+        return NULL;
+    bool filled = fill_from(file, external, tensor, error);
+    close(file);
+    return filled ? g_steal_pointer(&tensor) : NULL;
+}

@@ -1,0 +1,211 @@
+/* Flattens a model into one graph, by inlining its local functions. A node or tensor inside a call is named
+ * "<caller>/<its own name>". */
+#include <inttypes.h>
+#include <string.h>
+
+#include "reference/onnx/model.h"
+
+/* Nested calls multiply, so that a small file could ask for any amount of names and operands. */
+#define MAX_INLINED_BYTES ((size_t)128 << 20)
+enum { UNMAPPED = -2, BYTES_PER_ITEM = 64 };
+
+typedef struct {
+    GHashTable *functions; /* by op */
+    QcGraph *flat;
+    GArray *opsets;
+    size_t nodes, bytes; /* spent so far; calls count as nodes */
+} Inliner;
+
+typedef struct {
+    const QcBody *body;
+    const QcNode *call; /* with its values in the flat graph and its references resolved; NULL at the top */
+    int *values;        /* the flat graph's value for each of the body's */
+    int64_t opset;
+    int depth;
+} Scope;
+
+static bool inline_body(Inliner *inliner, const Scope *scope, GError **error);
+
+static char *scoped_name(Inliner *inliner, const Scope *scope, const char *name) {
+    if (!scope->call)
+        return g_strdup(name);
+    char *scoped = g_strconcat(scope->call->name, "/", name + (name[0] == '/'), NULL);
+    inliner->bytes += strlen(scoped);
+    return scoped;
+}
+
+static bool within_limits(const Inliner *inliner, GError **error) {
+    if (inliner->nodes <= QC_MAX_NODES && inliner->flat->n_values <= QC_MAX_VALUES &&
+        inliner->bytes <= MAX_INLINED_BYTES)
+        return true;
+    return qc_fail_as(
+        error, QC_ERROR_LIMIT,
+        "with its functions inlined, the model is past the limit of %d nodes, %d tensors or 128 MiB "
+        "of names and attributes",
+        QC_MAX_NODES, QC_MAX_VALUES);
+}
+
+static int *map_values(const Scope *scope, const int *values, int count) {
+    int *mapped = g_new(int, count + 1);
+    for (int i = 0; i < count; i++)
+        mapped[i] = values[i] == QC_NONE ? QC_NONE : scope->values[values[i]];
+    return mapped;
+}
+
+static void resolve_attribute(Inliner *inliner, const Scope *scope, QcAttribute attribute, QcNode *node) {
+    if (attribute.name[0] == QC_REFERENCE_MARK && attribute.text && scope->call) {
+        const QcAttribute *given = qc_node_attribute(scope->call, attribute.text);
+        given = given ? given : qc_node_attribute(scope->body->defaults, attribute.text);
+        if (!given)
+            return;
+        attribute = (QcAttribute){attribute.name + 1, given->kind, given->text, given->tensor};
+    }
+    if (scope->call)
+        inliner->bytes += BYTES_PER_ITEM * (1 + node->n_attributes / 16) + strlen(attribute.name) +
+                          (attribute.text ? strlen(attribute.text) : 0);
+    qc_node_copy_attribute(node, &attribute);
+}
+
+static QcNode *resolve_node(Inliner *inliner, const Scope *scope, const QcNode *original) {
+    QcNode *node = g_new(QcNode, 1);
+    *node = (QcNode){
+        .name = scoped_name(inliner, scope, original->name),
+        .op = original->op,
+        .n_inputs = original->n_inputs,
+        .n_outputs = original->n_outputs,
+        .inputs = map_values(scope, original->inputs, original->n_inputs),
+        .outputs = map_values(scope, original->outputs, original->n_outputs),
+    };
+    for (int i = 0; i < original->n_attributes; i++)
+        resolve_attribute(inliner, scope, original->attributes[i], node);
+    inliner->nodes++;
+    inliner->bytes += (node->n_inputs + node->n_outputs) * sizeof(int);
+    return node;
+}
+
+static void emit(Inliner *inliner, const QcNode *node, int64_t opset) {
+    QcNode *copy = qc_graph_add_node(inliner->flat, node->op, node->name, node->inputs, node->n_inputs,
+                                     node->outputs, node->n_outputs);
+    for (int i = 0; i < node->n_attributes; i++)
+        qc_node_copy_attribute(copy, &node->attributes[i]);
+    g_array_append_val(inliner->opsets, opset);
+}
+
+static void bind_operands(Inliner *inliner, const Scope *scope) {
+    const QcGraph *graph = scope->body->graph;
+    for (int value = 0; value < graph->n_values; value++)
+        scope->values[value] = UNMAPPED;
+    for (int i = 0; i < graph->n_inputs; i++)
+        scope->values[graph->inputs[i]] = qc_node_input(scope->call, i);
+    for (int i = 0; i < scope->call->n_outputs; i++) {
+        int *inner = &scope->values[graph->outputs[i]], outer = scope->call->outputs[i];
+        if (outer == QC_NONE)
+            continue;
+        if (*inner == UNMAPPED && !graph->values[graph->outputs[i]]->constant) {
+            *inner = outer;
+            continue;
+        }
+        /* The function returns an input, or one tensor twice. */
+        int source = *inner == UNMAPPED ? QC_NONE : *inner;
+        QcNode copy = {.op = "Identity", .n_inputs = 1, .n_outputs = 1, .inputs = &source, .outputs = &outer};
+        emit(inliner, &copy, QC_OPSET);
+    }
+    inliner->bytes += (graph->n_values + graph->n_inputs) * sizeof(int);
+}
+
+static bool add_locals(Inliner *inliner, const Scope *scope, GError **error) {
+    const QcGraph *graph = scope->body->graph;
+    for (int id = 0; id < graph->n_values; id++) {
+        if (scope->values[id] != UNMAPPED)
+            continue;
+        const QcValue *value = graph->values[id];
+        g_autofree char *name = scoped_name(inliner, scope, value->name);
+        scope->values[id] = value->constant
+                                ? qc_graph_add_constant(inliner->flat, name, qc_tensor_ref(value->constant))
+                                : qc_graph_add_value(inliner->flat, name);
+        if (!within_limits(inliner, error))
+            return false;
+    }
+    return true;
+}
+
+static bool inline_call(Inliner *inliner, const Scope *outer, const QcNode *call, const QcBody *function,
+                        GError **error) {
+    const QcGraph *graph = function->graph;
+    if (outer->depth == QC_MAX_NESTING)
+        return qc_fail_as(error, QC_ERROR_LIMIT,
+                          "function '%s' calls itself, or calls nest past the limit of %d", call->op,
+                          QC_MAX_NESTING);
+    if (call->n_inputs > graph->n_inputs || call->n_outputs > graph->n_outputs)
+        return qc_fail(error, "node '%s' has %d inputs and %d outputs, and its function '%s' has %d and %d",
+                       call->name, call->n_inputs, call->n_outputs, call->op, graph->n_inputs,
+                       graph->n_outputs);
+    g_autofree int *values = g_new(int, graph->n_values + 1);
+    Scope scope = {function, call, values, function->opset ? function->opset : outer->opset,
+                   outer->depth + 1};
+    bind_operands(inliner, &scope);
+    return add_locals(inliner, &scope, error) && inline_body(inliner, &scope, error);
+}
+
+static bool inline_body(Inliner *inliner, const Scope *scope, GError **error) {
+    if (scope->opset < 0 || scope->opset > QC_NEWEST_OPSET)
+        return qc_unsupported(error,
+                              "the model has opset %" PRId64 ", and the newest known is %d; export it with "
+                              "an older one",
+                              scope->opset, QC_NEWEST_OPSET);
+    bool sound = true;
+    for (int n = 0; sound && n < scope->body->graph->n_nodes; n++) {
+        QcNode *node = resolve_node(inliner, scope, scope->body->graph->nodes[n]);
+        const QcBody *function = g_hash_table_lookup(inliner->functions, node->op);
+        sound = within_limits(inliner, error);
+        if (sound && function)
+            sound = inline_call(inliner, scope, node, function, error);
+        else if (sound)
+            emit(inliner, node, scope->opset);
+        qc_node_free(node);
+    }
+    return sound;
+}
+
+static bool check_input(const QcValue *input, GError **error) {
+    if (input->dtype == QC_UNDEFINED)
+        return qc_unsupported(
+            error, "input '%s' is not declared as a tensor; give it a type such as float[N,3]", input->name);
+    if (qc_element_type_check((int)input->dtype, error))
+        return true;
+    g_prefix_error(error, "input '%s': ", input->name);
+    return false;
+}
+
+/* Old exporters list every initializer as an input too. */
+static bool keep_true_inputs(QcGraph *graph, GError **error) {
+    int kept = 0;
+    for (int i = 0; i < graph->n_inputs; i++) {
+        const QcValue *input = graph->values[graph->inputs[i]];
+        if (!check_input(input, error))
+            return false;
+        if (!input->constant)
+            graph->inputs[kept++] = graph->inputs[i];
+    }
+    graph->n_inputs = kept;
+    return true;
+}
+
+QcGraph *qc_model_inline(const QcModel *model, GArray *opsets, GError **error) {
+    g_autoptr(GHashTable) functions = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < model->functions->len; i++) {
+        QcBody *function = model->functions->pdata[i];
+        if (!g_hash_table_insert(functions, function->graph->name, function)) {
+            qc_fail(error, "function '%s' is defined twice", function->graph->name);
+            return NULL;
+        }
+    }
+    g_autoptr(QcGraph) flat = qc_graph_copy_values(model->main->graph);
+    g_autofree int *values = g_new(int, flat->n_values + 1);
+    for (int value = 0; value < flat->n_values; value++)
+        values[value] = value;
+    Scope top = {model->main, NULL, values, model->main->opset};
+    bool sound =
+        keep_true_inputs(flat, error) && inline_body(&(Inliner){functions, flat, opsets}, &top, error);
+    return sound ? g_steal_pointer(&flat) : NULL;
+}

@@ -1,0 +1,129 @@
+/* From a file or a buffer to a verified graph, and a word on what a file is when it is no model. */
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "reference/onnx.h"
+#include "reference/onnx/wire.h"
+
+#define EXPORT_FROM_PYTORCH "export the model with torch.onnx.export"
+#define CONVERT "convert the model to ONNX"
+#define MAGIC(offset, bytes) offset, sizeof(bytes) - 1, bytes
+
+static const struct {
+    size_t offset, length;
+    const char *bytes, *what, *remedy;
+} OTHER_FORMATS[] = {
+    {MAGIC(0, "version https://git-lfs"), "a Git LFS pointer", "run `git lfs pull` to fetch the real file"},
+    {MAGIC(0, "PK\3\4"), "a zip archive, such as a PyTorch .pt or an .npz",
+     "unpack it, or " EXPORT_FROM_PYTORCH},
+    {MAGIC(0, "\x80\2"), "a Python pickle, such as a PyTorch checkpoint", EXPORT_FROM_PYTORCH},
+    {MAGIC(0, "\x80\3"), "a Python pickle, such as a PyTorch checkpoint", EXPORT_FROM_PYTORCH},
+    {MAGIC(0, "\x80\4"), "a Python pickle, such as a PyTorch checkpoint", EXPORT_FROM_PYTORCH},
+    {MAGIC(0, "\x80\5"), "a Python pickle, such as a PyTorch checkpoint", EXPORT_FROM_PYTORCH},
+    {MAGIC(4, "\0\0\0\0{"), "a safetensors file, with weights and no graph",
+     "give it as a suite's `weights`"},
+    {MAGIC(0, "\x93NUMPY"), "a NumPy array", "give it as the inputs"},
+    {MAGIC(0, "\x89HDF"), "an HDF5 file", "if it is a Keras model, " CONVERT},
+    {MAGIC(4, "TFL3"), "a TensorFlow Lite model", CONVERT},
+    {MAGIC(4, "ORTM"), "in ONNX Runtime's .ort format", "give the .onnx file that it was made from"},
+    {MAGIC(0, "GGUF"), "a GGUF file", CONVERT},
+    {MAGIC(0, "\x1f\x8b"), "compressed with gzip", "unpack it first"},
+    {MAGIC(0, "<!DOCTYPE"), "a web page", "download the raw file"},
+    {MAGIC(0, "<!doctype"), "a web page", "download the raw file"},
+    {MAGIC(0, "<html"), "a web page", "download the raw file"},
+    {MAGIC(0, "{"), "JSON", "give the .onnx file"},
+    {MAGIC(0, "ir_version:"), "in protobuf's text format",
+     "save the model with onnx.save as .onnx or .onnxtxt"},
+    {MAGIC(0, "\xff\xfe"), "UTF-16 text", "save it as UTF-8"},
+};
+
+static bool refuse_other_formats(QcSpan span, GError **error) {
+    if (span.size == 0)
+        return qc_fail(error, "the file is empty; copy or export the model again");
+    for (size_t i = 0; i < G_N_ELEMENTS(OTHER_FORMATS); i++)
+        if (span.size >= OTHER_FORMATS[i].offset + OTHER_FORMATS[i].length &&
+            memcmp(span.data + OTHER_FORMATS[i].offset, OTHER_FORMATS[i].bytes, OTHER_FORMATS[i].length) == 0)
+            return qc_fail(error, "the file is %s, not an ONNX model; %s", OTHER_FORMATS[i].what,
+                           OTHER_FORMATS[i].remedy);
+    return true;
+}
+
+/* The binary form has a field number or a short length among its first bytes. */
+static bool is_text(QcSpan span) {
+    for (size_t i = 0; i < MIN(span.size, (size_t)16); i++)
+        if (span.data[i] < ' ' && !g_ascii_isspace(span.data[i]))
+            return false;
+    return true;
+}
+
+/* Takes the model, which may be NULL. */
+static QcGraph *link_model(QcModel *model, GError **error) {
+    g_autoptr(GArray) opsets = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    g_autoptr(QcGraph) flat = model ? qc_model_inline(model, opsets, error) : NULL;
+    qc_model_free(model);
+    if (!flat || !qc_graph_sort(flat, opsets, error) || !qc_graph_verify(flat, error))
+        return NULL;
+    qc_graph_name_nodes_uniquely(flat);
+    return qc_graph_upgrade(flat, opsets, error);
+}
+
+QcGraph *qc_onnx_parse_text(const char *text, GError **error) {
+    return link_model(qc_model_read_text(text, NULL, error), error);
+}
+
+QcGraph *qc_onnx_parse_binary(const void *bytes, size_t size, const char *folder, GError **error) {
+    if (!refuse_other_formats((QcSpan){bytes, size}, error))
+        return NULL;
+    return link_model(qc_model_read_binary(bytes, size, false, folder, error), error);
+}
+
+static GMappedFile *map_file(const char *path, QcSpan *span, GError **error) {
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    if (exists && !S_ISREG(status.st_mode)) {
+        qc_fail_as(error, QC_ERROR_IO, "this is %s; give the path of a file",
+                   S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
+        return NULL;
+    }
+    GMappedFile *file = exists ? g_mapped_file_new(path, FALSE, NULL) : NULL;
+    if (file)
+        *span = (QcSpan){(const uint8_t *)g_mapped_file_get_contents(file), g_mapped_file_get_length(file)};
+    else
+        qc_fail_as(error, QC_ERROR_IO, "cannot read the file: %s", g_strerror(errno));
+    return file;
+}
+
+static QcModel *read_file(const char *path, GError **error) {
+    QcSpan span = {0};
+    g_autoptr(GMappedFile) file = map_file(path, &span, error);
+    if (!file || !refuse_other_formats(span, error))
+        return NULL;
+    g_autofree char *folder = g_path_get_dirname(path);
+    if (!is_text(span))
+        return qc_model_read_binary(span.data, span.size, true, folder, error);
+    if (memchr(span.data, 0, span.size)) {
+        qc_fail(error, "the file is neither ONNX's binary form nor text; copy or export the model again");
+        return NULL;
+    }
+    g_autofree char *text = g_strndup((const char *)span.data, span.size);
+    g_clear_pointer(&file, g_mapped_file_unref);
+    return qc_model_read_text(text, folder, error);
+}
+
+QcGraph *qc_onnx_load(const char *path, GError **error) {
+    QcGraph *graph = link_model(read_file(path, error), error);
+    if (!graph)
+        g_prefix_error(error, "%s: ", path);
+    return graph;
+}
+
+QcTensor *qc_onnx_load_tensor(const char *path, char **name, GError **error) {
+    QcSpan span = {0};
+    g_autoptr(GMappedFile) file = map_file(path, &span, error);
+    g_autofree char *folder = g_path_get_dirname(path);
+    QcTensor *tensor = file ? qc_wire_read_tensor(span, true, folder, name, error) : NULL;
+    if (!tensor)
+        g_prefix_error(error, "%s: ", path);
+    return tensor;
+}

@@ -1,0 +1,75 @@
+/* A model as its file states it, which both readers build and both writers take. Its graphs may be unsorted
+ * and unverified, and their operators belong to the file's opset. Private to reference/onnx/. */
+#pragma once
+
+#include "reference/graph.h"
+
+enum {
+    QC_NEWEST_OPSET = 27,
+    QC_MAX_NODES = 200000, /* also once functions are inlined */
+    QC_MAX_VALUES = 500000,
+    QC_MAX_ATTRIBUTES = 256, /* of one node */
+    QC_MAX_NESTING = 32,     /* of function calls, subgraphs and types */
+};
+
+/* In a function, `alpha = @slope` is held as the string attribute "@alpha", with the text "slope". */
+#define QC_REFERENCE_MARK '@'
+
+typedef struct {
+    QcGraph *graph;   /* of a function, named as the op of its callers: "domain.name[:overload]" */
+    int64_t opset;    /* of the default domain; 0 if not stated */
+    QcNode *defaults; /* holds a function's default attributes */
+} QcBody;
+
+typedef struct {
+    QcBody *main;
+    GPtrArray *functions; /* of QcBody */
+} QcModel;
+
+QcBody *qc_body_new(void);
+void qc_body_free(QcBody *body);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcBody, qc_body_free)
+QcModel *qc_model_new(void);
+void qc_model_free(QcModel *model);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcModel, qc_model_free)
+
+/* Building by name (model.c). An empty name is an omitted operand. */
+char *qc_op_name(const char *domain, const char *op, const char *overload);
+void qc_body_set_name(QcBody *body, const char *name);
+void qc_body_import(QcBody *body, const char *domain, int64_t version);
+int qc_body_value(QcBody *body, const char *name, GError **error); /* QC_NONE on failure */
+QcNode *qc_body_add_node(QcBody *body, const char *op, const char *name, char *const *inputs, size_t n_inputs,
+                         char *const *outputs, size_t n_outputs, GError **error);
+/* Takes the reference, even on failure. */
+bool qc_body_add_initializer(QcBody *body, const char *name, QcTensor *tensor, GError **error);
+/* Only the dtype, shape and dim_names of `type` count. */
+bool qc_body_add_input(QcBody *body, const char *name, const QcValue *type, GError **error);
+bool qc_body_add_output(QcBody *body, const char *name, GError **error);
+void qc_node_set_reference(QcNode *node, const char *name, const char *referred);
+/* Takes the reference. Unlike qc_graph_set_constant, it does not search the graph's inputs. */
+void qc_value_hold(QcValue *value, QcTensor *tensor);
+
+/* ONNX's element types, ours and the others, as the text syntax spells them. */
+const char *qc_element_type_name(int type);                 /* "unknown" for a number that has none */
+int qc_element_type_named(const char *name, size_t length); /* or QC_NONE */
+bool qc_element_type_check(int type, GError **error);
+
+/* The readers. `folder` is where external data lies, or NULL. If `mapped`, the bytes are a read-only mapping
+ * of a file, whose pages are given back once copied. */
+QcModel *qc_model_read_text(const char *text, const char *folder, GError **error);
+QcModel *qc_model_read_binary(const void *bytes, size_t size, bool mapped, const char *folder,
+                              GError **error);
+
+typedef struct {
+    const char *location, *offset, *length; /* as in the file; each may be NULL */
+} QcExternal;
+
+void qc_external_set(QcExternal *external, const char *key, const char *value);
+QcTensor *qc_external_read(QcExternal external, const char *folder, QcDtype dtype, QcShape shape,
+                           GError **error);
+
+/* The steps from a model to a graph. *opsets receives the opset of each node, and is permuted by the sort. */
+QcGraph *qc_model_inline(const QcModel *model, GArray *opsets, GError **error);
+bool qc_graph_sort(QcGraph *graph, GArray *opsets, GError **error);
+void qc_graph_name_nodes_uniquely(QcGraph *graph);
+QcGraph *qc_graph_upgrade(const QcGraph *graph, const GArray *opsets, GError **error);
