@@ -1,0 +1,225 @@
+/* Functions of one element: activations and unary mathematics. */
+#include "reference/ops/functions.h"
+#include "reference/ops/view.h"
+
+typedef void (*Function)(double *values, size_t count, double alpha, double beta);
+
+typedef struct {
+    Function real;
+    double alpha, beta;                              /* the attributes' defaults */
+    int64_t (*integer)(int64_t x, bool is_unsigned); /* where double would not be exact */
+} Unary;
+
+#define FUNCTION(name, expression)                                                                           \
+    static void name(double *values, size_t count, G_GNUC_UNUSED double alpha, G_GNUC_UNUSED double beta) {  \
+        for (size_t i = 0; i < count; i++) {                                                                 \
+            double x = values[i];                                                                            \
+            values[i] = (expression);                                                                        \
+        }                                                                                                    \
+    }
+
+enum { ERF_STEPS = 128, ERF_END = 6 }; /* past 6, erf is 1 to double rounding */
+
+static struct { double value, slope; } erf_table[ERF_STEPS * ERF_END + 1];
+
+__attribute__((constructor)) static void tabulate_erf(void) {
+    for (size_t i = 0; i < G_N_ELEMENTS(erf_table); i++) {
+        double x = (double)i / ERF_STEPS;
+        erf_table[i].value = erf(x);
+        erf_table[i].slope = M_2_SQRTPI * exp(-x * x);
+    }
+}
+
+/* Taylor's series about the nearest tabulated point p; its coefficients are Hermite polynomials in p. */
+QC_INLINE double fast_erf(double x) {
+    double magnitude = fabs(x) < ERF_END ? fabs(x) : ERF_END;
+    int index = (int)rint(magnitude * ERF_STEPS);
+    double p = index * (1. / ERF_STEPS), p2 = p * p, d = magnitude - p;
+    double c3 = (2 * p2 - 1) * (1. / 3), c4 = p * (3 - 2 * p2) * (1. / 6);
+    double c5 = (p2 * (4 * p2 - 12) + 3) * (1. / 30), c6 = p * (p2 * (20 - 4 * p2) - 15) * (1. / 90);
+    double step = d + d * d * (-p + d * (c3 + d * (c4 + d * (c5 + d * c6))));
+    return x != x ? x : copysign(erf_table[index].value + erf_table[index].slope * step, x);
+}
+
+static double softplus(double x) {
+    return fmax(x, 0) + log1p(exp(-fabs(x)));
+}
+
+/* clang-format off */
+QC_VECTORIZED FUNCTION(absolute, fabs(x))
+QC_VECTORIZED FUNCTION(ceiling, ceil(x))
+QC_VECTORIZED FUNCTION(clip, qc_min(qc_max(x, alpha), beta))
+QC_VECTORIZED FUNCTION(error_function, fast_erf(x))
+QC_VECTORIZED FUNCTION(exponential, qc_exp(x))
+QC_VECTORIZED FUNCTION(flooring, floor(x))
+QC_VECTORIZED FUNCTION(gelu, 0.5 * x * (1 + fast_erf(x * M_SQRT1_2)))
+QC_VECTORIZED FUNCTION(gelu_tanh, x * qc_sigmoid(M_2_SQRTPI * M_SQRT2 * (x + 0.044715 * x * x * x)))
+QC_VECTORIZED FUNCTION(hard_sigmoid, qc_min(qc_max(alpha * x + beta, 0), 1))
+QC_VECTORIZED FUNCTION(hard_swish, x * qc_min(qc_max(x * (1. / 6) + 0.5, 0), 1))
+QC_VECTORIZED FUNCTION(leaky_relu, x < 0 ? alpha * x : x)
+QC_VECTORIZED FUNCTION(negative, -x)
+QC_VECTORIZED FUNCTION(reciprocal, 1 / x)
+QC_VECTORIZED FUNCTION(relu, x < 0 ? 0 : x)
+QC_VECTORIZED FUNCTION(rounding, rint(x))
+QC_VECTORIZED FUNCTION(sigmoid, qc_sigmoid(x))
+QC_VECTORIZED FUNCTION(square_root, sqrt(x))
+FUNCTION(arc_cosine, acos(x))
+FUNCTION(arc_sine, asin(x))
+FUNCTION(arc_tangent, atan(x))
+FUNCTION(area_cosine, acosh(x))
+FUNCTION(area_sine, asinh(x))
+FUNCTION(area_tangent, atanh(x))
+FUNCTION(celu, x < 0 ? alpha * expm1(x / alpha) : x)
+FUNCTION(cosine, cos(x))
+FUNCTION(elu, x < 0 ? alpha * expm1(x) : x)
+FUNCTION(hyperbolic_cosine, cosh(x))
+FUNCTION(hyperbolic_sine, sinh(x))
+FUNCTION(hyperbolic_tangent, tanh(x))
+FUNCTION(is_infinite, (x == INFINITY && alpha != 0) || (x == -INFINITY && beta != 0))
+FUNCTION(is_nan, isnan(x) != 0)
+FUNCTION(is_zero, x == 0)
+FUNCTION(logarithm, log(x))
+FUNCTION(mish, x * tanh(softplus(x)))
+FUNCTION(selu, beta * (x < 0 ? alpha * expm1(x) : x))
+FUNCTION(shrink, x < -alpha ? x + beta : x > alpha ? x - beta : 0)
+FUNCTION(sign, x > 0 ? 1 : x < 0 ? -1 : x)
+FUNCTION(sine, sin(x))
+FUNCTION(soft_plus, softplus(x))
+FUNCTION(soft_sign, x / (1 + fabs(x)))
+FUNCTION(tangent, tan(x))
+FUNCTION(thresholded_relu, x > alpha ? x : 0)
+
+static int64_t negative_int(int64_t x, G_GNUC_UNUSED bool is_unsigned) {
+    return (int64_t)-(uint64_t)x;
+}
+/* clang-format on */
+
+static int64_t absolute_int(int64_t x, bool is_unsigned) {
+    return x < 0 && !is_unsigned ? negative_int(x, false) : x;
+}
+
+static int64_t relu_int(int64_t x, bool is_unsigned) {
+    return x < 0 && !is_unsigned ? 0 : x;
+}
+
+static int64_t complement_int(int64_t x, G_GNUC_UNUSED bool is_unsigned) {
+    return ~x;
+}
+
+static bool apply(QcCall *call, Function function, double alpha, double beta) {
+    size_t total = call->x[0]->count;
+#pragma omp parallel for if (total > QC_PARALLEL_ELEMENTS)
+    for (size_t first = 0; first < total; first += QC_CHUNK) {
+        double values[QC_CHUNK];
+        size_t count = MIN((size_t)QC_CHUNK, total - first);
+        qc_tensor_read(call->x[0], first, count, values);
+        function(values, count, alpha, beta);
+        qc_tensor_write(call->y[0], first, count, values);
+    }
+    return true;
+}
+
+static bool run_unary(QcCall *call) {
+    const Unary *unary = call->op->detail;
+    const QcTensor *x = call->x[0];
+    if (!unary->integer || qc_dtype_is_float(x->dtype))
+        return apply(call, unary->real, qc_node_float(call->node, "alpha", unary->alpha),
+                     qc_node_float(call->node, "beta", unary->beta));
+    for (size_t i = 0; i < x->count; i++) {
+        int64_t value = unary->integer(qc_tensor_get_int(x, i), x->dtype == QC_U64);
+        qc_write_ints(call->y[0], i, 1, &value);
+    }
+    return true;
+}
+
+static bool run_selu(QcCall *call) {
+    return apply(call, selu, qc_node_float(call->node, "alpha", 1.67326319217681884765625),
+                 qc_node_float(call->node, "gamma", 1.05070102214813232421875));
+}
+
+static bool run_shrink(QcCall *call) {
+    return apply(call, shrink, qc_node_float(call->node, "lambd", 0.5), qc_node_float(call->node, "bias", 0));
+}
+
+static bool run_is_inf(QcCall *call) {
+    return apply(call, is_infinite, qc_node_int(call->node, "detect_positive", 1) != 0,
+                 qc_node_int(call->node, "detect_negative", 1) != 0);
+}
+
+static const char *const GELU_FORMS[] = {"none", "tanh", NULL};
+
+static bool infer_gelu(QcCall *call) {
+    int form = 0;
+    return qc_check_choice(call, "approximate", GELU_FORMS, &form) && qc_infer_same(call);
+}
+
+static bool run_gelu(QcCall *call) {
+    int form = 0;
+    return qc_check_choice(call, "approximate", GELU_FORMS, &form) &&
+           apply(call, form ? gelu_tanh : gelu, 0, 0);
+}
+
+static bool infer_clip(QcCall *call) {
+    return qc_check_count(call, 1, 1) && qc_check_count(call, 2, 1) && qc_infer_same(call);
+}
+
+static bool run_clip(QcCall *call) {
+    const QcTensor *x = call->x[0], *low = call->x[1], *high = call->x[2];
+    if (x->dtype != QC_I64 && x->dtype != QC_U64)
+        return apply(call, clip, low ? qc_tensor_get(low, 0) : -INFINITY,
+                     high ? qc_tensor_get(high, 0) : INFINITY);
+    int64_t flip = x->dtype == QC_U64 ? INT64_MIN : 0; /* puts unsigned numbers in signed order */
+    int64_t least = low ? qc_tensor_get_int(low, 0) ^ flip : INT64_MIN;
+    int64_t most = high ? qc_tensor_get_int(high, 0) ^ flip : INT64_MAX;
+    for (size_t i = 0; i < x->count; i++)
+        ((int64_t *)call->y[0]->data)[i] = MIN(MAX(qc_tensor_get_int(x, i) ^ flip, least), most) ^ flip;
+    return true;
+}
+
+#define UNARY(...) qc_infer_same, run_unary, (&(const Unary){__VA_ARGS__})
+
+const QcOperator QC_ACTIVATION_OPERATORS[] = {
+    {"Abs", "N", "T", UNARY(absolute, .integer = absolute_int)},
+    {"Acos", "F", "T", UNARY(arc_cosine)},
+    {"Acosh", "F", "T", UNARY(area_cosine)},
+    {"Asin", "F", "T", UNARY(arc_sine)},
+    {"Asinh", "F", "T", UNARY(area_sine)},
+    {"Atan", "F", "T", UNARY(arc_tangent)},
+    {"Atanh", "F", "T", UNARY(area_tangent)},
+    {"BitwiseNot", "Z", "T", UNARY(.integer = complement_int)},
+    {"Ceil", "F", "T", UNARY(ceiling)},
+    {"Celu", "F", "T", UNARY(celu, 1)},
+    {"Clip", "N|NN", "T", infer_clip, run_clip},
+    {"Cos", "F", "T", UNARY(cosine)},
+    {"Cosh", "F", "T", UNARY(hyperbolic_cosine)},
+    {"Elu", "F", "T", UNARY(elu, 1)},
+    {"Erf", "N", "T", UNARY(error_function)},
+    {"Exp", "F", "T", UNARY(exponential)},
+    {"Floor", "F", "T", UNARY(flooring)},
+    {"Gelu", "F", "T", infer_gelu, run_gelu},
+    {"HardSigmoid", "F", "T", UNARY(hard_sigmoid, 0.2, 0.5)},
+    {"HardSwish", "F", "T", UNARY(hard_swish)},
+    {"IsInf", "F", "b", qc_infer_same, run_is_inf},
+    {"IsNaN", "F", "b", UNARY(is_nan)},
+    {"LeakyRelu", "F", "T", UNARY(leaky_relu, 0.01)},
+    {"Log", "F", "T", UNARY(logarithm)},
+    {"Mish", "F", "T", UNARY(mish)},
+    {"Neg", "N", "T", UNARY(negative, .integer = negative_int)},
+    {"Not", "B", "T", UNARY(is_zero)},
+    {"Reciprocal", "F", "T", UNARY(reciprocal)},
+    {"Relu", "N", "T", UNARY(relu, .integer = relu_int)},
+    {"Round", "F", "T", UNARY(rounding)},
+    {"Selu", "F", "T", qc_infer_same, run_selu},
+    {"Shrink", "N", "T", qc_infer_same, run_shrink},
+    {"Sigmoid", "F", "T", UNARY(sigmoid)},
+    {"Sign", "N", "T", UNARY(sign)},
+    {"Sin", "F", "T", UNARY(sine)},
+    {"Sinh", "F", "T", UNARY(hyperbolic_sine)},
+    {"Softplus", "F", "T", UNARY(soft_plus)},
+    {"Softsign", "F", "T", UNARY(soft_sign)},
+    {"Sqrt", "F", "T", UNARY(square_root)},
+    {"Tan", "F", "T", UNARY(tangent)},
+    {"Tanh", "F", "T", UNARY(hyperbolic_tangent)},
+    {"ThresholdedRelu", "F", "T", UNARY(thresholded_relu, 1)},
+    {NULL},
+};
