@@ -6,6 +6,8 @@
 
 #include "reports/statistics.h"
 
+#define QC_RESULT_FORMAT 1 /* of result.json and activations.h5 */
+
 typedef enum { QC_SEVERITY_ERROR, QC_SEVERITY_WARNING, QC_SEVERITY_NOTE } QcSeverity;
 typedef enum { QC_VERDICT_PASS, QC_VERDICT_FAIL, QC_VERDICT_INCONCLUSIVE } QcVerdict;
 
@@ -30,6 +32,17 @@ typedef struct {
     double inner_rounding_db; /* of quantizers inside a group that ran unfused */
     double kernel_db;         /* the real kernel against exact arithmetic */
 } QcLoss;
+
+#define QC_LOSS_SOURCES 6
+
+typedef struct {
+    const char *key, *label; /* in files, and for people */
+    size_t offset;           /* in QcLoss */
+} QcLossSource;
+
+extern const QcLossSource qc_loss_sources[QC_LOSS_SOURCES];
+double qc_loss_db(const QcLoss *loss, int source);
+double qc_loss_share(const QcLoss *loss, int source); /* of the itemised noise, from 0 to 1 */
 
 typedef struct {
     char *tensor, *op;
@@ -78,6 +91,7 @@ typedef struct {
     double seconds;
     GPtrArray *findings, *nodes, *outputs, *inputs; /* of the types above */
     GPtrArray *notes;                               /* strings: remarks on the run that are no finding */
+    char *run_id; /* ties result.json to its log; set when the run is stored */
 } QcResult;
 
 QcResult *qc_result_new(const char *suite);
@@ -95,3 +109,30 @@ void qc_finding_detail(QcFinding *finding, const char *format, ...) G_GNUC_PRINT
 void qc_finding_figure(QcFinding *finding, const char *key, double value); /* null if it is not finite */
 /* By severity, then by impact; equals keep their order. */
 void qc_result_sort_findings(QcResult *result);
+
+const char *qc_severity_name(QcSeverity severity);
+const char *qc_verdict_name(QcVerdict verdict);
+const char *qc_result_environment(const QcResult *result, const char *key); /* a string of it, or NULL */
+/* A table from tensor name to QcNodeResult, lent by the result. Look up with qc_result_lookup, which also
+ * finds a name that is not UTF-8 in a result that was read back. */
+GHashTable *qc_result_index(const QcResult *result);
+QcNodeResult *qc_result_lookup(GHashTable *index, const char *tensor);
+
+/* Counts. The rows of graph inputs are no nodes, and expected findings are neither errors nor warnings. */
+typedef struct {
+    int nodes, checked, quantized, fused;
+    int errors, warnings, expected;
+    double quantized_multiply_adds_percent;
+} QcTally;
+QcTally qc_result_tally(const QcResult *result);
+
+/* From a run's folder or a result.json. Per-channel sums, histograms and pictures come from the
+ * activations.h5 beside it, if that belongs to the same run; every other figure needs only the JSON. */
+QcResult *qc_result_load(const char *path, GError **error);
+
+/* How each row stands out, in the rows' order. */
+typedef struct {
+    const QcFinding *finding; /* the first at its tensor, or NULL */
+    guint rank;               /* 0 is the worst: rows with errors, then by rising shadow SQNR */
+} QcStanding;
+QcStanding *qc_result_standings(const QcResult *result); /* free with g_free */

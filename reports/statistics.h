@@ -19,17 +19,30 @@ typedef struct {
     double non_finite; /* elements where one side is NaN or infinite, and the other is not the same */
     int64_t channels;  /* 0 if the tensor has none, or their number varies between batches */
     double *channel_signal, *channel_noise, *channel_reference_sum;
+    double *channel_error_sum, *channel_count; /* all five share one allocation */
     int64_t batches;
+    /* The figures that need the channels, when these sums were read from result.json without them. */
+    struct {
+        bool known;
+        int64_t worst_channel;
+        double worst_channel_sqnr_db, mean_removed_sqnr_db;
+    } stored;
 } QcErrorStats;
+
+#define QC_CHANNEL_SUMS 5 /* the arrays above, which lie end to end from channel_signal on */
 
 /* `other` has the reference's shape, and is read through `qparams`. `channel_axis` may be QC_NONE. Returns
  * this batch's own sum of error^2. Start from a zeroed struct. */
 double qc_error_stats_add(QcErrorStats *stats, const QcTensor *reference, const QcTensor *other,
                           QcQparams qparams, int channel_axis);
 void qc_error_stats_clear(QcErrorStats *stats);
+void qc_error_stats_set_channels(QcErrorStats *stats, int64_t channels); /* their sums start at zero */
+double qc_error_stats_max_abs(const QcErrorStats *stats);                /* NAN if nothing was compared */
+double qc_error_stats_channel_sqnr_db(const QcErrorStats *stats, int64_t channel); /* NAN unless it is live */
 double qc_error_stats_sqnr_db(const QcErrorStats *stats);
 double qc_error_stats_cosine(const QcErrorStats *stats);
-/* With each channel's mean taken out of the signal: a constant output scores 0 dB at best. */
+/* With each channel's mean taken out of the signal: a constant output scores 0 dB at best. Undefined while a
+ * channel has a single element. */
 double qc_error_stats_mean_removed_sqnr_db(const QcErrorStats *stats);
 int64_t qc_error_stats_worst_channel(const QcErrorStats *stats,
                                      double *sqnr_db); /* QC_NONE if none is live */
@@ -46,3 +59,4 @@ typedef struct {
 
 /* With QC_UNQUANTIZED nothing counts as clipped. Start from a zeroed struct. */
 void qc_range_stats_add(QcRangeStats *stats, const QcTensor *tensor, QcQparams qparams);
+double qc_range_stats_clipped_percent(const QcRangeStats *stats);

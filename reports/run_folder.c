@@ -1,0 +1,69 @@
+#include "reports/run_folder.h"
+
+#include "reports/junit.h"
+#include "reports/log_writer.h"
+#include "reports/result_json.h"
+#include "reports/staging.h"
+
+struct QcRunFolder {
+    char *path;
+    QcStaging *staging;
+    hid_t log;
+};
+
+static GStrv file_names(void) {
+    return g_strsplit("result.json activations.h5 junit.xml report.html", " ", -1);
+}
+
+/* After a failure the log is closed, so that nothing can commit it. */
+static bool check_logged(QcRunFolder *folder, bool written, GError **error) {
+    if (written)
+        return true;
+    g_autofree char *path = g_build_filename(folder->path, "activations.h5", NULL);
+    qc_hdf5_write_failed(error, path);
+    qc_hdf5_close(&folder->log);
+    return false;
+}
+
+QcRunFolder *qc_run_folder_open(const char *path, GError **error) {
+    g_auto(GStrv) names = file_names();
+    g_autoptr(QcRunFolder) folder = g_new(QcRunFolder, 1);
+    *folder = (QcRunFolder){g_strdup(path), qc_staging_open(path, (const char *const *)names, false, error),
+                            H5I_INVALID_HID};
+    if (!folder->staging)
+        return NULL;
+    g_autofree char *log = qc_staging_path(folder->staging, "activations.h5");
+    folder->log = qc_hdf5_create(log, QC_HDF5_LOG);
+    return check_logged(folder, folder->log >= 0, error) ? g_steal_pointer(&folder) : NULL;
+}
+
+bool qc_run_folder_log(QcRunFolder *folder, const char *tensor, const char *run, int64_t batch,
+                       const QcTensor *values, QcQparams qparams, GError **error) {
+    return check_logged(folder, qc_log_write_batch(folder->log, tensor, run, batch, values, qparams), error);
+}
+
+bool qc_run_folder_log_input(QcRunFolder *folder, const char *tensor, int64_t batch, const QcTensor *values,
+                             GError **error) {
+    return check_logged(folder, qc_log_write_input(folder->log, tensor, batch, values), error);
+}
+
+bool qc_run_folder_commit(QcRunFolder *folder, QcResult *result, GError **error) {
+    g_free(result->run_id);
+    result->run_id = g_uuid_string_random();
+    if (!check_logged(folder, qc_log_write_result(folder->log, result) && qc_hdf5_close(&folder->log), error))
+        return false;
+    g_autofree char *json = qc_result_to_json(result);
+    g_autofree char *junit = qc_junit_render(&(QcSuiteOutcome){result->suite, folder->path, result}, 1);
+    return qc_staging_write(folder->staging, "result.json", json, error) &&
+           qc_staging_write(folder->staging, "junit.xml", junit, error) &&
+           qc_staging_commit(folder->staging, error);
+}
+
+void qc_run_folder_free(QcRunFolder *folder) {
+    if (!folder)
+        return;
+    qc_hdf5_close(&folder->log);
+    qc_staging_free(folder->staging);
+    g_free(folder->path);
+    g_free(folder);
+}

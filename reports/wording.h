@@ -1,0 +1,22 @@
+/* The sentences that the terminal, JUnit and HTML share. Each is printable, and ends without a newline. */
+#pragma once
+
+#include "reports/result.h"
+
+#define QC_SYNTHETIC_NOTE                                                                                    \
+    "the data or the weights are synthetic, so these loss figures do not predict accuracy"
+
+/* "22 of 22 nodes checked, 21 quantized; 1 error, 2 warnings" */
+char *qc_word_coverage(const QcResult *result);
+char *qc_word_setup(const QcResult *result);    /* the backend and the samples */
+char *qc_word_accuracy(const QcResult *result); /* NULL without a figure */
+char *qc_word_range(const QcRangeStats *range); /* "-2.118 to 2.64", and any NaNs or infinities */
+char *qc_word_qparams(QcQparams qparams);
+char *qc_word_place(const QcFinding *finding); /* "conv1 (Conv + Relu), stage fusion" */
+char *qc_word_show_command(const char *folder, const char *tensor);
+/* The whole finding, in several lines. Without a folder it has no command to go on with. */
+char *qc_word_finding(const QcFinding *finding, const char *folder, bool colour);
+
+/* `text` between the escapes of an SGR style such as "1;31", if `colour`. */
+void qc_append_styled(GString *out, bool colour, const char *style, const char *text);
+const char *qc_severity_style(QcSeverity severity);
