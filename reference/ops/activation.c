@@ -2,6 +2,7 @@
 #include "reference/ops/functions.h"
 #include "reference/ops/view.h"
 
+/* Works in place, on at most QC_CHUNK values. */
 typedef void (*Function)(double *values, size_t count, double alpha, double beta);
 
 typedef struct {
@@ -30,15 +31,46 @@ __attribute__((constructor)) static void tabulate_erf(void) {
     }
 }
 
-/* Taylor's series about the nearest tabulated point p; its coefficients are Hermite polynomials in p. */
-QC_INLINE double fast_erf(double x) {
-    double magnitude = fabs(x) < ERF_END ? fabs(x) : ERF_END;
-    int index = (int)rint(magnitude * ERF_STEPS);
-    double p = index * (1. / ERF_STEPS), p2 = p * p, d = magnitude - p;
-    double c3 = (2 * p2 - 1) * (1. / 3), c4 = p * (3 - 2 * p2) * (1. / 6);
-    double c5 = (p2 * (4 * p2 - 12) + 3) * (1. / 30), c6 = p * (p2 * (20 - 4 * p2) - 15) * (1. / 90);
-    double step = d + d * d * (-p + d * (c3 + d * (c4 + d * (c5 + d * c6))));
-    return x != x ? x : copysign(erf_table[index].value + erf_table[index].slope * step, x);
+QC_INLINE double erf_argument(double x) {
+    return fabs(x) < ERF_END ? fabs(x) : ERF_END;
+}
+
+/* Taylor's series about the nearest tabulated point p, whose coefficients are Hermite polynomials in p. The
+ * look-up has a loop of its own, so that the others vectorise. */
+QC_VECTORIZED static void error_function(double *values, size_t count, G_GNUC_UNUSED double alpha,
+                                         G_GNUC_UNUSED double beta) {
+    int indices[QC_CHUNK];
+    double results[QC_CHUNK];
+    for (size_t i = 0; i < count; i++) {
+        double x = erf_argument(values[i]), index = rint(x * ERF_STEPS);
+        double p = index * (1. / ERF_STEPS), p2 = p * p, d = x - p;
+        double c3 = (2 * p2 - 1) * (1. / 3), c4 = p * (3 - 2 * p2) * (1. / 6);
+        double c5 = (p2 * (4 * p2 - 12) + 3) * (1. / 30), c6 = p * (p2 * (20 - 4 * p2) - 15) * (1. / 90);
+        results[i] = d + d * d * (-p + d * (c3 + d * (c4 + d * (c5 + d * c6))));
+        indices[i] = (int)index;
+    }
+    for (size_t i = 0; i < count; i++)
+        results[i] = erf_table[indices[i]].value + erf_table[indices[i]].slope * results[i];
+    for (size_t i = 0; i < count; i++) {
+        double result = copysign(results[i], values[i]);
+        values[i] = isnan(values[i]) ? values[i] : result;
+    }
+}
+
+QC_VECTORIZED static void gelu(double *values, size_t count, double alpha, double beta) {
+    double errors[QC_CHUNK];
+    for (size_t i = 0; i < count; i++)
+        errors[i] = values[i] * M_SQRT1_2;
+    error_function(errors, count, alpha, beta);
+    for (size_t i = 0; i < count; i++)
+        values[i] *= 0.5 * (1 + errors[i]);
+}
+
+/* Near 0 the closed form cancels, and the series takes over. */
+QC_INLINE double fast_tanh(double x) {
+    double s = x * x, closed = 1 - 2 / (qc_exp(2 * x) + 1);
+    double tail = 2. / 15 + s * (-17. / 315 + s * (62. / 2835 + s * (-1382. / 155925)));
+    return fabs(x) < 1. / 16 ? x * (1 + s * (-1. / 3 + s * tail)) : closed;
 }
 
 static double softplus(double x) {
@@ -49,13 +81,12 @@ static double softplus(double x) {
 QC_VECTORIZED FUNCTION(absolute, fabs(x))
 QC_VECTORIZED FUNCTION(ceiling, ceil(x))
 QC_VECTORIZED FUNCTION(clip, qc_min(qc_max(x, alpha), beta))
-QC_VECTORIZED FUNCTION(error_function, fast_erf(x))
 QC_VECTORIZED FUNCTION(exponential, qc_exp(x))
 QC_VECTORIZED FUNCTION(flooring, floor(x))
-QC_VECTORIZED FUNCTION(gelu, 0.5 * x * (1 + fast_erf(x * M_SQRT1_2)))
 QC_VECTORIZED FUNCTION(gelu_tanh, x * qc_sigmoid(M_2_SQRTPI * M_SQRT2 * (x + 0.044715 * x * x * x)))
 QC_VECTORIZED FUNCTION(hard_sigmoid, qc_min(qc_max(alpha * x + beta, 0), 1))
 QC_VECTORIZED FUNCTION(hard_swish, x * qc_min(qc_max(x * (1. / 6) + 0.5, 0), 1))
+QC_VECTORIZED FUNCTION(hyperbolic_tangent, fast_tanh(x))
 QC_VECTORIZED FUNCTION(leaky_relu, x < 0 ? alpha * x : x)
 QC_VECTORIZED FUNCTION(negative, -x)
 QC_VECTORIZED FUNCTION(reciprocal, 1 / x)
@@ -74,7 +105,6 @@ FUNCTION(cosine, cos(x))
 FUNCTION(elu, x < 0 ? alpha * expm1(x) : x)
 FUNCTION(hyperbolic_cosine, cosh(x))
 FUNCTION(hyperbolic_sine, sinh(x))
-FUNCTION(hyperbolic_tangent, tanh(x))
 FUNCTION(is_infinite, (x == INFINITY && alpha != 0) || (x == -INFINITY && beta != 0))
 FUNCTION(is_nan, isnan(x) != 0)
 FUNCTION(is_zero, x == 0)

@@ -240,7 +240,8 @@ static void normalize_layer(const QcCall *call, size_t lane, double *values, siz
         double scales[QC_CHUNK], shifts[QC_CHUNK];
         size_t length = MIN((size_t)QC_CHUNK, count - done);
         qc_view_read(&scale, lane * count + done, length, scales);
-        qc_view_read(&shift, lane * count + done, length, shifts);
+        if (call->x[2])
+            qc_view_read(&shift, lane * count + done, length, shifts);
         scale_each(values + done, length, factor, scales, call->x[2] ? shifts : NULL);
     }
 }

@@ -174,37 +174,62 @@ static void accumulate(const Tile *tile, Span terms) {
     }
 }
 
-QC_VECTORIZED static void scale_and_add(double *restrict sums, int64_t count, double alpha, double beta,
-                                        const double *addends, const int64_t *offsets) {
+QC_VECTORIZED static void scale_and_shift(double *sums, int64_t count, double alpha, double shift) {
     for (int64_t j = 0; j < count; j++)
-        sums[j] = addends ? alpha * sums[j] + beta * addends[offsets[j]] : alpha * sums[j];
+        sums[j] = alpha * sums[j] + shift;
 }
 
 static int64_t row_start(const QcMatrices *matrices, int64_t batch, int64_t row) {
     return matrices->first + matrices->batches.at[batch] + matrices->rows.at[row];
 }
 
-static void store(const Tile *tile) {
+static void add_addend(const Tile *tile) {
     const QcProduct *product = tile->product;
     const QcMatrices *addend = &product->addend;
+    const int64_t *offsets = addend->columns.at + tile->columns.first;
+    bool same_across = true;
+    for (int64_t j = 0; j < tile->columns.count; j++)
+        same_across &= offsets[j] == 0;
+    for (int64_t i = 0; i < tile->rows.count; i++) {
+        const double *row = (const double *)addend->tensor->data + row_start(addend, tile->batch, tile->rows.first + i);
+        double *sums = tile->sums + i * TILE_COLUMNS;
+        if (same_across)
+            scale_and_shift(sums, tile->columns.count, product->alpha, product->beta * row[0]);
+        else
+            for (int64_t j = 0; j < tile->columns.count; j++)
+                sums[j] = product->alpha * sums[j] + product->beta * row[offsets[j]];
+    }
+}
+
+static void scatter(QcTensor *result, int64_t start, const int64_t *offsets, const double *sums, int64_t count) {
+    QcDtype dtype = result->dtype;
+    for (int64_t j = 0; j < count; j++) {
+        if (dtype == QC_F64)
+            ((double *)result->data)[start + offsets[j]] = sums[j];
+        else if (dtype == QC_F32)
+            ((float *)result->data)[start + offsets[j]] = (float)sums[j];
+        else
+            qc_tensor_set(result, start + offsets[j], sums[j]);
+    }
+}
+
+static void store(const Tile *tile) {
+    const QcProduct *product = tile->product;
     QcTensor *result = (QcTensor *)product->c.tensor;
     const int64_t *offsets = product->c.columns.at + tile->columns.first;
     int64_t count = tile->columns.count;
     bool neighbours = are_neighbours(offsets, count);
+    if (product->addend.tensor)
+        add_addend(tile);
     for (int64_t i = 0; i < tile->rows.count; i++) {
         double *sums = tile->sums + i * TILE_COLUMNS;
-        int64_t row = tile->rows.first + i, start = row_start(&product->c, tile->batch, row);
-        if (addend->tensor)
-            scale_and_add(sums, count, product->alpha, product->beta,
-                          (const double *)addend->tensor->data + row_start(addend, tile->batch, row),
-                          addend->columns.at + tile->columns.first);
-        else if (product->alpha != 1)
-            scale_and_add(sums, count, product->alpha, 0, NULL, NULL);
+        int64_t start = row_start(&product->c, tile->batch, tile->rows.first + i);
+        if (!product->addend.tensor && product->alpha != 1)
+            scale_and_shift(sums, count, product->alpha, 0);
         if (neighbours)
             qc_tensor_write(result, start + offsets[0], count, sums);
         else
-            for (int64_t j = 0; j < count; j++)
-                qc_tensor_set(result, start + offsets[j], sums[j]);
+            scatter(result, start, offsets, sums, count);
     }
 }
 
