@@ -132,6 +132,13 @@ QcNode *qc_graph_apply(QcGraph *graph, const char *op, const char *name, const i
     return qc_graph_add_node(graph, op, NULL, inputs, n_inputs, &output, 1);
 }
 
+int qc_graph_group_end(const QcGraph *graph, int first) {
+    int group = graph->nodes[first]->group, end = first + 1;
+    while (group != QC_NONE && end < graph->n_nodes && graph->nodes[end]->group == group)
+        end++;
+    return end;
+}
+
 const QcNode *qc_graph_producer(const QcGraph *graph, int value) {
     int node = value == QC_NONE ? QC_NONE : graph->values[value]->producer;
     return node == QC_NONE ? NULL : graph->nodes[node];

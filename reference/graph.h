@@ -80,6 +80,8 @@ QcNode *qc_graph_add_node(QcGraph *graph, const char *op, const char *name, cons
 QcNode *qc_graph_apply(QcGraph *graph, const char *op, const char *name, const int *inputs, int n_inputs);
 #define QC_IDS(...) (const int[]){__VA_ARGS__}, (int)(sizeof((int[]){__VA_ARGS__}) / sizeof(int))
 
+int qc_graph_group_end(const QcGraph *graph,
+                       int first); /* one past the group or lone node that starts here */
 const QcNode *qc_graph_producer(const QcGraph *graph, int value);   /* both accept QC_NONE, */
 const QcTensor *qc_graph_constant(const QcGraph *graph, int value); /* and may give NULL */
 
@@ -107,10 +109,17 @@ void qc_node_add_sources(QcNode *node, const QcNode *absorbed);
 /* Rewriting (rewrite.c). A pass starts from qc_graph_copy_values, which keeps every value id and the
  * graph's inputs and outputs, appends the nodes that it wants, and ends with qc_graph_prune. */
 QcGraph *qc_graph_copy_values(const QcGraph *graph);
+int *qc_ids_new(int count);                                     /* all QC_NONE */
 QcNode *qc_graph_copy_node(QcGraph *graph, const QcNode *node); /* appends it, with the same value ids */
 QcGraph *qc_graph_copy(const QcGraph *graph);
 /* Without the nodes and values that no output needs; ids change, and inputs stay. */
 QcGraph *qc_graph_prune(const QcGraph *graph);
+/* Prunes the result of a pass, and asserts that it verifies. */
+QcGraph *qc_graph_finish(const QcGraph *graph);
+/* Makes a node write another value. */
+void qc_graph_redirect_output(QcGraph *graph, int node, int index, int value);
+/* Appends all of `part`, its inputs read from `inputs`. Gives the new id of each of the part's values. */
+int *qc_graph_inline(QcGraph *graph, const QcGraph *part, const int *inputs);
 /* The given nodes, in running order, as a graph of their own with the same value names. What they read
  * from outside becomes its inputs, in order of first use. Costs time in proportion to the part. */
 QcGraph *qc_graph_extract(const QcGraph *graph, const int *nodes, int n_nodes, const int *outputs,
@@ -127,6 +136,9 @@ void qc_readers_free(QcReaders *readers);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcReaders, qc_readers_free)
 int qc_readers_count(const QcReaders *readers, int value);
 int qc_readers_sole(const QcReaders *readers, int value); /* QC_NONE for 0 or 2 readers, or a graph output */
+
+/* For each value, whether it depends on the samples themselves, and not just on their shape. */
+bool *qc_graph_data_values(const QcGraph *graph);
 
 /* The invariants above (verify.c). */
 bool qc_graph_verify(const QcGraph *graph, GError **error);

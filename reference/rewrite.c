@@ -3,6 +3,13 @@
 
 #include "reference/graph.h"
 
+int *qc_ids_new(int count) {
+    int *ids = g_new(int, count + 1);
+    for (int i = 0; i <= count; i++)
+        ids[i] = QC_NONE;
+    return ids;
+}
+
 static int copy_value(QcGraph *graph, const QcValue *original) {
     int id = qc_graph_add_value(graph, original->name);
     QcValue *value = graph->values[id];
@@ -103,6 +110,59 @@ QcGraph *qc_graph_prune(const QcGraph *graph) {
     for (int i = 0; i < graph->n_outputs; i++)
         qc_graph_mark_output(pruned, carry_over(pruned, graph, graph->outputs[i]));
     return pruned;
+}
+
+QcGraph *qc_graph_finish(const QcGraph *graph) {
+    g_autoptr(GError) error = NULL;
+    qc_graph_verify(graph, &error);
+    g_assert_no_error(error);
+    return qc_graph_prune(graph);
+}
+
+void qc_graph_redirect_output(QcGraph *graph, int node, int index, int value) {
+    int *output = &graph->nodes[node]->outputs[index];
+    graph->values[*output]->producer = QC_NONE;
+    graph->values[value]->producer = node;
+    *output = value;
+}
+
+static int *translate(const int *values, int count, const int *ids) {
+    int *translated = g_new(int, count + 1);
+    for (int i = 0; i < count; i++)
+        translated[i] = values[i] == QC_NONE ? QC_NONE : ids[values[i]];
+    return translated;
+}
+
+int *qc_graph_inline(QcGraph *graph, const QcGraph *part, const int *inputs) {
+    int *ids = qc_ids_new(part->n_values);
+    for (int i = 0; i < part->n_inputs; i++)
+        ids[part->inputs[i]] = inputs[i];
+    for (int value = 0; value < part->n_values; value++)
+        if (ids[value] == QC_NONE)
+            ids[value] = copy_value(graph, part->values[value]);
+    for (int n = 0; n < part->n_nodes; n++) {
+        const QcNode *node = part->nodes[n];
+        g_autofree int *reads = translate(node->inputs, node->n_inputs, ids);
+        g_autofree int *writes = translate(node->outputs, node->n_outputs, ids);
+        copy_node_onto(graph, node, reads, writes);
+    }
+    return ids;
+}
+
+bool *qc_graph_data_values(const QcGraph *graph) {
+    bool *is_data = g_new0(bool, graph->n_values + 1);
+    for (int i = 0; i < graph->n_inputs; i++)
+        is_data[graph->inputs[i]] = true;
+    for (int n = 0; n < graph->n_nodes; n++) {
+        const QcNode *node = graph->nodes[n];
+        bool reads_data = false;
+        for (int i = 0; i < node->n_inputs; i++)
+            reads_data |= node->inputs[i] != QC_NONE && is_data[node->inputs[i]];
+        for (int i = 0; i < node->n_outputs; i++)
+            if (node->outputs[i] != QC_NONE)
+                is_data[node->outputs[i]] = reads_data && !qc_node_is_any(node, "Shape Size");
+    }
+    return is_data;
 }
 
 QcReaders *qc_readers_new(const QcGraph *graph) {
