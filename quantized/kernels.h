@@ -9,3 +9,6 @@ QcKernel *qc_kernel_exact(const QcGraph *body);
 /* One oneDNN int8 primitive for a layer, with whatever that does on this CPU, saturation included. Other
  * bodies go to qc_kernel_exact. */
 QcKernel *qc_kernel_onednn(const QcGraph *body);
+
+/* Whether qc_kernel_onednn saturates pairs of products on this CPU. Found by trying, once. */
+bool qc_onednn_saturates(void);

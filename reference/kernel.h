@@ -9,7 +9,7 @@ struct QcKernel {
     /* Inputs and outputs are in the body's order, and in the model's own layout. */
     bool (*run)(QcKernel *kernel, QcTensor *const *inputs, QcTensor **outputs, GError **error);
     void (*free)(QcKernel *kernel);
-    /* Both describe the last run. */
+    /* Both describe the last run. Fast paths of our own are named "plain:" and their kind. */
     const char *implementation; /* static or interned: "plain", or "onednn:" and oneDNN's name for it */
     bool slow_fallback;         /* a heavy operator ran far below the speed of an optimised kernel */
 };

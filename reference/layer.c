@@ -7,6 +7,10 @@ QcActivation qc_activation_identity(void) {
     return (QcActivation){1, -INFINITY, INFINITY};
 }
 
+bool qc_activation_is_identity(QcActivation activation) {
+    return activation.slope == 1 && activation.low == -INFINITY && activation.high == INFINITY;
+}
+
 static bool read_limit(const QcGraph *graph, int value, double *limit) {
     if (value == QC_NONE)
         return true;

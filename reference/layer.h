@@ -12,6 +12,7 @@ typedef struct {
 } QcActivation;
 
 QcActivation qc_activation_identity(void);
+bool qc_activation_is_identity(QcActivation activation);
 bool qc_activation_of(const QcGraph *graph, const QcNode *node, QcActivation *activation);
 
 static inline double qc_activation_apply(QcActivation activation, double x) {

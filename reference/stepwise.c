@@ -2,9 +2,7 @@
 #include "reference/stepwise.h"
 
 #include "reference/layer.h"
-
-/* Multiply-adds from which a heavy operator on its plain kernel is worth a warning. */
-#define SLOW_WORK 4e6
+#include "reference/product.h"
 
 typedef struct {
     const QcNode *node;
@@ -23,19 +21,6 @@ typedef struct {
     Step *steps;      /* the last to run comes first */
     int *last_reader; /* a step for each value; QC_NONE for outputs */
 } Stepwise;
-
-void qc_kernel_free(QcKernel *kernel) {
-    if (kernel)
-        kernel->free(kernel);
-}
-
-bool qc_kernel_delegate(QcKernel *kernel, QcKernel *other, QcTensor *const *inputs, QcTensor **outputs,
-                        GError **error) {
-    bool ok = other->run(other, inputs, outputs, error);
-    kernel->implementation = other->implementation;
-    kernel->slow_fallback = other->slow_fallback;
-    return ok;
-}
 
 QcDtype qc_body_output_dtype(const QcGraph *body, int output) {
     QcDtype dtype = body->values[body->outputs[output]]->dtype;
@@ -214,7 +199,7 @@ static bool ran_slowly(const QcNode *node, const QcFrame *values) {
     double terms = qc_node_is(node, "MatMul")
                        ? (double)weight->shape.dims[MAX(rank - 2, 0)]
                        : (double)weight->count / (double)MAX(weight->shape.dims[axis], 1);
-    return terms * (double)output->count >= SLOW_WORK;
+    return terms * (double)output->count >= QC_HEAVY_WORK;
 }
 
 static bool run_step(Stepwise *self, const Step *step, QcFrame *values, GError **error) {

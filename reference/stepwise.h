@@ -1,4 +1,4 @@
-/* The kernel that takes any body, and what the specialised kernels share in falling back on it. */
+/* The kernel that takes any body, and on which the specialised ones fall back. */
 #pragma once
 
 #include "reference/eval.h"
@@ -11,9 +11,5 @@ typedef QcKernel *(*QcSpecialist)(const QcGraph *body);
  * reader. Each heavy node is offered to `specialist`, which may be NULL, as a body of its own together with
  * the DequantizeLinear nodes that feed it. Outputs have their declared dtypes at either precision. */
 QcKernel *qc_kernel_stepwise(const QcGraph *body, QcPrecision precision, QcSpecialist specialist);
-
-/* Lets `other` do one run in place of `kernel`. */
-bool qc_kernel_delegate(QcKernel *kernel, QcKernel *other, QcTensor *const *inputs, QcTensor **outputs,
-                        GError **error);
 
 QcDtype qc_body_output_dtype(const QcGraph *body, int output); /* float32 if it is undeclared */

@@ -1,0 +1,233 @@
+/* oneDNN computes only the sums. Bias, residual and activation follow in our own pass, on each span as it
+ * returns to the model's layout: that costs as little as oneDNN's post-ops, and keeps NaN. */
+#include "reference/float_layer.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "reference/onednn/dnn.h"
+#include "reference/shortcut.h"
+#include "reference/simd.h"
+
+typedef struct {
+    int input;             /* of the body, or QC_NONE for a constant */
+    QcParameter parameter; /* an input lacks `stored`; an absent operand lacks both */
+} Operand;
+
+typedef struct {
+    QcShortcut base;
+    const QcGraph *body;
+    const QcNode *core;
+    Operand input, weight, bias;
+    int residual;
+    float alpha, beta;
+    QcActivation activation;
+    bool bias_fits;   /* known at creation to lie along the channels */
+    bool weights_met; /* the next field is set */
+    double largest_weight;
+    QcDnn *dnn;
+    QcSampler sampler;
+} FloatLayer;
+
+/* One run. */
+typedef struct {
+    const FloatLayer *layer;
+    QcProduct product;
+    QcParameter input, weight;
+    const float *bias, *residual;
+    QcTensor *output;
+    int saw_non_finite;
+} Pass;
+
+static QcParameter operand_in(Operand operand, QcTensor *const *inputs) {
+    if (operand.input != QC_NONE)
+        operand.parameter.stored = inputs[operand.input];
+    return operand.parameter;
+}
+
+static QcTensor *float_weights(const void *context) {
+    return qc_parameter_real(&((const FloatLayer *)context)->weight.parameter, QC_F32);
+}
+
+/* The bias has a stride of 0 or 1. Returns whether a sum was not finite. */
+QC_VECTORIZED static bool finish_values(float *restrict values, size_t count, float alpha, const float *bias,
+                                        size_t stride, const float *residual, QcActivation activation) {
+    float slope = (float)activation.slope, low = (float)activation.low, high = (float)activation.high;
+    int non_finite = 0;
+    for (size_t i = 0; i < count; i++) {
+        float x = values[i] * alpha + bias[stride ? i : 0];
+        non_finite |= !(fabsf(x) < INFINITY);
+        x = residual ? x + residual[i] : x;
+        x = x < 0 ? slope * x : x;
+        x = x < low ? low : x;
+        values[i] = x > high ? high : x;
+    }
+    return non_finite;
+}
+
+static void finish_span(void *context, size_t first, size_t count) {
+    Pass *pass = context;
+    if (finish_values((float *)pass->output->data + first, count, pass->layer->alpha,
+                      pass->bias + qc_product_channel(&pass->product, first), !pass->product.convolves,
+                      pass->residual ? pass->residual + first : NULL, pass->layer->activation))
+        g_atomic_int_set(&pass->saw_non_finite, true);
+}
+
+static QcTensor *real_values(const QcParameter *operand) {
+    return qc_parameter_real(operand, operand->scale ? QC_F64 : operand->stored->dtype);
+}
+
+static bool is_finite(const QcTensor *tensor) {
+    for (size_t i = 0; i < tensor->count; i++)
+        if (!isfinite(qc_tensor_get(tensor, i)))
+            return false;
+    return true;
+}
+
+/* NaN and infinity in the input spread alike in any order of summation. What can differ from the plain
+ * kernel is an overflow of float32, and a weight that is not finite, which oneDNN may multiply by padding. */
+static bool may_differ_from_plain(FloatLayer *self, const Pass *pass) {
+    if (!self->weights_met || self->weight.input != QC_NONE) {
+        g_autoptr(QcTensor) weight = real_values(&pass->weight);
+        self->largest_weight =
+            pass->product.convolves && !is_finite(weight) ? INFINITY : qc_tensor_max_abs(weight);
+        self->weights_met = true;
+    }
+    g_autoptr(QcTensor) input = real_values(&pass->input);
+    double terms = (double)(pass->product.taps * pass->product.depth);
+    double bound = MAX(qc_tensor_max_abs(input), 1) * MAX(self->largest_weight, 1) * terms;
+    return bound * MAX(fabsf(self->alpha), 1) > FLT_MAX / 2;
+}
+
+/* Gives false if some sample disagrees: with an error, unless the plain kernel should decide the matter. */
+static bool check_samples(FloatLayer *self, const Pass *pass, GError **error) {
+    size_t indices[QC_MAX_SAMPLES];
+    int samples = qc_sampler_pick(&self->sampler, pass->output->count, indices);
+    double roundings = (double)(pass->product.taps * pass->product.depth + 8);
+    for (int i = 0; i < samples; i++) {
+        size_t index = indices[i];
+        double magnitude,
+            sum = qc_product_element(&pass->product, &pass->input, &pass->weight, index, &magnitude);
+        double bias = pass->bias[qc_product_channel(&pass->product, index)];
+        double residual = pass->residual ? pass->residual[index] : 0;
+        double expected = qc_activation_apply(self->activation, sum * self->alpha + bias + residual);
+        double actual = qc_tensor_get(pass->output, index);
+        double size = magnitude * fabsf(self->alpha) + fabs(bias) + fabs(residual) + fabs(expected);
+        double allowed = roundings * (FLT_EPSILON * size + FLT_MIN) * MAX(fabs(self->activation.slope), 1);
+        if (actual == expected || (isnan(actual) && isnan(expected)) ||
+            (isfinite(allowed) && fabs(actual - expected) <= allowed))
+            continue;
+        bool within_float32 = !pass->saw_non_finite && size < FLT_MAX / 2 && size > FLT_MIN / FLT_EPSILON;
+        return within_float32 &&
+               qc_sampler_fail(self->core, self->base.kernel.implementation, index, actual, expected, error);
+    }
+    return true;
+}
+
+/* One float per channel, or NULL for a Gemm's addend that varies by row, or a bias that does not fit. */
+static QcTensor *bias_by_channel(const FloatLayer *self, const QcProduct *product, QcTensor *const *inputs) {
+    QcParameter bias = operand_in(self->bias, inputs);
+    if (!bias.stored)
+        return qc_tensor_zeros(QC_F32, QC_SHAPE(product->channels));
+    QcShape shape = bias.stored->shape, row = QC_SHAPE(product->channels);
+    bool broadcasts =
+        shape.rank <= 2 && (bias.stored->count == 1 || qc_shape_equal(shape, QC_SHAPE(1, product->channels)));
+    if (!self->bias_fits && !qc_shape_equal(shape, row) && (product->convolves || !broadcasts))
+        return NULL;
+    g_autoptr(QcTensor) real = qc_parameter_real(&bias, QC_F32);
+    if (self->beta == 1 && real->count == (size_t)product->channels)
+        return g_steal_pointer(&real);
+    QcTensor *result = qc_tensor_empty(QC_F32, row);
+    for (size_t i = 0; i < result->count; i++)
+        qc_tensor_set(result, i, self->beta * qc_tensor_get(real, i % real->count));
+    return result;
+}
+
+static QcTensor *attempt(QcShortcut *shortcut, QcTensor *const *inputs, GError **error) {
+    FloatLayer *self = (FloatLayer *)shortcut;
+    Pass pass = {self, .input = operand_in(self->input, inputs), .weight = operand_in(self->weight, inputs)};
+    const QcTensor *residual = self->residual == QC_NONE ? NULL : inputs[self->residual];
+    if (!qc_product_of(self->core, pass.input.stored->shape, pass.weight.stored->shape, &pass.product) ||
+        (residual && (residual->dtype != QC_F32 || !qc_shape_equal(residual->shape, pass.product.output))))
+        return NULL;
+    g_autoptr(QcTensor) bias = bias_by_channel(self, &pass.product, inputs);
+    g_autoptr(QcTensor) output = bias ? qc_tensor_new(QC_F32, pass.product.output, error) : NULL;
+    if (!output)
+        return NULL;
+    g_autoptr(QcTensor) input = qc_parameter_real(&pass.input, QC_F32);
+    g_autoptr(QcTensor) weight =
+        self->weight.input == QC_NONE ? NULL : qc_parameter_real(&pass.weight, QC_F32);
+    pass.bias = bias->data;
+    pass.residual = residual ? residual->data : NULL;
+    pass.output = output;
+    QcDnnCall call = {input, weight, .output = output, .hook = {finish_span, &pass}};
+    const char *implementation = qc_dnn_run(self->dnn, &pass.product, &call);
+    if (!implementation)
+        return NULL;
+    self->base.kernel.implementation = implementation;
+    self->base.kernel.slow_fallback =
+        qc_dnn_is_unoptimised(implementation) && qc_product_work(&pass.product) >= QC_HEAVY_WORK;
+    if ((pass.saw_non_finite && may_differ_from_plain(self, &pass)) || !check_samples(self, &pass, error))
+        return NULL;
+    return qc_tensor_cast(output, qc_body_output_dtype(self->body, 0));
+}
+
+static void clear(QcShortcut *shortcut) {
+    qc_dnn_free(((FloatLayer *)shortcut)->dnn);
+}
+
+static QcKernel *finish_making(const FloatLayer *fields) {
+    FloatLayer *self = g_memdup2(fields, sizeof *fields);
+    bool in_double = qc_body_output_dtype(self->body, 0) == QC_F64;
+    self->dnn = qc_dnn_new(
+        &(QcDnnRecipe){QC_F32, QC_F32, self->weight.input == QC_NONE ? float_weights : NULL, self});
+    return qc_shortcut_init(&self->base, attempt, clear,
+                            qc_kernel_stepwise(self->body, in_double ? QC_IN_DOUBLE : QC_AS_DECLARED, NULL));
+}
+
+QcKernel *qc_kernel_float_layer(const QcGraph *body) {
+    QcLayer layer;
+    if (!qc_layer_of(body, &layer) || qc_body_output_dtype(body, 0) != QC_F32 ||
+        body->values[body->inputs[layer.input]]->dtype != QC_F32 ||
+        layer.residual_qparams.dtype != QC_UNDEFINED)
+        return NULL;
+    return finish_making(&(FloatLayer){
+        .body = body,
+        .core = layer.core,
+        .input = {layer.input, {.axis = QC_NONE}},
+        .weight = {QC_NONE, layer.weight},
+        .bias = {QC_NONE, layer.bias},
+        .residual = layer.residual,
+        .alpha = 1,
+        .beta = 1,
+        .activation = layer.activation,
+        .bias_fits = true,
+    });
+}
+
+static bool operand_of(const QcGraph *body, int value, Operand *operand) {
+    *operand = (Operand){QC_NONE, {.axis = QC_NONE}};
+    QcQparams qparams;
+    if (!qc_body_input_of(body, value, &operand->input, &qparams))
+        return value == QC_NONE || qc_parameter_of(body, value, &operand->parameter);
+    const QcNode *dequantize = qc_graph_producer(body, value);
+    if (dequantize) {
+        operand->parameter.scale = qc_graph_constant(body, qc_node_input(dequantize, 1));
+        operand->parameter.zero_point = qc_graph_constant(body, qc_node_input(dequantize, 2));
+    }
+    return true;
+}
+
+QcKernel *qc_kernel_float_product(const QcGraph *body) {
+    const QcNode *core = body->n_outputs == 1 ? qc_graph_producer(body, body->outputs[0]) : NULL;
+    FloatLayer fields = {
+        .body = body, .core = core, .residual = QC_NONE, .activation = qc_activation_identity()};
+    if (!qc_is_layer_core(core) || qc_node_input(core, 0) == QC_NONE || qc_node_input(core, 1) == QC_NONE ||
+        !operand_of(body, core->inputs[0], &fields.input) ||
+        !operand_of(body, core->inputs[1], &fields.weight) ||
+        !operand_of(body, qc_node_input(core, 2), &fields.bias))
+        return NULL;
+    fields.alpha = (float)qc_node_float(core, "alpha", 1);
+    fields.beta = (float)qc_node_float(core, "beta", 1);
+    return finish_making(&fields);
+}
