@@ -31,7 +31,10 @@ static hid_t file_access(void) {
 hid_t qc_hdf5_create(const char *path, const char *kind) {
     g_auto(QcHandle) access = file_access();
     H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18);
-    hid_t file = H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access);
+    /* A dump's tensors are listed as they were written, which is graph order. */
+    g_auto(QcHandle) creation = H5Pcreate(H5P_FILE_CREATE);
+    H5Pset_link_creation_order(creation, H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED);
+    hid_t file = H5Fcreate(path, H5F_ACC_TRUNC, creation, access);
     if (file >= 0 && !qc_hdf5_set_text(file, "kind", kind))
         qc_hdf5_close(&file);
     return file;

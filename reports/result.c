@@ -22,10 +22,15 @@ static double loss_noise(const QcLoss *loss, int source) {
     return db < QC_MAX_SQNR_DB ? pow(10, -db / 10) : 0;
 }
 
-double qc_loss_share(const QcLoss *loss, int source) {
+double qc_loss_noise(const QcLoss *loss) {
     double total = 0;
     for (int i = 0; i < QC_LOSS_SOURCES; i++)
         total += loss_noise(loss, i);
+    return total;
+}
+
+double qc_loss_share(const QcLoss *loss, int source) {
+    double total = qc_loss_noise(loss);
     return total > 0 && isfinite(total) ? loss_noise(loss, source) / total : 0;
 }
 

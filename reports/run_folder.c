@@ -1,9 +1,12 @@
 #include "reports/run_folder.h"
 
+#include "reports/html.h"
 #include "reports/junit.h"
 #include "reports/log_writer.h"
 #include "reports/result_json.h"
 #include "reports/staging.h"
+
+enum { GNUPLOT_MILLISECONDS = 10000 };
 
 struct QcRunFolder {
     char *path;
@@ -12,7 +15,15 @@ struct QcRunFolder {
 };
 
 static GStrv file_names(void) {
-    return g_strsplit("result.json activations.h5 junit.xml report.html", " ", -1);
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    const char *reports[] = {"result.json", "activations.h5", "junit.xml", "report.html"};
+    for (size_t i = 0; i < G_N_ELEMENTS(reports); i++)
+        g_strv_builder_add(names, reports[i]);
+    for (int plot = 0; plot < QC_PLOT_COUNT; plot++) {
+        g_autofree char *name = qc_plot_file(plot);
+        g_strv_builder_add(names, name);
+    }
+    return g_strv_builder_end(names);
 }
 
 /* After a failure the log is closed, so that nothing can commit it. */
@@ -47,10 +58,26 @@ bool qc_run_folder_log_input(QcRunFolder *folder, const char *tensor, int64_t ba
     return check_logged(folder, qc_log_write_input(folder->log, tensor, batch, values), error);
 }
 
+static bool write_report(QcRunFolder *folder, QcResult *result, GError **error) {
+    g_autoptr(GError) problem = NULL;
+    g_autoptr(QcPlots) plots = qc_plots_draw(result, GNUPLOT_MILLISECONDS, &problem);
+    if (!plots)
+        g_ptr_array_add(result->notes, g_strconcat("the report has no plots: ", problem->message, NULL));
+    for (int plot = 0; plots && plot < QC_PLOT_COUNT; plot++) {
+        g_autofree char *name = qc_plot_file(plot);
+        if (plots->svg[plot] && !qc_staging_write(folder->staging, name, plots->svg[plot], error))
+            return false;
+    }
+    g_autofree char *html = qc_html_report(result, plots, folder->path);
+    return qc_staging_write(folder->staging, "report.html", html, error);
+}
+
 bool qc_run_folder_commit(QcRunFolder *folder, QcResult *result, GError **error) {
     g_free(result->run_id);
     result->run_id = g_uuid_string_random();
     if (!check_logged(folder, qc_log_write_result(folder->log, result) && qc_hdf5_close(&folder->log), error))
+        return false;
+    if (!write_report(folder, result, error))
         return false;
     g_autofree char *json = qc_result_to_json(result);
     g_autofree char *junit = qc_junit_render(&(QcSuiteOutcome){result->suite, folder->path, result}, 1);

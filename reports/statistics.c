@@ -211,6 +211,8 @@ double qc_error_stats_max_abs(const QcErrorStats *stats) {
 }
 
 double qc_error_stats_cosine(const QcErrorStats *stats) {
+    if (stats->stored.known)
+        return stats->stored.cosine;
     double lengths = sqrt(stats->signal) * sqrt(stats->other_squares);
     return lengths > 0 ? CLAMP(stats->product_sum / lengths, -1, 1) : NAN;
 }
@@ -250,4 +252,11 @@ int64_t qc_error_stats_worst_channel(const QcErrorStats *stats, double *sqnr_db)
     if (sqnr_db)
         *sqnr_db = lowest;
     return worst;
+}
+
+QcShape qc_coordinates(QcShape shape, size_t index) {
+    QcShape at = {shape.rank};
+    for (int axis = shape.rank - 1; axis >= 0; index /= MAX(shape.dims[axis], 1), axis--)
+        at.dims[axis] = (int64_t)(index % MAX(shape.dims[axis], 1));
+    return at;
 }

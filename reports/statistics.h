@@ -21,11 +21,11 @@ typedef struct {
     double *channel_signal, *channel_noise, *channel_reference_sum;
     double *channel_error_sum, *channel_count; /* all five share one allocation */
     int64_t batches;
-    /* The figures that need the channels, when these sums were read from result.json without them. */
+    /* In statistics read from result.json, the figures whose sums it leaves out. */
     struct {
         bool known;
         int64_t worst_channel;
-        double worst_channel_sqnr_db, mean_removed_sqnr_db;
+        double worst_channel_sqnr_db, mean_removed_sqnr_db, cosine;
     } stored;
 } QcErrorStats;
 
@@ -60,3 +60,6 @@ typedef struct {
 /* With QC_UNQUANTIZED nothing counts as clipped. Start from a zeroed struct. */
 void qc_range_stats_add(QcRangeStats *stats, const QcTensor *tensor, QcQparams qparams);
 double qc_range_stats_clipped_percent(const QcRangeStats *stats);
+
+/* Of an element of a row-major tensor; qc_shape_text prints them. */
+QcShape qc_coordinates(QcShape shape, size_t index);

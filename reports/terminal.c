@@ -49,16 +49,9 @@ static void append_heading(const Page *page) {
 
 static void add_node_row(QcTable *table, guint row, const QcNodeResult *node, const QcFinding *finding) {
     bool integers = node->qparams.dtype != QC_UNDEFINED;
-    const char *remark = finding                             ? finding->cause
-                         : node->cumulative.non_finite > 0   ? "not finite"
-                         : !node->checked && !node->is_input ? "unchecked"
-                                                             : "";
     g_autofree char *op = qc_text_shorten(node->op, 22);
     qc_table_add(table, finding ? qc_severity_style(finding->severity) : NULL, qc_figure_fixed(row, 0).text,
-                 node->tensor, op,
-                 integers          ? qc_dtype_name(node->qparams.dtype)
-                 : node->quantized ? "mixed"
-                                   : "float",
+                 node->tensor, op, qc_word_type(node),
                  qc_figure_fixed(qc_error_stats_sqnr_db(&node->cumulative), 1).text,
                  qc_figure_fixed(qc_error_stats_sqnr_db(&node->shadow), 1).text,
                  qc_figure_fixed(qc_error_stats_sqnr_db(&node->recorded), 1).text,
@@ -66,7 +59,7 @@ static void add_node_row(QcTable *table, guint row, const QcNodeResult *node, co
                  qc_figure_fixed(qc_error_stats_cosine(&node->cumulative), 4).text,
                  qc_figure_real(qc_error_stats_max_abs(&node->cumulative)).text,
                  qc_figure_fixed(integers ? qc_range_stats_clipped_percent(&node->range) : NAN, 2).text,
-                 remark, NULL);
+                 qc_word_remark(node, finding), NULL);
 }
 
 static void append_nodes(const Page *page) {
@@ -92,11 +85,6 @@ static void append_nodes(const Page *page) {
                                WORST_ROWS, nodes->len, folder);
 }
 
-static char *worst_of(int64_t index, double sqnr_db) {
-    return index == QC_NONE ? g_strdup("-")
-                            : g_strdup_printf("%" PRId64 " at %s", index, qc_figure_db(sqnr_db).text);
-}
-
 static void append_outputs(const Page *page) {
     g_autoptr(QcTable) table =
         qc_table_new("output|>SQNR|>mean removed|>max error|>worst channel|>worst sample|>not finite");
@@ -105,8 +93,8 @@ static void append_outputs(const Page *page) {
         const QcErrorStats *error = &output->error;
         double channel_db = NAN;
         int64_t worst = qc_error_stats_worst_channel(error, &channel_db);
-        g_autofree char *channel = worst_of(worst, channel_db);
-        g_autofree char *sample = worst_of(output->worst_sample, output->worst_sample_sqnr_db);
+        g_autofree char *channel = qc_word_worst(worst, channel_db);
+        g_autofree char *sample = qc_word_worst(output->worst_sample, output->worst_sample_sqnr_db);
         qc_table_add(table, NULL, output->tensor, qc_figure_db(qc_error_stats_sqnr_db(error)).text,
                      qc_figure_db(qc_error_stats_mean_removed_sqnr_db(error)).text,
                      qc_figure_real(qc_error_stats_max_abs(error)).text, channel, sample,

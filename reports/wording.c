@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "reports/text.h"
 
@@ -64,6 +65,34 @@ char *qc_word_qparams(QcQparams qparams) {
         return g_strdup("not quantized");
     return g_strdup_printf("%s, scale %.6g, zero point %d", qc_dtype_name(qparams.dtype), qparams.scale,
                            qparams.zero_point);
+}
+
+const char *qc_word_type(const QcNodeResult *node) {
+    if (node->qparams.dtype != QC_UNDEFINED)
+        return qc_dtype_name(node->qparams.dtype);
+    return node->quantized ? "mixed" : "float";
+}
+
+char *qc_word_worst(int64_t index, double sqnr_db) {
+    return index == QC_NONE ? g_strdup("-")
+                            : g_strdup_printf("%" PRId64 " at %s", index, qc_figure_db(sqnr_db).text);
+}
+
+const char *qc_word_remark(const QcNodeResult *node, const QcFinding *finding) {
+    if (finding)
+        return finding->cause;
+    if (node->cumulative.non_finite > 0)
+        return "not finite";
+    return node->checked || node->is_input ? "" : "unchecked";
+}
+
+char *qc_word_json(const json_t *value) {
+    if (!value || json_is_string(value))
+        return qc_text_printable(value ? json_string_value(value) : "none");
+    char *dumped = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(12));
+    char *printable = qc_text_printable(dumped);
+    free(dumped);
+    return printable;
 }
 
 char *qc_word_place(const QcFinding *finding) {

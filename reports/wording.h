@@ -12,6 +12,12 @@ char *qc_word_setup(const QcResult *result);    /* the backend and the samples *
 char *qc_word_accuracy(const QcResult *result); /* NULL without a figure */
 char *qc_word_range(const QcRangeStats *range); /* "-2.118 to 2.64", and any NaNs or infinities */
 char *qc_word_qparams(QcQparams qparams);
+const char *
+qc_word_type(const QcNodeResult *node); /* "uint8"; or "float", or "mixed" if only inputs are integers */
+char *qc_word_worst(int64_t index, double sqnr_db); /* "17 at 3.2 dB" */
+/* For the last column of a table: the finding's cause, or what else is amiss. The caller escapes it. */
+const char *qc_word_remark(const QcNodeResult *node, const QcFinding *finding);
+char *qc_word_json(const json_t *value);       /* a string without its quotes; NULL gives "none" */
 char *qc_word_place(const QcFinding *finding); /* "conv1 (Conv + Relu), stage fusion" */
 char *qc_word_show_command(const char *folder, const char *tensor);
 /* The whole finding, in several lines. Without a folder it has no command to go on with. */
