@@ -65,6 +65,7 @@ static QcTensor *constant_target(const Fold *fold, const QcNode *node) {
     g_autoptr(QcTensor) target = qc_tensor_copy(partial);
     int64_t *dims = target->data;
     int open = 0;
+    bool may_be_empty = false; /* then a -1 could stand for any size */
     for (int axis = 0; axis < (int)target->count; axis++) {
         if (dims[axis] == 0 && qc_node_int(node, "allowzero", 0) != 0)
             return NULL;
@@ -73,8 +74,9 @@ static QcTensor *constant_target(const Fold *fold, const QcNode *node) {
         else if (dims[axis] == -1 && axis < output.rank && output.dims[axis] > 0)
             dims[axis] = output.dims[axis];
         open += dims[axis] == -1;
+        may_be_empty |= dims[axis] == 0 && QC_UNKNOWN - input.dims[axis] > fold->facts->n_input_symbols;
     }
-    return open <= 1 ? g_steal_pointer(&target) : NULL;
+    return open <= !may_be_empty ? g_steal_pointer(&target) : NULL;
 }
 
 static void simplify(const Fold *fold, const QcNode *node, QcNode *copy) {

@@ -3,7 +3,13 @@
 
 #include "reference/operators.h"
 
-enum { SMALL_BYTES = 4 << 10, FREE_BYTES = 16 << 20, SPARE_BYTES = 256 << 20, GROWTH = 4 };
+enum {
+    SMALL_BYTES = 4 << 10,
+    COSTLY_BYTES = 64 << 10,
+    FREE_BYTES = 16 << 20,
+    SPARE_BYTES = 256 << 20,
+    GROWTH = 4
+};
 
 typedef struct {
     const QcGraph *graph;
@@ -70,6 +76,12 @@ static bool learn_source(Walk *walk, int id, GError **error) {
     return false;
 }
 
+/* Their time grows faster than their operands, so that a small file could keep folding busy for hours. */
+static bool is_costly(const QcNode *node) {
+    return qc_node_is_any(node, "AveragePool Conv ConvInteger ConvTranspose Einsum Gemm LRN LpPool MatMul "
+                                "MatMulInteger MaxPool NonMaxSuppression QLinearConv QLinearMatMul");
+}
+
 /* A result may be about as large as its operands, or else of moderate size. A view costs nothing. */
 static bool afford(Walk *walk, const QcCall *call) {
     size_t given = 0, made = 0;
@@ -85,6 +97,8 @@ static bool afford(Walk *walk, const QcCall *call) {
     }
     size_t limit = walk->weights ? MAX((size_t)FREE_BYTES, GROWTH * given) : SMALL_BYTES;
     if (made > MIN(MIN(limit, walk->budget), QC_MAX_TENSOR_BYTES) || (!walk->weights && given > FREE_BYTES))
+        return false;
+    if (is_costly(call->node) && given + made > COSTLY_BYTES)
         return false;
     walk->budget -= made;
     return true;
@@ -150,6 +164,7 @@ QcFacts *qc_facts_new(const QcGraph *graph, bool weights, GError **error) {
     for (int id = 0; id < graph->n_values; id++)
         if (graph->values[id]->producer == QC_NONE && !learn_source(&walk, id, error))
             return NULL;
+    facts->n_input_symbols = (int)facts->names->len;
     for (int n = 0; n < graph->n_nodes; n++)
         if (!learn_node(&walk, graph->nodes[n], error))
             return NULL;

@@ -8,6 +8,7 @@ typedef struct {
     QcFrame *contents;   /* where all elements are known */
     QcFrame *partials;   /* where only some are: pieces of shapes */
     GPtrArray *names;    /* of the symbols; NULL for one without a name */
+    int n_input_symbols; /* the first symbols, which are the inputs' and so are never 0 */
 } QcFacts;
 
 /* Contents are worked out for small tensors, which shapes may depend on, and with `weights` for large ones.

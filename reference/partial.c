@@ -32,6 +32,10 @@ static bool is_arithmetic(const QcNode *node) {
     return qc_node_is_any(node, "Add Sub Mul Div Equal");
 }
 
+static bool holds_sizes(QcDtype dtype) {
+    return dtype == QC_I64 || dtype == QC_I32;
+}
+
 /* The inputs as far as they are known, or false if that is no help. */
 static bool gather_pieces(const QcCall *call, QcFrame *pieces) {
     bool any_partial = false;
@@ -40,10 +44,11 @@ static bool gather_pieces(const QcCall *call, QcFrame *pieces) {
         bool may_be_partial = only_moves(call->node, i) || is_arithmetic(call->node);
         if (call->x[i] && may_be_partial && (!is_small(in.shape) || qc_has_symbols(call->x[i])))
             return false;
-        pieces->at[i] = qc_tensor_ref(call->x[i]);
+        bool widen = call->x[i] && may_be_partial && in.dtype == QC_I32;
+        pieces->at[i] = widen ? qc_tensor_cast(call->x[i], QC_I64) : qc_tensor_ref(call->x[i]);
         if (!qc_is_pending(call, i))
             continue;
-        if (!may_be_partial || in.dtype != QC_I64 || !is_small(in.shape))
+        if (!may_be_partial || !holds_sizes(in.dtype) || !is_small(in.shape))
             return false;
         any_partial = true;
         pieces->at[i] = in.partial ? qc_tensor_ref(in.partial) : qc_tensor_empty(QC_I64, in.shape);
@@ -88,19 +93,32 @@ static bool mend_arithmetic(const QcNode *node, const QcFrame *pieces, QcTensor 
     return true;
 }
 
+/* Converters from TensorFlow compute shapes in int32. Their pieces stay int64 here, unless one would wrap. */
+static bool fits_int32(const QcTensor *piece) {
+    for (size_t i = 0; i < piece->count; i++) {
+        int64_t element = qc_tensor_get_int(piece, i);
+        if (!qc_is_symbolic(element) && (element < INT32_MIN || element > INT32_MAX))
+            return false;
+    }
+    return true;
+}
+
 QcTensor *qc_partial_result(QcCall *call) {
     const QcNode *node = call->node;
     QcOperand out = call->out[0];
     if (node->n_outputs != 1 || node->n_inputs > MAX_OPERANDS || !is_small(out.shape) ||
-        (out.dtype != QC_I64 && !qc_node_is(node, "Equal")))
+        (!holds_sizes(out.dtype) && !qc_node_is(node, "Equal")))
         return NULL;
     if (qc_node_is_any(node, "Shape Size"))
         return qc_call_run(call) ? g_steal_pointer(&call->y[0]) : NULL;
     g_autoptr(QcFrame) pieces = qc_frame_new(node->n_inputs);
-    g_autoptr(QcTensor) result = NULL;
-    /* A kernel that fails here fails in the run too, which reports it. */
-    if (!gather_pieces(call, pieces) || !qc_operator_run(node, pieces->at, &result, NULL) ||
-        (is_arithmetic(node) && !mend_arithmetic(node, pieces, result)))
+    if (!gather_pieces(call, pieces))
         return NULL;
-    return g_steal_pointer(&result);
+    g_autoptr(QcTensor) result = qc_node_is(node, "Cast") ? qc_tensor_ref(pieces->at[0]) : NULL;
+    /* A kernel that fails here fails in the run too, which reports it. */
+    if ((!result && !qc_operator_run(node, pieces->at, &result, NULL)) ||
+        (is_arithmetic(node) && !mend_arithmetic(node, pieces, result)) ||
+        (out.dtype == QC_I32 && !fits_int32(result)))
+        return NULL;
+    return qc_has_symbols(result) ? g_steal_pointer(&result) : qc_tensor_cast(result, out.dtype);
 }

@@ -66,6 +66,10 @@ REDUCTION(sum_of_magnitudes, 0, PLUS, fabs)
 REDUCTION(sum_of_squares, 0, PLUS, SQUARE)
 REDUCTION(largest_of, -INFINITY, MAX, +) /* may pass a NaN over, which then spoils the sum */
 
+double qc_sum(const double *values, size_t count) {
+    return sum_of(values, count);
+}
+
 QC_VECTORIZED static void rescale(double *values, size_t count, double center, double factor, double shift) {
     for (size_t i = 0; i < count; i++)
         values[i] = (values[i] - center) * factor + shift;

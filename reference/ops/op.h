@@ -125,3 +125,4 @@ typedef struct {
 } QcLanes;
 
 QcLanes qc_lanes_of(QcShape shape, int axis);
+double qc_sum(const double *values, size_t count); /* vectorised, and the same on every CPU */

@@ -72,7 +72,9 @@ static void merge_rows(const Pool *pool, const QcTensor *x, int64_t plane, int64
 static void slide_along(const Pool *pool, const double *line, double *results) {
     const QcConvolution *g = &pool->g;
     reset(pool->pooling, results, g->out[2]);
-    for (int64_t tap = 0; tap < g->kernel[2]; tap++) {
+    int64_t travel = (g->out[2] - 1) * g->stride[2];
+    Range taps = steps_inside(travel - g->pad_before[2], g->dilation[2], g->kernel[2], g->in[2] + travel);
+    for (int64_t tap = taps.first; tap < taps.end; tap++) {
         Range outs = steps_inside(source_of(g, 2, 0, tap), g->stride[2], g->out[2], g->in[2]);
         if (outs.first < outs.end)
             merge(pool->pooling, results + outs.first, line + source_of(g, 2, outs.first, tap),
@@ -166,9 +168,11 @@ static bool run_global_pool(QcCall *call) {
         for (size_t first = 0; first < area; first += QC_CHUNK) {
             size_t count = MIN((size_t)QC_CHUNK, area - first);
             qc_tensor_read(call->x[0], plane * area + first, count, values);
-            for (size_t i = 0; i < count; i++)
-                total = pooling == MAXIMUM ? qc_max(total, values[i])
-                                           : total + (pooling == NORM ? pow(fabs(values[i]), p) : values[i]);
+            if (pooling == AVERAGE)
+                total += qc_sum(values, count);
+            else
+                for (size_t i = 0; i < count; i++)
+                    total = pooling == MAXIMUM ? qc_max(total, values[i]) : total + pow(fabs(values[i]), p);
         }
         qc_tensor_set(call->y[0], plane,
                       pooling == AVERAGE ? total / (double)area

@@ -191,7 +191,8 @@ static void add_addend(const Tile *tile) {
     for (int64_t j = 0; j < tile->columns.count; j++)
         same_across &= offsets[j] == 0;
     for (int64_t i = 0; i < tile->rows.count; i++) {
-        const double *row = (const double *)addend->tensor->data + row_start(addend, tile->batch, tile->rows.first + i);
+        const double *row =
+            (const double *)addend->tensor->data + row_start(addend, tile->batch, tile->rows.first + i);
         double *sums = tile->sums + i * TILE_COLUMNS;
         if (same_across)
             scale_and_shift(sums, tile->columns.count, product->alpha, product->beta * row[0]);
@@ -201,7 +202,8 @@ static void add_addend(const Tile *tile) {
     }
 }
 
-static void scatter(QcTensor *result, int64_t start, const int64_t *offsets, const double *sums, int64_t count) {
+static void scatter(QcTensor *result, int64_t start, const int64_t *offsets, const double *sums,
+                    int64_t count) {
     QcDtype dtype = result->dtype;
     for (int64_t j = 0; j < count; j++) {
         if (dtype == QC_F64)

@@ -121,6 +121,11 @@ static bool infer_resize(QcCall *call) {
     return valid;
 }
 
+/* Nearest divides in float as runtimes do, because at a tie the last bit picks the pixel. */
+static double unscale(const Resize *resize, int axis, double x) {
+    return resize->mode == NEAREST ? (float)x / (float)resize->scale[axis] : x / resize->scale[axis];
+}
+
 /* Where an output lies in the input; NaN if a crop puts it outside. */
 static double coordinate_of(const Resize *resize, int axis, int64_t index) {
     double x = (double)index, scale = resize->scale[axis];
@@ -128,21 +133,21 @@ static double coordinate_of(const Resize *resize, int axis, int64_t index) {
     double start = resize->start[axis], end = resize->end[axis];
     switch (resize->transform) {
     case SYMMETRIC:
-        return in / 2 * (1 - out / (scale * in)) + (x + 0.5) / scale - 0.5;
+        return in / 2 * (1 - out / (scale * in)) + unscale(resize, axis, x + 0.5) - 0.5;
     case PYTORCH:
-        return out > 1 ? (x + 0.5) / scale - 0.5 : 0;
+        return out > 1 ? unscale(resize, axis, x + 0.5) - 0.5 : 0;
     case ALIGN_CORNERS:
         return out > 1 ? x * (in - 1) / (out - 1) : 0;
     case ASYMMETRIC:
-        return x / scale;
+        return unscale(resize, axis, x);
     case TF_NEAREST:
-        return (x + 0.5) / scale;
+        return unscale(resize, axis, x + 0.5);
     case CROP:
         x = out > 1 ? start * (in - 1) + x * (end - start) * (in - 1) / (out - 1)
                     : (start + end) * (in - 1) / 2;
         return x >= 0 && x <= in - 1 ? x : NAN;
     default:
-        return (x + 0.5) / scale - 0.5;
+        return unscale(resize, axis, x + 0.5) - 0.5;
     }
 }
 
@@ -151,7 +156,6 @@ static bool is_untouched(const Resize *resize, int axis) {
 }
 
 static int64_t nearest_source(const Resize *resize, int axis, int64_t index) {
-    /* Rounding to float keeps a coordinate such as 7 / (7 / 3) from falling just short of a whole number. */
     double x = (float)coordinate_of(resize, axis, index);
     if (isnan(x))
         return QC_NONE;
