@@ -136,13 +136,12 @@ static bool describe(QcPrimitive *self, const QcProduct *product, const QcDnnRec
            describe_convolution(self, product, recipe, bias, LAYOUTS[0].tags[product->input.rank - 3]);
 }
 
-/* The int8 ConvTranspose gives wrong values in outputs that no tap reaches: in those that output_padding adds
- * past the end, and with 2.6 also in those that a stride longer than the kernel skips. */
+/* In 2.6.3 and 3.13.4 the int8 ConvTranspose can give wrong values in outputs that no tap reaches: those that
+ * output_padding adds past the end, and those that a stride longer than the kernel skips. */
 static bool is_known_wrong(const QcProduct *product, const QcDnnRecipe *recipe) {
     const QcConvolution *geometry = &product->convolution;
     for (int axis = 0; recipe->input == QC_U8 && geometry->transposed && axis < 3; axis++)
-        if (geometry->pad_after[axis] < 0 ||
-            (DNNL_VERSION_MAJOR < 3 && geometry->kernel[axis] < geometry->stride[axis]))
+        if (geometry->pad_after[axis] < 0 || geometry->kernel[axis] < geometry->stride[axis])
             return true;
     return false;
 }
