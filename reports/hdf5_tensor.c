@@ -41,7 +41,8 @@ static void *deflate(const void *bytes, size_t count, size_t *size) {
     return packed;
 }
 
-/* Dense floats shrink by under a tenth, which is not worth the time. A few stretches tell. */
+/* A few stretches tell how well it shrinks. Floats are most of a log, and halving them, as a ReLU's zeros
+ * allow, would triple the time it takes; they are compressed only if little is left. */
 static bool compression_pays(const QcTensor *tensor) {
     enum { STRETCHES = 8, STRETCH = PROBE_BYTES / STRETCHES };
     size_t bytes = qc_tensor_bytes(tensor), size = 0;
@@ -51,7 +52,7 @@ static bool compression_pays(const QcTensor *tensor) {
     for (size_t i = 0; i < STRETCHES; i++)
         memcpy(probe + i * STRETCH, (const char *)tensor->data + bytes / 8 / STRETCHES * 8 * i, STRETCH);
     g_free(deflate(probe, sizeof probe, &size));
-    return size < sizeof probe * 3 / 4;
+    return size < (qc_dtype_is_float(tensor->dtype) ? sizeof probe / 3 : sizeof probe * 3 / 4);
 }
 
 static Chunk pack_chunk(const Chunking *chunking, size_t index) {
