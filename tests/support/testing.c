@@ -64,6 +64,7 @@ const char *test_path(const char *name) {
 
 const char *test_write(const char *name, const char *text) {
     const char *path = test_path(name);
+    unlink(path); /* some releases of GLib do not truncate */
     assert_true(g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_NONE, 0666, NULL));
     return path;
 }
