@@ -55,6 +55,10 @@ static int carrier_of(const Fold *fold, int value) {
     return value == QC_NONE ? QC_NONE : fold->carrier[fold->origin[value]];
 }
 
+static bool stays_in_place(int64_t dim, QcShape input, int axis) {
+    return dim != QC_UNKNOWN && axis < input.rank && dim == input.dims[axis];
+}
+
 /* Spells a Reshape's partly known target with 0 for sizes that stay in place, and -1 for one other. */
 static QcTensor *constant_target(const Fold *fold, const QcNode *node) {
     const QcTensor *partial = fold->facts->partials->at[node->inputs[1]];
@@ -70,16 +74,17 @@ static QcTensor *constant_target(const Fold *fold, const QcNode *node) {
         if (dims[axis] == 0 && qc_node_int(node, "allowzero", 0) != 0)
             return NULL;
         if (qc_is_symbolic(dims[axis]))
-            dims[axis] = axis < input.rank && dims[axis] - QC_PARTIAL_BASE == input.dims[axis] ? 0 : -1;
+            dims[axis] = stays_in_place(dims[axis] - QC_PARTIAL_BASE, input, axis) ? 0 : -1;
         else if (dims[axis] == -1 && axis < output.rank && output.dims[axis] > 0)
             dims[axis] = output.dims[axis];
         open += dims[axis] == -1;
-        may_be_empty |= dims[axis] == 0 && QC_UNKNOWN - input.dims[axis] > fold->facts->n_input_symbols;
+        may_be_empty |= dims[axis] == 0 && axis < input.rank &&
+                        qc_multiple_of(input.dims[axis]).number > fold->facts->n_input_symbols;
     }
     return open <= !may_be_empty ? g_steal_pointer(&target) : NULL;
 }
 
-static void simplify(const Fold *fold, const QcNode *node, QcNode *copy) {
+static void settle_reshape(const Fold *fold, const QcNode *node, QcNode *copy) {
     if (node->outputs[0] == QC_NONE || fold->facts->operands[node->outputs[0]].dtype == QC_UNDEFINED)
         return;
     QcTensor *target = qc_node_is(node, "Reshape") ? constant_target(fold, node) : NULL;
@@ -100,7 +105,7 @@ static void keep_node(const Fold *fold, const QcNode *node) {
     QcNode rewired = *node;
     rewired.inputs = inputs;
     rewired.outputs = outputs;
-    simplify(fold, node, qc_graph_copy_node(fold->folded, &rewired));
+    settle_reshape(fold, node, qc_graph_copy_node(fold->folded, &rewired));
 }
 
 static void fold_node(const Fold *fold, const QcNode *node) {

@@ -55,7 +55,7 @@ static int64_t symbol_for(Walk *walk, const char *name) {
         number = names->len;
         g_hash_table_insert(walk->symbols, (char *)name, GUINT_TO_POINTER(number));
     }
-    return QC_UNKNOWN - number;
+    return qc_dim_of((QcMultiple){number, 1});
 }
 
 static bool learn_source(Walk *walk, int id, GError **error) {
@@ -179,7 +179,9 @@ static void record(QcValue *value, QcOperand operand, const GPtrArray *names) {
         return;
     for (int axis = 0; axis < QC_MAX_RANK; axis++) {
         int64_t dim = axis < operand.shape.rank ? operand.shape.dims[axis] : 0;
-        const char *name = dim < 0 ? names->pdata[QC_UNKNOWN - dim - 1] : NULL;
+        QcMultiple multiple = qc_multiple_of(dim);
+        const char *name =
+            multiple.number > 0 && multiple.factor == 1 ? names->pdata[multiple.number - 1] : NULL;
         if (name || dim >= 0 || value->shape.rank != operand.shape.rank)
             value->dim_names[axis] = name;
         value->shape.dims[axis] = MAX(dim, QC_UNKNOWN);

@@ -1,5 +1,6 @@
 /* Shape arithmetic with unknown dimensions. A piece of a shape is a small int64 tensor in which symbols are
- * special numbers, so the ordinary kernels can move them about. Arithmetic on a symbol gives an unknown. */
+ * special numbers, so the ordinary kernels can move them about. Arithmetic on a symbol gives a multiple of it
+ * or an unknown. */
 #include "reference/infer.h"
 #include "reference/operators.h"
 #include "reference/ops/view.h"
@@ -65,11 +66,15 @@ static bool equality_is_known(int64_t a, int64_t b) {
     return qc_is_symbolic(a) && qc_is_symbolic(b) ? a == b : a < 0 && b < 0;
 }
 
+static int64_t as_dim(int64_t element) {
+    return qc_is_symbolic(element) ? element - QC_PARTIAL_BASE : MAX(element, QC_UNKNOWN);
+}
+
 static int64_t symbolic_result(const QcNode *node, int64_t a, int64_t b) {
-    int64_t neutral = qc_node_is_any(node, "Mul Div") ? 1 : 0;
-    if (b == neutral)
-        return a;
-    return a == neutral && qc_node_is_any(node, "Add Mul") ? b : UNKNOWN_ELEMENT;
+    if (qc_node_is_any(node, "Add Sub"))
+        return b == 0 ? a : a == 0 && qc_node_is(node, "Add") ? b : UNKNOWN_ELEMENT;
+    return qc_element_of_dim(qc_node_is(node, "Mul") ? qc_dims_product(QC_SHAPE(as_dim(a), as_dim(b)), 0, 2)
+                                                     : qc_dims_quotient(as_dim(a), as_dim(b)));
 }
 
 /* Mends the elements that the kernel computed from a symbol as if it were a number. */

@@ -125,6 +125,7 @@ static bool combine(QcCall *call, const Binary *binary) {
         views[n_views] = qc_view_broadcast(call->x[n_views], result->shape);
         real |= qc_dtype_is_float(call->x[n_views]->dtype);
     }
+    g_assert(real ? binary->real != NULL : binary->integer != NULL);
 #pragma omp parallel for if (result->count > QC_PARALLEL_ELEMENTS)
     for (size_t first = 0; first < result->count; first += QC_CHUNK)
         (real ? combine_reals : combine_ints)(binary, views, n_views, first,

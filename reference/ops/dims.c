@@ -1,17 +1,40 @@
 /* Arithmetic on dimensions that may be unknown, and the checks that operators share. */
 #include "reference/ops/op.h"
 
+enum { MAX_NUMBER = 1 << 22, MAX_FACTOR = 1 << 17 };
+
+QcMultiple qc_multiple_of(int64_t dim) {
+    if (dim >= QC_UNKNOWN)
+        return dim >= 0 ? (QcMultiple){0, dim} : (QcMultiple){QC_NONE, 1};
+    return (QcMultiple){(QC_UNKNOWN - dim) % MAX_NUMBER, (QC_UNKNOWN - dim) / MAX_NUMBER + 1};
+}
+
+int64_t qc_dim_of(QcMultiple multiple) {
+    if (multiple.number == 0 || multiple.factor == 0)
+        return multiple.factor;
+    if (multiple.number == QC_NONE || multiple.number >= MAX_NUMBER || multiple.factor > MAX_FACTOR)
+        return QC_UNKNOWN;
+    return QC_UNKNOWN - multiple.number - (multiple.factor - 1) * MAX_NUMBER;
+}
+
 int64_t qc_dims_product(QcShape shape, int from, int to) {
-    int64_t known = 1, symbol = 0;
+    QcMultiple product = {0, 1};
     for (int axis = from; axis < to; axis++) {
-        if (shape.dims[axis] >= 0)
-            known *= shape.dims[axis];
-        else
-            symbol = symbol ? QC_UNKNOWN : shape.dims[axis];
+        QcMultiple dim = qc_multiple_of(shape.dims[axis]);
+        if (dim.number != 0)
+            product.number = product.number ? QC_NONE : dim.number;
+        if (__builtin_mul_overflow(product.factor, dim.factor, &product.factor))
+            return QC_UNKNOWN;
     }
-    if (!symbol || known == 0)
-        return known;
-    return known == 1 ? symbol : QC_UNKNOWN;
+    return qc_dim_of(product);
+}
+
+int64_t qc_dims_quotient(int64_t dividend, int64_t divisor) {
+    QcMultiple a = qc_multiple_of(dividend), b = qc_multiple_of(divisor);
+    bool cancels = b.number == 0 || (b.number == a.number && a.number != QC_NONE);
+    if (!cancels || b.factor == 0 || a.factor % b.factor != 0)
+        return QC_UNKNOWN;
+    return qc_dim_of((QcMultiple){a.number - b.number, a.factor / b.factor});
 }
 
 bool qc_shape_is_known(QcShape shape) {

@@ -13,15 +13,11 @@ static bool infer_shape(QcCall *call) {
     return true;
 }
 
-static int64_t as_element(int64_t dim) {
-    return dim < 0 ? QC_PARTIAL_BASE + dim : dim;
-}
-
 /* This and run_size read no contents, and give partial ones where a dimension is unknown. */
 static bool run_shape(QcCall *call) {
     const int64_t *dims = call->in[0].shape.dims + shape_bound(call, "start", 0);
     for (size_t i = 0; i < call->y[0]->count; i++)
-        ((int64_t *)call->y[0]->data)[i] = as_element(dims[i]);
+        ((int64_t *)call->y[0]->data)[i] = qc_element_of_dim(dims[i]);
     return true;
 }
 
@@ -31,7 +27,8 @@ static bool infer_size(QcCall *call) {
 }
 
 static bool run_size(QcCall *call) {
-    *(int64_t *)call->y[0]->data = as_element(qc_dims_product(call->in[0].shape, 0, call->in[0].shape.rank));
+    *(int64_t *)call->y[0]->data =
+        qc_element_of_dim(qc_dims_product(call->in[0].shape, 0, call->in[0].shape.rank));
     return true;
 }
 

@@ -182,8 +182,8 @@ static double center(const QcCall *call, double *values, size_t count, double *i
 static void normalize_group(const QcCall *call, size_t lane, double *values, size_t count) {
     QcLanes lanes = qc_lanes_of(call->x[0]->shape, 1);
     double factor = 0;
-    center(call, values, count, &factor);
     size_t channel = lane * count / lanes.inner % lanes.length;
+    center(call, values, count, &factor);
     for (size_t done = 0; done < count; done += lanes.inner, channel++)
         rescale(values + done, lanes.inner, 0, factor * qc_tensor_get(call->x[1], channel),
                 qc_tensor_get(call->x[2], channel));

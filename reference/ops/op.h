@@ -84,7 +84,16 @@ static inline bool qc_dims_differ(int64_t a, int64_t b) {
     return a >= 0 && b >= 0 && a != b;
 }
 
-int64_t qc_dims_product(QcShape shape, int from, int to); /* a lone symbol stays itself */
+/* A symbol is a whole multiple of a numbered unknown, so `batch` survives being merged with the heads. */
+typedef struct {
+    int64_t number; /* from 1; 0 in a known dimension, and QC_NONE in QC_UNKNOWN */
+    int64_t factor;
+} QcMultiple;
+
+QcMultiple qc_multiple_of(int64_t dim);
+int64_t qc_dim_of(QcMultiple multiple); /* QC_UNKNOWN if either part is too large to spell */
+int64_t qc_dims_product(QcShape shape, int from, int to);
+int64_t qc_dims_quotient(int64_t dividend, int64_t divisor); /* QC_UNKNOWN unless it is surely whole */
 bool qc_shape_is_known(QcShape shape);
 QcShape qc_shape_unknown(int rank);
 QcShapeText qc_dims_text(QcShape shape);
@@ -114,6 +123,10 @@ bool qc_shape_of_input(QcCall *call, int input, QcShape *shape);
 
 /* In partial contents, an unknown dimension d is stored as QC_PARTIAL_BASE + d. */
 #define QC_PARTIAL_BASE (-((int64_t)1 << 62))
+
+static inline int64_t qc_element_of_dim(int64_t dim) {
+    return dim < 0 ? QC_PARTIAL_BASE + dim : dim;
+}
 
 static inline bool qc_is_symbolic(int64_t element) {
     return element < QC_PARTIAL_BASE && element > QC_PARTIAL_BASE - QC_MAX_ELEMENTS;

@@ -226,7 +226,7 @@ static QcTensor *filter_axis(const Resize *resize, int axis, const QcTensor *x, 
     if (!y)
         return NULL;
     int64_t count = 2 * (int64_t)ceil((resize->mode == LINEAR ? 1 : 2) / sharpness_of(resize, axis));
-    g_autofree Tap *taps = g_new(Tap, outs * count);
+    g_autofree Tap *taps = g_new0(Tap, outs * count);
     for (int64_t i = 0; i < outs; i++)
         place_taps(resize, axis, i, taps + i * count, count);
     QcLanes lanes = qc_lanes_of(x->shape, axis);

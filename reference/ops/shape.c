@@ -14,19 +14,14 @@ static bool infer_flatten(QcCall *call) {
 /* The size that makes `rest` as large as `whole`, once the symbols that both have are cancelled. */
 static int64_t missing_dim(QcShape whole, QcShape rest) {
     for (int i = 0; i < rest.rank; i++)
-        for (int j = 0; rest.dims[i] < QC_UNKNOWN && j < whole.rank; j++)
-            if (whole.dims[j] == rest.dims[i])
-                whole.dims[j] = rest.dims[i] = 1;
-    int64_t divisor = qc_dims_product(rest, 0, rest.rank), known = 1;
-    for (int j = 0; j < whole.rank; j++)
-        if (whole.dims[j] >= 0) {
-            known *= whole.dims[j];
-            whole.dims[j] = 1;
+        for (int j = 0; j < whole.rank; j++) {
+            QcMultiple a = qc_multiple_of(whole.dims[j]), b = qc_multiple_of(rest.dims[i]);
+            if (a.number > 0 && a.number == b.number) {
+                whole.dims[j] = a.factor;
+                rest.dims[i] = b.factor;
+            }
         }
-    int64_t symbol = qc_dims_product(whole, 0, whole.rank);
-    if (divisor <= 0)
-        return QC_UNKNOWN;
-    return symbol == 1 ? known / divisor : known == divisor ? symbol : QC_UNKNOWN;
+    return qc_dims_quotient(qc_dims_product(whole, 0, whole.rank), qc_dims_product(rest, 0, rest.rank));
 }
 
 static bool reject_reshape(QcCall *call, const QcTensor *target) {

@@ -108,6 +108,16 @@ static void one_computed_size_becomes_minus_one(G_GNUC_UNUSED void **state) {
                                " t = Concat<axis=0>(n, v3) y = Reshape(x, t) }");
 }
 
+static void the_batch_survives_being_merged(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) graph = fold_to(
+        "Reshape Reshape",
+        "(float[N,3,2] x) => (float[] y)" NUMBERS
+        "{ s = Shape(x) n = Gather(s, v0) rows = Mul(n, v3) t = Concat<axis=0>(rows, v2) m = Reshape(x, t)"
+        " back = Concat<axis=0>(v2, open, v3) y = Reshape(m, back) }");
+    assert_shape(graph, "m", "?,2");
+    assert_shape(graph, "y", "2,N,3");
+}
+
 static void shapes_computed_in_int32_fold(G_GNUC_UNUSED void **state) {
     g_autoptr(QcGraph) graph = fold_to(
         "Reshape",
@@ -135,6 +145,35 @@ static void swapped_sizes_stay_computed(G_GNUC_UNUSED void **state) {
     assert_folds_to("Shape Gather Gather Concat Reshape", "(float[None,None] x) => (float[] y)" NUMBERS
                                                           "{ s = Shape(x) b = Gather(s, v0) l = Gather(s, v1)"
                                                           " t = Concat<axis=0>(l, b) y = Reshape(x, t) }");
+}
+
+static void append_random_step(GString *text, QcRandom *random, int step) {
+    const char *ops[] = {"Add", "Sub", "Mul", "Mul", "Div", "Div"};
+    int a = (int)qc_random_int(random, 0, step - 1), b = (int)qc_random_int(random, 0, step - 1);
+    int kind = (int)qc_random_int(random, 0, 8);
+    if (kind < 6)
+        g_string_append_printf(text, " e%d = %s(e%d, e%d)", step, ops[kind], a, b);
+    else if (kind == 6)
+        g_string_append_printf(text, " c%d = Cast<to=6>(e%d) e%d = Cast<to=7>(c%d)", step, a, step, step);
+    else
+        g_string_append_printf(text, " c%d = Equal(e%d, e%d) e%d = Where(c%d, e2, e%d)", step, a, b, step,
+                               step, b);
+}
+
+static void random_shape_arithmetic_folds_soundly(G_GNUC_UNUSED void **state) {
+    QcRandom random = qc_random_new(1, "arithmetic");
+    for (int round = 0; round < 500; round++) {
+        g_autoptr(GString) text =
+            g_string_new("(float[A,B,6] x) => (int64[] e8, int64[] e9, int64[] e10, int64[] e11)" NUMBERS
+                         "{ s = Shape(x) e0 = Gather(s, v0) e1 = Gather(s, v1) e2 = Gather(s, v2)"
+                         " e3 = Identity(v0) e4 = Identity(v2) e5 = Identity(open)");
+        for (int step = 6; step < 12; step++)
+            append_random_step(text, &random, step);
+        g_autoptr(QcGraph) source = parse(g_string_append(text, "}")->str);
+        g_autoptr(QcGraph) folded = qc_graph_fold(source, NULL);
+        for (int size = 1; size <= 6; size++)
+            assert_same_outputs(source, folded, size);
+    }
 }
 
 static void an_exported_expand_keeps_its_names(G_GNUC_UNUSED void **state) {
@@ -233,7 +272,9 @@ int main(void) {
         cmocka_unit_test(one_computed_size_becomes_minus_one),
         cmocka_unit_test(shapes_computed_in_int32_fold),
         cmocka_unit_test(a_size_that_may_be_zero_rules_out_minus_one),
+        cmocka_unit_test(the_batch_survives_being_merged),
         cmocka_unit_test(swapped_sizes_stay_computed),
+        cmocka_unit_test(random_shape_arithmetic_folds_soundly),
         cmocka_unit_test(an_exported_expand_keeps_its_names),
         cmocka_unit_test(names_flow_through_a_network),
         cmocka_unit_test(quantize_folds_and_dequantize_never_does),
