@@ -149,6 +149,7 @@ static bool infer_batch_normalization(QcCall *call) {
 static bool run_batch_normalization(QcCall *call) {
     QcLanes lanes = qc_lanes_of(call->x[0]->shape, 1);
     size_t total = call->x[0]->count;
+    g_assert(lanes.length > 0); /* `run` is skipped for an empty result */
     g_autofree double *centers = g_new(double, 3 * lanes.length);
     double *factors = centers + lanes.length, *shifts = factors + lanes.length, epsilon = epsilon_of(call);
     for (size_t c = 0; c < lanes.length; c++) {
