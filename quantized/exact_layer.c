@@ -12,8 +12,6 @@
 #include "reference/simd.h"
 
 enum { MAX_PARTS = 8, MAX_DIGITS = 2, SAFE_WEIGHT = 64 };
-#define WHOLE_FLOATS 0x1p24 /* from here on float32 skips integers, and oneDNN's int32 sums pass through it  \
-                             */
 
 typedef struct {
     const QcParameter *integers;
@@ -23,7 +21,8 @@ typedef struct {
 } Part;
 
 typedef struct {
-    int count; /* 0 until first used; QC_NONE if the weights cannot be split so */
+    int count;             /* 0 until first used; QC_NONE if the weights cannot be split so */
+    int32_t trusted_below; /* an int32 sum of this magnitude may have been rounded */
     Part parts[MAX_PARTS];
 } Split;
 
@@ -34,19 +33,19 @@ typedef struct {
     QcTensor *units, *bias;
     QcTensor *ones;
     QcParameter integers; /* the weight with scales of 1 */
-    int largest_weight;   /* QC_NONE until measured */
     Split in_int8, in_float;
     QcSampler sampler;
 } ExactLayer;
 
-/* One run. Sum i comes from digit i / parts and from part i % parts. */
+/* One run. There is a sum for each digit and each part, with the low digit's first. */
 typedef struct {
     const ExactLayer *kernel;
     QcProduct product;
     QcParameter input;
     const QcTensor *residual;
     QcTensor *output;
-    int parts, n_sums;
+    const Split *split;
+    int n_sums;
     QcTensor *sums[MAX_DIGITS * MAX_PARTS];
 } Pass;
 
@@ -64,11 +63,8 @@ QC_VECTORIZED static int largest_magnitude(const int8_t *values, size_t count) {
     return MAX(-low, high);
 }
 
-static int largest_weight(const QcParameter *integers) {
-    if (is_bare_int8(integers))
-        return largest_magnitude(integers->stored->data, integers->stored->count);
-    g_autoptr(QcTensor) centred = qc_parameter_real(integers, QC_I16);
-    return (int)qc_tensor_max_abs(centred);
+static QcTensor *centred_weights(const QcParameter *integers) {
+    return is_bare_int8(integers) ? qc_tensor_ref(integers->stored) : qc_parameter_real(integers, QC_I16);
 }
 
 /* floor((w + i) / n), summed over i from 0 to n - 1, is w. */
@@ -79,9 +75,7 @@ QC_VECTORIZED static void take_part(double *values, size_t length, int index, in
 
 static QcTensor *weights_of_part(const void *context) {
     const Part *part = context;
-    bool bare = is_bare_int8(part->integers);
-    g_autoptr(QcTensor) centred =
-        bare ? qc_tensor_ref(part->integers->stored) : qc_parameter_real(part->integers, QC_I16);
+    g_autoptr(QcTensor) centred = centred_weights(part->integers);
     if (part->count == 1)
         return qc_tensor_cast(centred, part->dtype);
     QcTensor *weights = qc_tensor_empty(part->dtype, centred->shape);
@@ -96,21 +90,41 @@ static QcTensor *weights_of_part(const void *context) {
     return weights;
 }
 
+/* Each weight of a part is within 1 of its share, which the bounds below allow for by adding `terms`. */
+static void size_for_float(Split *split, const QcTensor *centred, const QcProduct *product) {
+    double terms = (double)(product->taps * product->depth), room = QC_WHOLE_FLOATS / UINT8_MAX - terms;
+    double count = floor(qc_weight_sums(centred, product).magnitudes / room) + 1;
+    split->count = room > 0 && count <= MAX_PARTS ? (int)count : QC_NONE;
+}
+
+static void size_for_int8(Split *split, const QcTensor *centred, const QcProduct *product,
+                          bool has_zero_point) {
+    double terms = (double)(product->taps * product->depth);
+    int largest = centred->dtype == QC_I8 ? largest_magnitude(centred->data, centred->count)
+                                          : (int)qc_tensor_max_abs(centred);
+    int count = MAX((largest + SAFE_WEIGHT - 1) / SAFE_WEIGHT, 1);
+    split->count = terms * SAFE_WEIGHT * UINT8_MAX < INT32_MAX ? count : QC_NONE;
+    /* Some kernels take the zero point's share off only after the raw sum has become a float. */
+    double share = has_zero_point ? terms * SAFE_WEIGHT * UINT8_MAX : 0;
+    if (share > QC_WHOLE_FLOATS / 2)
+        share = (qc_weight_sums(centred, product).imbalance / count + terms) * UINT8_MAX;
+    split->trusted_below = (int32_t)MAX(QC_WHOLE_FLOATS - share, 0);
+}
+
 static void prepare(ExactLayer *self, Split *split, const QcProduct *product) {
-    if (self->largest_weight == QC_NONE)
-        self->largest_weight = largest_weight(&self->integers);
-    bool in_float = split == &self->in_float;
-    double largest_sum_per_weight = (double)(product->taps * product->depth) * UINT8_MAX;
-    double limit = floor(((in_float ? WHOLE_FLOATS : INT32_MAX) - 1) / largest_sum_per_weight);
-    double count = ceil(MAX(self->largest_weight, 1) / (in_float ? limit : MIN(limit, SAFE_WEIGHT)));
-    split->count = count <= MAX_PARTS ? (int)count : QC_NONE;
     QcQparams input = self->layer.input_qparams;
+    bool in_float = split == &self->in_float;
+    bool has_zero_point = !in_float && input.zero_point != qc_dtype_min(input.dtype);
+    g_autoptr(QcTensor) centred = centred_weights(&self->integers);
+    if (in_float)
+        size_for_float(split, centred, product);
+    else
+        size_for_int8(split, centred, product, has_zero_point);
     for (int i = 0; i < split->count; i++) {
         Part *part = &split->parts[i];
         *part = (Part){&self->integers, in_float ? QC_F32 : QC_I8, i, split->count};
-        part->dnn = qc_dnn_new(&(QcDnnRecipe){
-            in_float ? QC_F32 : QC_U8, in_float ? QC_F32 : QC_I32, weights_of_part, part,
-            .has_input_zero_point = !in_float && input.zero_point != qc_dtype_min(input.dtype)});
+        part->dnn = qc_dnn_new(&(QcDnnRecipe){in_float ? QC_F32 : QC_U8, in_float ? QC_F32 : QC_I32,
+                                              weights_of_part, part, has_zero_point});
     }
 }
 
@@ -129,7 +143,7 @@ static QcTensor *digit_of(const QcTensor *input, QcQparams qparams, int digit, i
 }
 
 QC_VECTORIZED static bool add_sums(const QcTensor *sums, size_t first, size_t count, double factor,
-                                   double *restrict totals) {
+                                   int32_t trusted_below, double *restrict totals) {
     int rounded = 0;
     if (sums->dtype == QC_F32) {
         const float *values = (const float *)sums->data + first;
@@ -139,7 +153,7 @@ QC_VECTORIZED static bool add_sums(const QcTensor *sums, size_t first, size_t co
         const int32_t *values = (const int32_t *)sums->data + first;
         for (size_t i = 0; i < count; i++) {
             totals[i] += factor * values[i];
-            rounded |= abs(values[i]) >= (int32_t)WHOLE_FLOATS;
+            rounded |= abs(values[i]) >= trusted_below;
         }
     }
     return rounded;
@@ -156,7 +170,8 @@ static bool gather_sums(const Pass *pass, size_t first, size_t count, double *to
     for (size_t i = 0; i < count; i++)
         totals[i] = 0;
     for (int s = 0; s < pass->n_sums; s++)
-        rounded |= add_sums(pass->sums[s], first, count, s < pass->parts ? 1 : 256, totals);
+        rounded |= add_sums(pass->sums[s], first, count, s < pass->split->count ? 1 : 256,
+                            pass->split->trusted_below, totals);
     return rounded;
 }
 
@@ -202,7 +217,7 @@ static const char *run_split(ExactLayer *self, Split *split, Pass *pass) {
     if (split->count == 0)
         prepare(self, split, &pass->product);
     drop_sums(pass);
-    pass->parts = split->count;
+    pass->split = split;
     const char *implementation = NULL;
     bool in_float = split == &self->in_float;
     int digits = (int)qc_dtype_size(pass->input.stored->dtype);
@@ -286,7 +301,6 @@ QcKernel *qc_kernel_exact_layer(const QcGraph *body) {
         .bias = qc_layer_real_bias(&layer),
         .ones = qc_tensor_empty(QC_F32, layer.weight.scale->shape),
         .integers = layer.weight,
-        .largest_weight = QC_NONE,
     };
     for (size_t i = 0; i < self->ones->count; i++)
         ((float *)self->ones->data)[i] = 1;

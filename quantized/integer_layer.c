@@ -1,5 +1,6 @@
 /* What the exact kernel, the oneDNN kernel and the saturation model all need to know of a lowered layer. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "quantized/specialists.h"
 
@@ -45,4 +46,26 @@ bool qc_layer_product(const QcLayer *layer, QcTensor *const *inputs, QcProduct *
     return input->dtype == layer->input_qparams.dtype &&
            qc_product_of(layer->core, input->shape, layer->weight.stored->shape, product) &&
            (layer->residual == QC_NONE || qc_shape_equal(inputs[layer->residual]->shape, product->output));
+}
+
+QcWeightSums qc_weight_sums(const QcTensor *integers, const QcProduct *product) {
+    g_autoptr(QcTensor) wide = qc_tensor_cast(integers, QC_I16);
+    const int16_t *weights = wide->data;
+    QcWeightSums largest = {0};
+    for (int64_t channel = 0; channel < product->channels; channel++) {
+        int64_t magnitudes = 0, imbalance = 0;
+        for (int64_t tap = 0; tap < product->taps; tap++) {
+            size_t unused, at;
+            qc_product_tap(product, channel * product->plane, tap, &unused, &at);
+            int64_t sum = 0;
+            for (int64_t i = 0; i < product->depth; i++, at += product->weight_step) {
+                sum += weights[at];
+                magnitudes += abs(weights[at]);
+            }
+            imbalance += llabs(sum);
+        }
+        largest = (QcWeightSums){fmax(largest.magnitudes, (double)magnitudes),
+                                 fmax(largest.imbalance, (double)imbalance)};
+    }
+    return largest;
 }

@@ -16,6 +16,8 @@ typedef struct {
     QcDtype dtype;
     QcTensor *scales, *bias;
     QcDnn *dnn;
+    bool ran_in_int8;
+    double imbalance; /* of the weights; negative until measured */
 } OnednnLayer;
 
 static bool is_byte(QcQparams qparams) {
@@ -30,11 +32,22 @@ static QcTensor *stored_weights(const void *context) {
     return qc_tensor_ref(context);
 }
 
+/* Some kernels take the zero point's share off in float32, where a large raw sum has lost its low bits. */
+static bool zero_point_cancels_digits(OnednnLayer *self, const QcProduct *product) {
+    double zero_point = unsigned_zero_point(self->layer.input_qparams), limit = QC_WHOLE_FLOATS / 2;
+    if (zero_point * (double)(product->taps * product->depth) * 128 < limit)
+        return false;
+    if (self->imbalance < 0)
+        self->imbalance = qc_weight_sums(self->layer.weight.stored, product).imbalance;
+    return zero_point * self->imbalance >= limit;
+}
+
 static QcTensor *attempt(QcShortcut *shortcut, QcTensor *const *inputs, GError **error) {
     OnednnLayer *self = (OnednnLayer *)shortcut;
     const QcLayer *layer = &self->layer;
     QcProduct product;
-    if (!qc_layer_product(layer, inputs, &product))
+    self->ran_in_int8 = false;
+    if (!qc_layer_product(layer, inputs, &product) || zero_point_cancels_digits(self, &product))
         return NULL;
     g_autoptr(QcTensor) output = qc_tensor_new(self->dtype, product.output, error);
     if (!output)
@@ -52,6 +65,7 @@ static QcTensor *attempt(QcShortcut *shortcut, QcTensor *const *inputs, GError *
     if (!implementation)
         return NULL;
     shortcut->kernel.implementation = implementation;
+    self->ran_in_int8 = true;
     return g_steal_pointer(&output);
 }
 
@@ -108,6 +122,7 @@ QcKernel *qc_kernel_onednn_layer(const QcGraph *body) {
     g_autofree OnednnLayer *self = g_new0(OnednnLayer, 1);
     self->layer = layer;
     self->dtype = dtype;
+    self->imbalance = -1;
     self->scales = qc_tensor_empty(QC_F32, units->shape);
     self->bias = qc_tensor_empty(QC_F32, units->shape);
     double step = layer.output_qparams.scale;
@@ -132,6 +147,10 @@ QcKernel *qc_kernel_onednn_layer(const QcGraph *body) {
         .output_zero_point = unsigned_zero_point(layer.output_qparams),
     });
     return qc_shortcut_init(&g_steal_pointer(&self)->base, attempt, clear, qc_kernel_exact(body));
+}
+
+bool qc_kernel_was_exact(const QcKernel *kernel) {
+    return !qc_is_shortcut_by(kernel, attempt) || !((const OnednnLayer *)kernel)->ran_in_int8;
 }
 
 static bool probe_saturation(void) {

@@ -36,3 +36,13 @@ QcTensor *qc_layer_units(const QcLayer *layer);
 QcTensor *qc_layer_real_bias(const QcLayer *layer); /* float64; zeros if there is none */
 /* False unless the inputs have the dtypes that the layer reads, and the residual the output's shape. */
 bool qc_layer_product(const QcLayer *layer, QcTensor *const *inputs, QcProduct *product);
+
+#define QC_WHOLE_FLOATS 0x1p24 /* from here on float32 skips integers, and oneDNN's sums pass through it */
+
+/* Of integer weights, the largest over all output channels. */
+typedef struct {
+    double magnitudes; /* the sum of |w| */
+    double imbalance;  /* the sum over the taps of |the sum of w|; times the input's zero point, it bounds how
+                          far  oneDNN's raw sum is from the true one */
+} QcWeightSums;
+QcWeightSums qc_weight_sums(const QcTensor *integers, const QcProduct *product);

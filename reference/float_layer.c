@@ -22,9 +22,9 @@ typedef struct {
     int residual;
     float alpha, beta;
     QcActivation activation;
-    bool bias_fits;   /* known at creation to lie along the channels */
-    bool weights_met; /* the next field is set */
-    double largest_weight;
+    bool bias_fits; /* known at creation to lie along the channels */
+    bool weights_met, non_finite_filter;
+    double largest_weight; /* at least 1, once measured */
     QcDnn *dnn;
     QcSampler sampler;
 } FloatLayer;
@@ -73,30 +73,36 @@ static void finish_span(void *context, size_t first, size_t count) {
         g_atomic_int_set(&pass->saw_non_finite, true);
 }
 
-static QcTensor *real_values(const QcParameter *operand) {
-    return qc_parameter_real(operand, operand->scale ? QC_F64 : operand->stored->dtype);
+QC_VECTORIZED static bool are_finite(const float *values, size_t count) {
+    int finite = 1;
+    for (size_t i = 0; i < count; i++)
+        finite &= fabsf(values[i]) < INFINITY;
+    return finite;
 }
 
-static bool is_finite(const QcTensor *tensor) {
-    for (size_t i = 0; i < tensor->count; i++)
-        if (!isfinite(qc_tensor_get(tensor, i)))
-            return false;
-    return true;
-}
-
-/* NaN and infinity in the input spread alike in any order of summation. What can differ from the plain
- * kernel is an overflow of float32, and a weight that is not finite, which oneDNN may multiply by padding. */
-static bool may_differ_from_plain(FloatLayer *self, const Pass *pass) {
-    if (!self->weights_met || self->weight.input != QC_NONE) {
-        g_autoptr(QcTensor) weight = real_values(&pass->weight);
-        self->largest_weight =
-            pass->product.convolves && !is_finite(weight) ? INFINITY : qc_tensor_max_abs(weight);
+/* Kernels differ in whether they multiply padding by the weights, which shows once a weight is not finite. */
+static bool padding_matters(FloatLayer *self, const Pass *pass) {
+    if (pass->product.convolves && (!self->weights_met || self->weight.input != QC_NONE)) {
+        g_autoptr(QcTensor) weight = qc_parameter_real(&pass->weight, QC_F32);
+        self->non_finite_filter = !are_finite(weight->data, weight->count);
         self->weights_met = true;
     }
-    g_autoptr(QcTensor) input = real_values(&pass->input);
+    return self->non_finite_filter;
+}
+
+static double largest_finite(const QcParameter *operand) {
+    g_autoptr(QcTensor) real = qc_parameter_real(operand, operand->scale ? QC_F64 : operand->stored->dtype);
+    return qc_tensor_max_abs(real);
+}
+
+/* NaN and infinity spread alike in any order of summation. Only an overflow of float32 differs. */
+static bool may_have_overflowed(FloatLayer *self, const Pass *pass) {
+    if (self->largest_weight == 0 || self->weight.input != QC_NONE)
+        self->largest_weight = fmax(largest_finite(&pass->weight), 1);
     double terms = (double)(pass->product.taps * pass->product.depth);
-    double bound = MAX(qc_tensor_max_abs(input), 1) * MAX(self->largest_weight, 1) * terms;
-    return bound * MAX(fabsf(self->alpha), 1) > FLT_MAX / 2;
+    return fmax(largest_finite(&pass->input), 1) * self->largest_weight * terms *
+               fmaxf(fabsf(self->alpha), 1) >
+           FLT_MAX / 2;
 }
 
 /* Gives false if some sample disagrees: with an error, unless the plain kernel should decide the matter. */
@@ -148,6 +154,7 @@ static QcTensor *attempt(QcShortcut *shortcut, QcTensor *const *inputs, GError *
     Pass pass = {self, .input = operand_in(self->input, inputs), .weight = operand_in(self->weight, inputs)};
     const QcTensor *residual = self->residual == QC_NONE ? NULL : inputs[self->residual];
     if (!qc_product_of(self->core, pass.input.stored->shape, pass.weight.stored->shape, &pass.product) ||
+        padding_matters(self, &pass) ||
         (residual && (residual->dtype != QC_F32 || !qc_shape_equal(residual->shape, pass.product.output))))
         return NULL;
     g_autoptr(QcTensor) bias = bias_by_channel(self, &pass.product, inputs);
@@ -167,7 +174,7 @@ static QcTensor *attempt(QcShortcut *shortcut, QcTensor *const *inputs, GError *
     self->base.kernel.implementation = implementation;
     self->base.kernel.slow_fallback =
         qc_dnn_is_unoptimised(implementation) && qc_product_work(&pass.product) >= QC_HEAVY_WORK;
-    if ((pass.saw_non_finite && may_differ_from_plain(self, &pass)) || !check_samples(self, &pass, error))
+    if ((pass.saw_non_finite && may_have_overflowed(self, &pass)) || !check_samples(self, &pass, error))
         return NULL;
     return qc_tensor_cast(output, qc_body_output_dtype(self->body, 0));
 }

@@ -317,3 +317,22 @@ const char *test_kernel_check(QcKernelMaker maker, const TestCase *test, double 
     assert_int_equal(output->dtype, test->body->values[test->body->outputs[0]]->dtype);
     return kernel->implementation;
 }
+
+static const QcValue *value_named(const TestCase *test, const char *name) {
+    int value = qc_graph_find_value(test->body, name);
+    assert_int_not_equal(value, QC_NONE);
+    return test->body->values[value];
+}
+
+QcTensor *test_case_constant(const TestCase *test, const char *name) {
+    return value_named(test, name)->constant;
+}
+
+QcNode *test_case_node(const TestCase *test, const char *name) {
+    return test->body->nodes[value_named(test, name)->producer];
+}
+
+void test_fill(QcTensor *tensor, double value) {
+    for (size_t i = 0; i < tensor->count; i++)
+        qc_tensor_set(tensor, i, value);
+}

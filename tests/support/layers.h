@@ -47,3 +47,8 @@ QcTensor *test_kernel_run(QcKernel *kernel, const TestCase *test);
 bool test_output_matches(const TestCase *test, const QcTensor *output, double tolerance);
 /* Makes a kernel, runs it, asserts the above, and gives the implementation. */
 const char *test_kernel_check(QcKernelMaker maker, const TestCase *test, double tolerance, const char *label);
+
+/* For damaging a case. Constants are private to it, so they may be written to. */
+QcTensor *test_case_constant(const TestCase *test, const char *name);
+QcNode *test_case_node(const TestCase *test, const char *name);
+void test_fill(QcTensor *tensor, double value);
