@@ -17,7 +17,7 @@ static const char STYLE[] =
     "margin:10px 0;border-radius:4px}\n"
     ".tone{color:var(--tone);font-weight:700}article ul{margin:4px 0;padding-left:20px}\n"
     "summary{cursor:pointer;color:#57606a}\n"
-    ".scroll{max-height:75vh;overflow:auto;border:1px solid #d8dee4;border-radius:4px}\n"
+    ".scroll{max-height:min(75vh,640px);overflow:auto;border:1px solid #d8dee4;border-radius:4px}\n"
     "table{border-collapse:collapse;width:100%;font-size:13px;font-variant-numeric:tabular-nums}\n"
     "th,td{padding:4px 8px;text-align:left;vertical-align:top;white-space:nowrap}\n"
     "td.name,td.prose{white-space:normal;min-width:14em}td{border-top:1px solid #eaeef2}\n"

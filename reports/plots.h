@@ -6,7 +6,7 @@
 #define QC_WORST_NODES 4 /* how many get plots of their own */
 
 /* In the two plots along the graph, rows -0.5 to n-0.5 lie between these fractions of the width. */
-#define QC_PLOT_LEFT 0.06
+#define QC_PLOT_LEFT 0.07
 #define QC_PLOT_RIGHT 0.99
 
 enum {

@@ -69,14 +69,14 @@ static void append_nodes(const Page *page) {
     bool whole = page->everything || nodes->len <= ROWS_IN_FULL;
     g_autofree QcStanding *standings = qc_result_standings(page->result);
     g_autoptr(QcTable) table =
-        qc_table_new(">#|tensor|op|type|>total|>own|>recorded|>weights|>cosine|>max error|>clip %|");
+        qc_table_new(">#|tensor|op|type|>cumulative|>shadow|>recorded|>weights|>cosine|>max error|>clip %|");
     for (guint row = 0; row < nodes->len; row++)
         if (whole || standings[row].rank < WORST_ROWS)
             add_node_row(table, row, nodes->pdata[row], standings[row].finding);
     g_string_append_c(page->out, '\n');
     qc_table_append_to(table, page->out, page->colour);
     qc_append_styled(page->out, page->colour, "2",
-                     "SQNR in dB: total is cumulative; own is the shadow run's, each node fed float inputs");
+                     "SQNR in dB; shadow is a node's own error, when it is fed the float run's inputs");
     g_string_append_c(page->out, '\n');
     g_autofree char *folder = qc_text_shell(page->folder ? page->folder : "RUN");
     if (!whole)
