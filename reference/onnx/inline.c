@@ -200,6 +200,7 @@ QcGraph *qc_model_inline(const QcModel *model, GArray *opsets, GError **error) {
             return NULL;
         }
     }
+    g_hash_table_remove(functions, "qcheck.Observe"); /* defined for the sake of other runtimes */
     g_autoptr(QcGraph) flat = qc_graph_copy_values(model->main->graph);
     g_autofree int *values = g_new(int, flat->n_values + 1);
     for (int value = 0; value < flat->n_values; value++)

@@ -5,7 +5,8 @@
 #include "reference/graph.h"
 
 enum {
-    QC_NEWEST_OPSET = 27,
+    QC_IR_VERSION = 10, /* that we write */
+    QC_NEWEST_OPSET = 29,
     QC_MAX_NODES = 200000, /* also once functions are inlined */
     QC_MAX_VALUES = 500000,
     QC_MAX_ATTRIBUTES = 256, /* of one node */
@@ -72,4 +73,16 @@ QcTensor *qc_external_read(QcExternal external, const char *folder, QcDtype dtyp
 QcGraph *qc_model_inline(const QcModel *model, GArray *opsets, GError **error);
 bool qc_graph_sort(QcGraph *graph, GArray *opsets, GError **error);
 void qc_graph_name_nodes_uniquely(QcGraph *graph);
-QcGraph *qc_graph_upgrade(const QcGraph *graph, const GArray *opsets, GError **error);
+QcGraph *qc_graph_upgrade(QcGraph *graph, const GArray *opsets, GError **error); /* spoils `graph` */
+
+/* Writing. qc_model_of (export.c) gives a model with only the constants that are read, and typed outputs. */
+QcModel *qc_model_of(const QcGraph *graph, bool groups_as_functions);
+GPtrArray *qc_model_domains(const QcModel *model); /* other than the default one, in order of first use */
+char *qc_op_domain(const char *op);                /* empty for the default one */
+const char *qc_op_type(const char *op);
+/* "ConvReLU: conv1, bn1, relu" for the first node of a group, else NULL. */
+char *qc_group_heading(const QcGraph *graph, int node);
+void qc_body_print(const QcBody *function, GString *text); /* all that follows its name (write_text.c) */
+GString *qc_model_print(const QcModel *model, bool elide_weights);
+GString *qc_model_pack(const QcModel *model);
+GString *qc_tensor_pack(const QcTensor *tensor, const char *name);

@@ -1,16 +1,94 @@
-/* Turns Constant nodes into constants. */
+/* Takes each node through the rule for its operator and opset, so that the graph means at QC_OPSET what the
+ * file meant. A node with no rule stays as it is. */
+#include <string.h>
+
+#include "reference/onnx/expansion.h"
 #include "reference/onnx/model.h"
 
-QcGraph *qc_graph_upgrade(const QcGraph *graph, G_GNUC_UNUSED const GArray *opsets,
-                          G_GNUC_UNUSED GError **error) {
-    QcGraph *result = qc_graph_copy_values(graph);
-    for (int n = 0; n < graph->n_nodes; n++) {
-        const QcNode *node = graph->nodes[n];
-        if (qc_node_is(node, "Constant") && node->n_attributes == 1 && node->attributes[0].tensor &&
-            node->outputs[0] != QC_NONE)
-            qc_value_hold(result->values[node->outputs[0]], qc_tensor_ref(node->attributes[0].tensor));
-        else
-            qc_graph_copy_node(result, node);
+static const QcExpansionRule *find_rule(const QcNode *node, int64_t opset) {
+    const QcExpansionRule *const tables[] = {QC_OPSET_RULES, QC_RUNTIME_RULES, QC_ATTENTION_RULES};
+    for (size_t t = 0; t < G_N_ELEMENTS(tables); t++)
+        for (const QcExpansionRule *rule = tables[t]; rule->ops; rule++)
+            if (opset >= rule->since && (!rule->until || opset < rule->until) &&
+                qc_node_is_any(node, rule->ops))
+                return rule;
+    return NULL;
+}
+
+/* In text, `alpha = 2` is an integer, which an operator that asks for a float would take as absent. */
+static void mend_float_attributes(QcNode *node) {
+    static const char *const FLOATS[] = {"alpha",
+                                         "beta",
+                                         "gamma",
+                                         "bias",
+                                         "lambd",
+                                         "epsilon",
+                                         "momentum",
+                                         "min",
+                                         "max",
+                                         "ratio",
+                                         "scale",
+                                         "cubic_coeff_a",
+                                         "extrapolation_value",
+                                         "value_float",
+                                         "value_floats",
+                                         "scales",
+                                         "activation_params",
+                                         NULL};
+    for (int i = 0; i < node->n_attributes; i++) {
+        QcAttribute *attribute = &node->attributes[i];
+        bool is_integer = attribute->kind == QC_ATTR_INT || attribute->kind == QC_ATTR_INTS;
+        if (!is_integer || !g_strv_contains(FLOATS, attribute->name) || qc_node_is(node, "qcheck.Observe"))
+            continue;
+        g_autoptr(QcTensor) integers = attribute->tensor;
+        attribute->tensor = qc_tensor_cast(integers, QC_F32);
+        attribute->kind = attribute->kind == QC_ATTR_INT ? QC_ATTR_FLOAT : QC_ATTR_FLOATS;
     }
-    return result;
+}
+
+/* Attributes that QC_OPSET lacks, and that change nothing for the element types that we have. */
+static void drop_idle_attributes(QcNode *node, int64_t opset) {
+    if (opset < 7) {
+        qc_node_remove_attribute(node, "consumed_inputs");
+        qc_node_remove_attribute(node, "is_test");
+        qc_node_remove_attribute(node, "broadcast");
+    }
+    if (qc_node_is_any(node, "Cast CastLike"))
+        qc_node_remove_attribute(node, "round_mode");
+}
+
+static void forget_inferred_types(QcGraph *graph) {
+    for (int id = 0; id < graph->n_values; id++) {
+        QcValue *value = graph->values[id];
+        if (value->producer != QC_NONE)
+            *value = (QcValue){.name = value->name, .shape.rank = QC_UNKNOWN, .producer = value->producer};
+    }
+}
+
+QcGraph *qc_graph_upgrade(QcGraph *graph, const GArray *opsets, GError **error) {
+    g_autoptr(QcGraph) result = qc_graph_copy_values(graph);
+    QcExpansion e = {.graph = result, .error = error};
+    for (int n = 0; n < graph->n_nodes; n++) {
+        QcNode *node = graph->nodes[n];
+        e.node = node;
+        e.opset = g_array_index(opsets, int64_t, n);
+        if (e.opset == 0 && !strchr(node->op, '.')) {
+            qc_fail(error,
+                    "the model does not state its opset; it may be cut short, so copy or export it again");
+            return NULL;
+        }
+        mend_float_attributes(node);
+        drop_idle_attributes(node, e.opset);
+        const QcExpansionRule *rule = find_rule(node, e.opset);
+        if (!rule) {
+            qc_graph_copy_node(result, node);
+        } else if (!rule->expand(&e)) {
+            g_prefix_error(error, "node '%s' (%s): ", node->name, node->op);
+            return NULL;
+        }
+    }
+    forget_inferred_types(result);
+    qc_graph_name_nodes_uniquely(result);
+    /* A rule leaves out the outputs that only training has, which fails here if something reads one. */
+    return qc_graph_verify(result, error) ? g_steal_pointer(&result) : NULL;
 }

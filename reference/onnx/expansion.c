@@ -1,0 +1,145 @@
+#include "reference/onnx/expansion.h"
+
+#include <string.h>
+
+#include "reference/operators.h"
+
+int qc_expand_input(const QcExpansion *e, int index) {
+    return qc_node_input(e->node, index);
+}
+
+int qc_expand_output(const QcExpansion *e, int index) {
+    return index < e->node->n_outputs ? e->node->outputs[index] : QC_NONE;
+}
+
+/* Each node goes through inference once, however often rules ask. What fails here stays unknown, and is
+ * reported when the whole graph is inferred. */
+static void infer_new_nodes(QcExpansion *e) {
+    int count = e->graph->n_nodes - e->inferred;
+    g_autofree int *nodes = g_new(int, count);
+    for (int i = 0; i < count; i++)
+        nodes[i] = e->inferred++;
+    g_autoptr(QcGraph) part = qc_graph_extract(e->graph, nodes, count, NULL, 0);
+    for (int i = 0; i < part->n_inputs; i++)
+        if (part->values[part->inputs[i]]->dtype == QC_UNDEFINED)
+            return;
+    qc_graph_infer(part, NULL);
+    for (int id = 0; id < part->n_values; id++) {
+        QcValue *value = e->graph->values[qc_graph_find_value(e->graph, part->values[id]->name)];
+        value->dtype = part->values[id]->dtype;
+        value->shape = part->values[id]->shape;
+    }
+}
+
+const QcValue *qc_expand_type(QcExpansion *e, int value) {
+    static const QcValue OMITTED = {.name = "", .shape.rank = QC_UNKNOWN};
+    if (value == QC_NONE)
+        return &OMITTED;
+    const QcValue *found = e->graph->values[value];
+    if (found->dtype == QC_UNDEFINED && found->producer >= e->inferred)
+        infer_new_nodes(e);
+    return found;
+}
+
+int qc_expand_rank(QcExpansion *e, int value) {
+    const QcValue *type = qc_expand_type(e, value);
+    if (type->shape.rank == QC_UNKNOWN)
+        qc_unsupported(
+            e->error,
+            "the rank of '%s' is needed and not known; declare the shapes of the model's inputs, and "
+            "check that the operators before it are supported",
+            type->name);
+    return type->shape.rank;
+}
+
+static int new_value(QcExpansion *e, const char *role) {
+    g_autofree char *name = g_strconcat(e->node->name, "/", role, NULL);
+    return qc_graph_add_value(e->graph, name);
+}
+
+static QcNode *add_node(QcExpansion *e, const char *op, const char *name, int output, const int *inputs,
+                        int n_inputs) {
+    while (n_inputs > 0 && inputs[n_inputs - 1] == QC_NONE)
+        n_inputs--;
+    return qc_graph_add_node(e->graph, op, name, inputs, n_inputs, &output, 1);
+}
+
+QcNode *qc_expand_node(QcExpansion *e, const char *op, int output, const int *inputs, int n_inputs) {
+    if (output == QC_NONE)
+        return add_node(e, op, NULL, new_value(e, op), inputs, n_inputs);
+    g_autofree char *name = g_strconcat(e->node->name, "/", op, NULL);
+    return add_node(e, op, name, output, inputs, n_inputs);
+}
+
+QcNode *qc_expand_core(QcExpansion *e, const char *op, int output, const int *inputs, int n_inputs) {
+    return add_node(e, op, e->node->name, output == QC_NONE ? new_value(e, op) : output, inputs, n_inputs);
+}
+
+int qc_expand_apply(QcExpansion *e, const char *op, const int *inputs, int n_inputs) {
+    return qc_expand_node(e, op, QC_NONE, inputs, n_inputs)->outputs[0];
+}
+
+void qc_expand_copy_attributes(const QcExpansion *e, QcNode *node, const char *names) {
+    g_auto(GStrv) wanted = g_strsplit(names, " ", -1);
+    for (int i = 0; i < e->node->n_attributes; i++)
+        if (g_strv_contains((const char *const *)wanted, e->node->attributes[i].name))
+            qc_node_copy_attribute(node, &e->node->attributes[i]);
+}
+
+int qc_expand_constant(QcExpansion *e, const char *role, QcTensor *tensor) {
+    g_autofree char *name = g_strconcat(e->node->name, "/", role, NULL);
+    return qc_graph_add_constant(e->graph, name, tensor);
+}
+
+int qc_expand_ints(QcExpansion *e, const int64_t *values, int count) {
+    QcTensor *tensor = qc_tensor_empty(QC_I64, QC_SHAPE(count));
+    memcpy(tensor->data, values, qc_tensor_bytes(tensor));
+    return qc_expand_constant(e, "ints", tensor);
+}
+
+int qc_expand_scalar(QcExpansion *e, double number, int like) {
+    QcDtype dtype = qc_expand_type(e, like)->dtype;
+    /* With no dtype the graph has an unsupported operator or a fault, and will not run. */
+    return qc_expand_constant(e, "scalar", qc_tensor_scalar(dtype == QC_UNDEFINED ? QC_F32 : dtype, number));
+}
+
+int qc_expand_cast(QcExpansion *e, int value, QcDtype dtype, int output) {
+    QcNode *cast = qc_expand_node(e, "Cast", output, QC_IDS(value));
+    qc_node_set_int(cast, "to", dtype);
+    return cast->outputs[0];
+}
+
+int qc_expand_transpose(QcExpansion *e, int value, int output, const int64_t *order, int rank) {
+    QcNode *transpose = qc_expand_node(e, "Transpose", output, QC_IDS(value));
+    qc_node_set_ints(transpose, "perm", order, rank);
+    return transpose->outputs[0];
+}
+
+/* DequantizeLinear wants its scale and zero point in one shape, and the integer operators do not. */
+static int repeat_like(QcExpansion *e, int value, int other) {
+    const QcTensor *single = qc_graph_constant(e->graph, value), *model = qc_graph_constant(e->graph, other);
+    if (!single || !model || single->count != 1 ||
+        (model->count == 1 && model->shape.rank >= single->shape.rank))
+        return value;
+    QcTensor *repeated = qc_tensor_empty(single->dtype, model->shape);
+    for (size_t i = 0; i < repeated->count; i++)
+        qc_tensor_set(repeated, i, qc_tensor_get(single, 0));
+    return qc_expand_constant(e, "repeated", repeated);
+}
+
+int qc_expand_dequantize(QcExpansion *e, int integers, int scale, int zero_point, int axis) {
+    scale = repeat_like(e, scale, zero_point);
+    zero_point = repeat_like(e, zero_point, scale);
+    QcNode *node = qc_expand_node(e, "DequantizeLinear", QC_NONE, QC_IDS(integers, scale, zero_point));
+    const QcTensor *stored = qc_graph_constant(e->graph, integers);
+    if (scale != QC_NONE && e->graph->values[scale]->shape.rank != 0)
+        qc_node_set_int(node, "axis", stored && axis < 0 ? MAX(axis + stored->shape.rank, 0) : axis);
+    return node->outputs[0];
+}
+
+int qc_expand_dequantize_bias(QcExpansion *e, int bias, int input_scale, int weight_scale) {
+    if (bias == QC_NONE)
+        return QC_NONE;
+    return qc_expand_dequantize(e, bias, qc_expand_apply(e, "Mul", QC_IDS(input_scale, weight_scale)),
+                                QC_NONE, -1);
+}

@@ -1,0 +1,268 @@
+/* From a graph to a model, and to a file that appears whole or not at all. */
+#include <string.h>
+
+#include "reference/onnx.h"
+#include "reference/onnx/model.h"
+#include "reference/operators.h"
+
+char *qc_op_domain(const char *op) {
+    const char *dot = strrchr(op, '.');
+    return g_strndup(op, dot ? (size_t)(dot - op) : 0);
+}
+
+const char *qc_op_type(const char *op) {
+    const char *dot = strrchr(op, '.');
+    return dot ? dot + 1 : op;
+}
+
+static void collect_domains(const QcGraph *graph, GHashTable *seen, GPtrArray *domains) {
+    for (int n = 0; n < graph->n_nodes; n++) {
+        g_autofree char *domain = qc_op_domain(graph->nodes[n]->op);
+        if (*domain && !g_hash_table_contains(seen, domain)) {
+            g_hash_table_add(seen, domain);
+            g_ptr_array_add(domains, g_steal_pointer(&domain));
+        }
+    }
+}
+
+GPtrArray *qc_model_domains(const QcModel *model) {
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    GPtrArray *domains = g_ptr_array_new_with_free_func(g_free);
+    collect_domains(model->main->graph, seen, domains);
+    for (guint i = 0; i < model->functions->len; i++)
+        collect_domains(((const QcBody *)model->functions->pdata[i])->graph, seen, domains);
+    return domains;
+}
+
+static int group_end(const QcGraph *graph, int first) {
+    int end = first + 1;
+    while (end < graph->n_nodes && graph->nodes[end]->group == graph->nodes[first]->group)
+        end++;
+    return end;
+}
+
+static const char *group_op(const QcNode *node) {
+    return node->group_op ? node->group_op : "Group";
+}
+
+static bool is_conversion(const QcNode *node) {
+    return qc_node_is_any(node, "QuantizeLinear DequantizeLinear qcheck.Observe");
+}
+
+/* Without repeats, and without the conversions that quantizing added around the source nodes. */
+static GStrv group_sources(const QcGraph *graph, int first, int end) {
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    GPtrArray *names = g_ptr_array_new();
+    for (int pass = 0; pass < 2 && names->len == 0; pass++)
+        for (int n = first; n < end; n++)
+            for (char **name = graph->nodes[n]->sources; name && *name; name++)
+                if ((pass == 1 || !is_conversion(graph->nodes[n])) && g_hash_table_add(seen, *name))
+                    g_ptr_array_add(names, g_strdup(*name));
+    g_ptr_array_add(names, NULL);
+    return (GStrv)g_ptr_array_free(names, FALSE);
+}
+
+char *qc_group_heading(const QcGraph *graph, int node) {
+    int group = graph->nodes[node]->group;
+    if (group == QC_NONE || (node > 0 && graph->nodes[node - 1]->group == group))
+        return NULL;
+    g_auto(GStrv) sources = group_sources(graph, node, group_end(graph, node));
+    g_autofree char *joined = g_strjoinv(", ", sources);
+    return g_strconcat(group_op(graph->nodes[node]), ": ", joined, NULL);
+}
+
+/* Groups as functions. */
+
+typedef struct {
+    const QcGraph *graph;
+    const QcReaders *readers;
+    QcModel *model;
+    GHashTable *ops;   /* the op of each function, by its group_op and text */
+    GHashTable *names; /* how many functions each group_op has */
+} Outliner;
+
+static GArray *group_outputs(const Outliner *outliner, int first, int end) {
+    const QcReaders *readers = outliner->readers;
+    GArray *outputs = g_array_new(FALSE, FALSE, sizeof(int));
+    for (int n = first; n < end; n++) {
+        const QcNode *node = outliner->graph->nodes[n];
+        for (int i = 0; i < node->n_outputs; i++) {
+            int value = node->outputs[i];
+            if (value == QC_NONE)
+                continue;
+            bool leaves = readers->is_output[value] || (n == end - 1 && i == 0);
+            for (int r = readers->first[value]; r < readers->first[value + 1]; r++)
+                leaves |= readers->nodes[r] >= end;
+            if (leaves)
+                g_array_append_val(outputs, value);
+        }
+    }
+    return outputs;
+}
+
+/* The part with plain names, so that like groups print alike. `arguments` receives what it reads. */
+static QcBody *function_of(const QcGraph *graph, const QcGraph *part, GArray *arguments) {
+    QcBody *function = qc_body_new();
+    for (int id = 0, locals = 0; id < part->n_values; id++) {
+        bool is_argument = part->values[id]->producer == QC_NONE;
+        g_autofree char *name =
+            is_argument ? g_strdup_printf("x%u", arguments->len) : g_strdup_printf("t%d", locals++);
+        qc_graph_add_value(function->graph, name);
+        if (is_argument) {
+            qc_graph_mark_input(function->graph, id);
+            g_array_append_vals(arguments, &(int){qc_graph_find_value(graph, part->values[id]->name)}, 1);
+        }
+    }
+    for (int n = 0; n < part->n_nodes; n++) {
+        const QcNode *node = part->nodes[n];
+        QcNode *copy = qc_graph_add_node(function->graph, node->op, NULL, node->inputs, node->n_inputs,
+                                         node->outputs, node->n_outputs);
+        for (int i = 0; i < node->n_attributes; i++)
+            qc_node_copy_attribute(copy, &node->attributes[i]);
+    }
+    for (int i = 0; i < part->n_outputs; i++)
+        qc_graph_mark_output(function->graph, part->outputs[i]);
+    return function;
+}
+
+/* Takes the function, and gives its op or that of an equal one. */
+static const char *define(Outliner *outliner, const char *wanted, QcBody *function) {
+    g_autoptr(QcBody) owned = function;
+    g_autofree char *base = g_strcanon(g_strdup(wanted), G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS, '_');
+    g_autoptr(GString) text = g_string_new(base);
+    qc_body_print(function, text);
+    const char *known = g_hash_table_lookup(outliner->ops, text->str);
+    if (known)
+        return known;
+    int count = GPOINTER_TO_INT(g_hash_table_lookup(outliner->names, base)) + 1;
+    g_hash_table_insert(outliner->names, g_strdup(base), GINT_TO_POINTER(count));
+    bool plain = count == 1 && !strchr(base, '_') && strcmp(base, "Observe") != 0;
+    g_autofree char *op =
+        plain ? g_strconcat("qcheck.", base, NULL) : g_strdup_printf("qcheck.%s_%d", base, count);
+    qc_body_set_name(function, op);
+    g_hash_table_insert(outliner->ops, g_strdup(text->str), function->graph->name);
+    g_ptr_array_add(outliner->model->functions, g_steal_pointer(&owned));
+    return function->graph->name;
+}
+
+static void add_call(Outliner *outliner, int first, int end) {
+    const QcGraph *graph = outliner->graph;
+    g_autofree int *nodes = g_new(int, end - first);
+    for (int n = first; n < end; n++)
+        nodes[n - first] = n;
+    g_autoptr(GArray) outputs = group_outputs(outliner, first, end);
+    g_autoptr(GArray) arguments = g_array_new(FALSE, FALSE, sizeof(int));
+    g_autoptr(QcGraph) part =
+        qc_graph_extract(graph, nodes, end - first, (int *)outputs->data, (int)outputs->len);
+    const char *op = define(outliner, group_op(graph->nodes[first]), function_of(graph, part, arguments));
+    GStrv sources = group_sources(graph, first, end);
+    QcNode *call = qc_graph_add_node(outliner->model->main->graph, op, sources[0], (int *)arguments->data,
+                                     (int)arguments->len, (int *)outputs->data, (int)outputs->len);
+    g_strfreev(call->sources);
+    call->sources = sources;
+    call->group = graph->nodes[first]->group;
+    call->group_op = graph->nodes[first]->group_op;
+}
+
+static void add_nodes(QcModel *model, const QcGraph *graph, bool groups_as_functions) {
+    g_autoptr(QcReaders) readers = qc_readers_new(graph);
+    g_autoptr(GHashTable) ops = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    Outliner outliner = {graph, readers, model, ops, names};
+    for (int n = 0, end = 0; n < graph->n_nodes; n = end) {
+        bool is_call = groups_as_functions && graph->nodes[n]->group != QC_NONE;
+        end = is_call ? group_end(graph, n) : n + 1;
+        if (is_call)
+            add_call(&outliner, n, end);
+        else
+            qc_graph_copy_node(model->main->graph, graph->nodes[n]);
+    }
+}
+
+/* Other runtimes run an observer as the identity that it is; our own loader keeps the node. */
+static void define_observe(QcModel *model, const QcGraph *graph) {
+    QcBody *function = NULL;
+    for (int n = 0; n < graph->n_nodes; n++) {
+        const QcNode *node = graph->nodes[n];
+        if (!qc_node_is(node, "qcheck.Observe"))
+            continue;
+        if (!function) {
+            function = qc_body_new();
+            qc_body_set_name(function, node->op);
+            int input = qc_graph_add_input(function->graph, "x", QC_UNDEFINED, (QcShape){QC_UNKNOWN});
+            qc_graph_mark_output(function->graph,
+                                 qc_graph_apply(function->graph, "Identity", "y", QC_IDS(input))->outputs[0]);
+            g_ptr_array_add(model->functions, function);
+        }
+        for (int i = 0; i < node->n_attributes; i++)
+            qc_node_copy_attribute(function->defaults, &node->attributes[i]);
+    }
+}
+
+/* The format wants a type on each output. */
+static void type_outputs(QcGraph *written, const QcGraph *graph) {
+    g_autoptr(QcGraph) inferred = NULL;
+    for (int i = 0; i < graph->n_outputs; i++) {
+        QcValue *output = written->values[graph->outputs[i]];
+        if (output->dtype != QC_UNDEFINED && output->shape.rank != QC_UNKNOWN)
+            continue;
+        if (!inferred) {
+            inferred = qc_graph_copy(graph);
+            qc_graph_infer(inferred, NULL);
+        }
+        output->dtype = inferred->values[graph->outputs[i]]->dtype;
+        output->shape = inferred->values[graph->outputs[i]]->shape;
+    }
+}
+
+static void drop_unread_constants(QcGraph *graph) {
+    g_autoptr(QcReaders) readers = qc_readers_new(graph);
+    for (int id = 0; id < graph->n_values; id++)
+        if (qc_readers_count(readers, id) == 0 && !readers->is_output[id])
+            g_clear_pointer(&graph->values[id]->constant, qc_tensor_unref);
+}
+
+QcModel *qc_model_of(const QcGraph *graph, bool groups_as_functions) {
+    QcModel *model = qc_model_new();
+    qc_graph_free(model->main->graph);
+    QcGraph *written = model->main->graph = qc_graph_copy_values(graph);
+    if (!written->name || !*written->name)
+        qc_body_set_name(model->main, "graph");
+    add_nodes(model, graph, groups_as_functions);
+    define_observe(model, graph);
+    type_outputs(written, graph);
+    drop_unread_constants(written);
+    qc_graph_name_nodes_uniquely(written);
+    return model;
+}
+
+char *qc_onnx_print(const QcGraph *graph, QcOnnxStyle style) {
+    g_autoptr(QcModel) model = qc_model_of(graph, style.groups_as_functions);
+    return g_string_free(qc_model_print(model, style.elide_weights), FALSE);
+}
+
+/* Takes the bytes. */
+static bool write_file(const char *path, GString *bytes, bool is_binary, GError **error) {
+    g_autoptr(GString) owned = bytes;
+    g_autoptr(GError) failure = NULL;
+    if (is_binary && bytes->len > INT32_MAX)
+        return qc_fail_as(error, QC_ERROR_LIMIT,
+                          "%s: the file would be past the binary form's limit of 2 GiB", path);
+    if (g_file_test(path, G_FILE_TEST_EXISTS) && !g_file_test(path, G_FILE_TEST_IS_REGULAR))
+        return qc_fail_as(error, QC_ERROR_IO, "%s: this is a folder or a device; give the path of a file",
+                          path);
+    return g_file_set_contents_full(path, bytes->str, (gssize)bytes->len, G_FILE_SET_CONTENTS_CONSISTENT,
+                                    0666, &failure) ||
+           qc_fail_as(error, QC_ERROR_IO, "%s: cannot write the file: %s", path, failure->message);
+}
+
+bool qc_onnx_save(const QcGraph *graph, const char *path, QcOnnxStyle style, GError **error) {
+    g_autoptr(QcModel) model = qc_model_of(graph, style.groups_as_functions);
+    bool is_binary = !g_str_has_suffix(path, ".onnxtxt");
+    return write_file(path, is_binary ? qc_model_pack(model) : qc_model_print(model, style.elide_weights),
+                      is_binary, error);
+}
+
+bool qc_onnx_save_tensor(const QcTensor *tensor, const char *name, const char *path, GError **error) {
+    return write_file(path, qc_tensor_pack(tensor, name), true, error);
+}
