@@ -23,10 +23,12 @@ void qc_diff_say(QcDiff *diff, const char *style, const char *lead, const char *
 static char *run_of(const char *path) {
     if (g_str_has_suffix(path, ".json"))
         return g_strdup(path);
-    if (qc_hdf5_is_kind(path, QC_HDF5_LOG))
-        return g_path_get_dirname(path);
-    g_autofree char *result = qc_staging_find(path, "result.json");
-    return g_file_test(result, G_FILE_TEST_EXISTS) ? g_strdup(path) : NULL;
+    g_autofree char *name = g_path_get_basename(path);
+    g_autofree char *folder = g_str_equal(name, "activations.h5") && qc_hdf5_is_kind(path, QC_HDF5_LOG)
+                                  ? g_path_get_dirname(path)
+                                  : g_strdup(path);
+    g_autofree char *result = qc_staging_find(folder, "result.json");
+    return g_file_test(result, G_FILE_TEST_EXISTS) ? g_steal_pointer(&folder) : NULL;
 }
 
 static bool check_side(const char *path, const char *out, GError **error) {

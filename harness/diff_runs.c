@@ -9,6 +9,8 @@
 
 enum { LISTED = 10 };
 
+static const char WHOLE_RUN[] = "(the run as a whole)";
+
 typedef struct {
     const char *tensor;
     const QcNodeResult *nodes[2]; /* either is NULL if that run lacks the row; both, for an input */
@@ -176,7 +178,7 @@ static void compare_findings(Comparison *comparison) {
     add_lone_errors(comparison, 1, reasons, placeless);
     add_lone_errors(comparison, 0, reasons, placeless);
     if (placeless->len)
-        g_ptr_array_extend_and_steal(add_row(comparison, "(the run as a whole)", NULL, NULL)->reasons,
+        g_ptr_array_extend_and_steal(add_row(comparison, WHOLE_RUN, NULL, NULL)->reasons,
                                      g_steal_pointer(&placeless));
 }
 
@@ -192,6 +194,26 @@ static void compare_end_to_end(Comparison *comparison) {
         if (row->reasons->len)
             return;
     }
+}
+
+/* For what no row shows: a fault in an output's own dequantization, or a verdict with no error behind it. */
+static void compare_outcomes(Comparison *comparison) {
+    const QcResult *a = comparison->sides[0].result, *b = comparison->sides[1].result;
+    g_autoptr(GPtrArray) reasons = g_ptr_array_new_with_free_func(g_free);
+    const char *place = WHOLE_RUN;
+    for (guint i = 0; i < MIN(a->outputs->len, b->outputs->len) && reasons->len == 0; i++) {
+        const QcOutputResult *in_a = a->outputs->pdata[i], *in_b = b->outputs->pdata[i];
+        qc_diff_end_to_end(reasons, "quantized", &in_a->error, &in_b->error);
+        place = reasons->len ? in_a->tensor : place;
+    }
+    if (a->outputs->len != b->outputs->len)
+        g_ptr_array_add(reasons,
+                        g_strdup_printf("outputs: %u in A, %u in B", a->outputs->len, b->outputs->len));
+    if ((a->verdict == QC_VERDICT_INCONCLUSIVE) != (b->verdict == QC_VERDICT_INCONCLUSIVE))
+        g_ptr_array_add(reasons, g_strdup("only one of the runs is inconclusive"));
+    if (reasons->len)
+        g_ptr_array_extend_and_steal(add_row(comparison, place, NULL, NULL)->reasons,
+                                     g_steal_pointer(&reasons));
 }
 
 static bool compare_rows(Comparison *comparison, GError **error) {
@@ -210,6 +232,8 @@ static bool compare_rows(Comparison *comparison, GError **error) {
     }
     compare_findings(comparison);
     compare_end_to_end(comparison);
+    if (count_diverging(comparison) == 0)
+        compare_outcomes(comparison);
     return true;
 }
 

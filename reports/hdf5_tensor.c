@@ -76,6 +76,7 @@ static Chunk pack_chunk(const Chunking *chunking, size_t index) {
 static bool write_chunks(hid_t dataset, Chunking *chunking) {
     QcShape shape = chunking->tensor->shape;
     int axis = chunking->axis;
+    g_assert(chunking->dims[axis] > 0);
     chunking->along = (shape.dims[axis] + chunking->dims[axis] - 1) / chunking->dims[axis];
     chunking->row_bytes =
         qc_shape_product(shape, axis + 1, shape.rank) * qc_dtype_size(chunking->tensor->dtype);

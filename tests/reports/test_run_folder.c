@@ -50,7 +50,7 @@ static void assert_run_is(const char *folder, const char *suite) {
     g_autoptr(GError) error = NULL;
     g_autoptr(QcResult) result = qc_result_load(folder, &error);
     assert_no_error(error);
-    g_autoptr(QcLog) log = qc_log_open(folder, result, &error);
+    qc_log_free(qc_log_open(folder, result, &error));
     assert_no_error(error);
     assert_string_equal(result->suite, suite);
 }
