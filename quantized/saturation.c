@@ -87,7 +87,7 @@ static void list_pairs(const QcSaturation *self, const QcProduct *product, QcPai
     const int8_t *stored = self->layer.weight.stored->data;
     size_t depth = product->depth, terms = product->taps * depth;
     size_t run = order == QC_PAIRS_FLATTENED ? terms : depth; /* pairing starts afresh after each */
-    g_autofree int8_t *weights = g_new(int8_t, terms);
+    g_autofree int8_t *weights = g_new0(int8_t, terms);
     *list = (PairList){g_new0(size_t, product->channels + 1), g_array_new(false, false, sizeof(Pair))};
     for (int64_t channel = 0; channel < product->channels; channel++) {
         for (int64_t tap = 0; tap < product->taps; tap++) {
@@ -223,7 +223,7 @@ static double *replay_channel(const Replay *replay, const PairList *list, int64_
         size_t a = base + pair.term % depth, b = base + (pair.term + 1) % depth;
         if (abs(pair.weights[0] * replay->peaks[a] + pair.weights[1] * replay->peaks[b]) <= INT16_MAX)
             continue;
-        values = values ? values : g_new(uint8_t, 2 * positions);
+        values = values ? values : g_new0(uint8_t, 2 * positions);
         gather(replay, pair.term / depth, a, values);
         gather(replay, (pair.term + 1) / depth, b, values + positions);
         if (!add_losses(values, values + positions, positions, pair, NULL))
@@ -245,7 +245,8 @@ QcTensor *qc_saturation_error(QcSaturation *saturation, const QcTensor *input, Q
     if (!list->first)
         list_pairs(saturation, product, order, list);
     replay.positions = product->outer * product->plane;
-    g_autofree uint8_t *peaks = replay.peaks = find_peaks(&replay, input->count);
+    g_autofree uint8_t *peaks = find_peaks(&replay, input->count);
+    replay.peaks = peaks;
     QcTensor *result = NULL;
 #pragma omp parallel for schedule(dynamic, 4) if (list->pairs->len * replay.positions > QC_PARALLEL_ELEMENTS)
     for (int64_t channel = 0; channel < product->channels; channel++) {

@@ -22,7 +22,7 @@ static inline int64_t row_start(const QcConvolution *g, int64_t layer, int64_t r
     return d >= 0 && d < g->in[0] && h >= 0 && h < g->in[1] ? (d * g->in[1] + h) * g->in[2] : QC_NONE;
 }
 
-#define LARGER_OR_NAN(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
+#define LARGER_OR_NAN(a, b) ((((a) > (b)) | ((a) != (a))) ? (a) : (b))
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): T is a type */
 #define DEFINE_POOL(name, T, lowest, larger)                                                                 \
@@ -71,7 +71,7 @@ QcTensor *qc_max_pool(const QcNode *node, const QcTensor *input) {
     size_t size = qc_dtype_size(dtype);
 #pragma omp parallel if (input->count > QC_PARALLEL_ELEMENTS)
     {
-        g_autofree void *line = g_malloc_n(line_length(&g), size);
+        g_autofree void *line = g_malloc0_n(line_length(&g), size);
 #pragma omp for
         for (int64_t plane = 0; plane < g.batch * g.in_channels; plane++) {
             const void *from = (const char *)input->data + plane * qc_volume(g.in) * size;

@@ -138,12 +138,19 @@ static bool describe(QcPrimitive *self, const QcProduct *product, const QcDnnRec
 
 /* In 2.6.3 and 3.13.4 the int8 ConvTranspose can give wrong values in outputs that no tap reaches: those that
  * output_padding adds past the end, and those that a stride longer than the kernel skips. */
-static bool is_known_wrong(const QcProduct *product, const QcDnnRecipe *recipe) {
+static bool has_unreached_outputs(const QcProduct *product, const QcDnnRecipe *recipe) {
     const QcConvolution *geometry = &product->convolution;
     for (int axis = 0; recipe->input == QC_U8 && geometry->transposed && axis < 3; axis++)
         if (geometry->pad_after[axis] < 0 || geometry->kernel[axis] < geometry->stride[axis])
             return true;
     return false;
+}
+
+/* In 2.6.3 a depthwise filter of 8 or 256 taps gets the input's zero point wrong. Other multiples are avoided
+ * too. */
+static bool loses_zero_point(const QcProduct *product, const QcDnnRecipe *recipe) {
+    return DNNL_VERSION_MAJOR < 3 && recipe->has_input_zero_point && product->convolution.groups > 1 &&
+           product->depth == 1 && product->taps % 8 == 0;
 }
 
 bool qc_dnn_is_unoptimised(const char *implementation) {
@@ -162,8 +169,8 @@ static bool name_implementation(QcPrimitive *self, const QcProduct *product, con
 
 bool qc_primitive_init(QcPrimitive *primitive, const QcProduct *product, const QcDnnRecipe *recipe) {
     *primitive = (QcPrimitive){0};
-    if (!is_known_wrong(product, recipe) && describe(primitive, product, recipe) &&
-        name_implementation(primitive, product, recipe) &&
+    if (!has_unreached_outputs(product, recipe) && !loses_zero_point(product, recipe) &&
+        describe(primitive, product, recipe) && name_implementation(primitive, product, recipe) &&
         dnnl_primitive_create(&primitive->primitive, primitive->description) == dnnl_success)
         return true;
     qc_primitive_clear(primitive);

@@ -63,6 +63,21 @@ static void transposed_outputs_that_no_tap_reaches_hold_the_bias(G_GNUC_UNUSED v
     }
 }
 
+static void depthwise_filters_of_any_size_keep_the_zero_point(G_GNUC_UNUSED void **state) {
+    for (int i = 0; i < 32; i++) {
+        QcRandom random = qc_random_new(i, "depthwise");
+        TestLayer layer = lowered(test_layer_conv(1, 1, 6, 1), 63);
+        layer.op = i < 16 ? "Conv" : "ConvTranspose";
+        layer.groups = 16;
+        layer.kernel[0] = 1 + i % 4;
+        layer.kernel[1] = 1 + i / 4 % 4;
+        g_auto(TestCase) test = test_layer_build(&layer, &random);
+        test_fill(test_case_constant(&test, "x_real_zero_point"), 121);
+        test_kernel_check(qc_kernel_onednn, &test, NEAR_A_TIE, test_layer_text(&layer));
+        test_kernel_check(qc_kernel_exact, &test, EXACT, test_layer_text(&layer));
+    }
+}
+
 /* The bias takes all but a few units of the sum away, so that its last bit shows in the output. */
 static void sums_past_2_to_the_24_keep_every_bit(G_GNUC_UNUSED void **state) {
     enum { DEPTH = 2201 };
@@ -189,6 +204,7 @@ int main(void) {
         cmocka_unit_test(exact_is_exact_for_every_dtype_and_zero_point),
         cmocka_unit_test(onednn_differs_only_at_ties_with_7_bit_weights),
         cmocka_unit_test(transposed_outputs_that_no_tap_reaches_hold_the_bias),
+        cmocka_unit_test(depthwise_filters_of_any_size_keep_the_zero_point),
         cmocka_unit_test(sums_past_2_to_the_24_keep_every_bit),
         cmocka_unit_test(damaged_scales_are_taken_literally),
         cmocka_unit_test(scales_on_another_axis_are_taken_literally),
