@@ -185,6 +185,23 @@ static void two_activations_multiply_on_onednn(G_GNUC_UNUSED void **state) {
     assert_contains(test_kernel_check(qc_kernel_exact, &test, NEAR_A_TIE, "attention"), "onednn:");
 }
 
+static void a_float_input_or_a_computed_scale_still_runs_on_onednn(G_GNUC_UNUSED void **state) {
+    for (int seed = 0; seed < 40; seed++) {
+        QcRandom random = qc_random_new(seed, "dynamic");
+        TestLayer layer = lowered(test_layer_random(&random), 127);
+        layer.input = seed % 2 ? QC_U8 : QC_UNDEFINED;
+        g_auto(TestCase) test = test_layer_build(&layer, &random);
+        if (layer.input == QC_U8) {
+            qc_frame_take(test.inputs, test.body->n_inputs,
+                          qc_tensor_ref(test_case_constant(&test, "x_real_scale")));
+            qc_node_set_input(test_case_node(&test, "x_real"), 1,
+                              qc_graph_add_input(test.body, "scale", QC_F32, QC_SCALAR));
+        }
+        assert_contains(test_kernel_check(qc_kernel_onednn, &test, NEAR_A_TIE, test_layer_text(&layer)),
+                        "onednn:");
+    }
+}
+
 /* The weights are split on the first run, so changing them afterwards makes oneDNN wrong. */
 static void a_wrong_sum_is_an_error(G_GNUC_UNUSED void **state) {
     QcRandom random = qc_random_new(1, "wrong");
@@ -212,6 +229,7 @@ int main(void) {
         cmocka_unit_test(batches_may_change_between_calls),
         cmocka_unit_test(a_layer_inside_a_longer_body_stays_exact),
         cmocka_unit_test(two_activations_multiply_on_onednn),
+        cmocka_unit_test(a_float_input_or_a_computed_scale_still_runs_on_onednn),
         cmocka_unit_test(a_wrong_sum_is_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

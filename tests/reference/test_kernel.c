@@ -177,6 +177,24 @@ static void other_bodies_run_node_by_node(G_GNUC_UNUSED void **state) {
     }
 }
 
+static void half_and_double_models_keep_their_precision(G_GNUC_UNUSED void **state) {
+    for (int i = 0; i < 2; i++) {
+        QcDtype dtype = i ? QC_F64 : QC_F16;
+        QcRandom random = qc_random_new(1, "dtypes");
+        g_auto(TestCase) test = test_case_new();
+        g_autoptr(QcTensor) input = qc_random_tensor(&random, QC_SHAPE(2, 8, 9), 0, 1);
+        g_autoptr(QcTensor) weight = qc_random_tensor(&random, QC_SHAPE(8, 8, 3), 0, 1);
+        qc_frame_take(test.inputs, 0, qc_tensor_cast(input, dtype));
+        int x = qc_graph_add_input(test.body, "x", dtype, input->shape);
+        int w = qc_graph_add_constant(test.body, "w", qc_tensor_cast(weight, dtype));
+        int core = qc_graph_apply(test.body, "Conv", "core", QC_IDS(x, w))->outputs[0];
+        test_case_finish(&test, qc_graph_apply(test.body, "Relu", "y", QC_IDS(core))->outputs[0],
+                         QC_UNDEFINED);
+        assert_contains(test_kernel_check(qc_kernel_float, &test, 1e-14, qc_dtype_name(dtype)),
+                        i ? "plain" : "onednn:");
+    }
+}
+
 static void heavy_work_on_a_plain_kernel_is_flagged(G_GNUC_UNUSED void **state) {
     QcRandom random = qc_random_new(1, "slow");
     TestLayer layer = test_layer_conv(32, 32, 24, 3);
@@ -259,6 +277,7 @@ int main(void) {
         cmocka_unit_test(a_residual_may_broadcast_or_be_the_input),
         cmocka_unit_test(every_operand_may_be_computed),
         cmocka_unit_test(other_bodies_run_node_by_node),
+        cmocka_unit_test(half_and_double_models_keep_their_precision),
         cmocka_unit_test(heavy_work_on_a_plain_kernel_is_flagged),
         cmocka_unit_test(max_pool_equals_the_plain_kernel),
         cmocka_unit_test(layouts_convert_both_ways),
