@@ -1,0 +1,226 @@
+#!/usr/bin/env python3
+"""Holds qcheck's reading and writing of ONNX files against onnx and ONNX Runtime.
+
+Each small model is in an old opset, in ONNX Runtime's own operators, or quantized by ONNX Runtime.
+qcheck must compute what ONNX Runtime does, and the files that it saves must pass the checker and
+compute the same again.
+
+Usage: onnx_files.py QCHECK
+"""
+
+import logging
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+from numpy.typing import NDArray
+from onnxruntime import quantization
+
+Arrays = dict[str, NDArray[Any]]
+ALLOWED = 1e-5  # of an output's largest value; one quantization step is 4e-3
+RANDOM = np.random.default_rng(1)
+
+OPSET_9 = """
+g (float[2,4,6,6] x, float[4,4,3,3] W, float[4] B) => (a, b, c, d, e, f, h, i, j) <float[4] s = {1,1,2,1.5}> {
+    padded = Pad <pads = [0,0,1,2,0,0,2,1], value = 0.5> (x)
+    conv = Conv (padded, W, B)
+    a = Clip <min = -0.5, max = 1.5> (conv)
+    sliced = Slice <starts = [1,0], ends = [3,-1], axes = [1,3]> (x)
+    b = Softmax <axis = 2> (sliced)
+    c = Upsample (x, s)
+    mean = ReduceMean <axes = [2,3]> (x)
+    squeezed = Squeeze <axes = [2,3]> (mean)
+    d = Unsqueeze <axes = [0]> (squeezed)
+    e, f = Split <axis = 1, split = [1,3]> (x)
+    h, indices = TopK <k = 2> (x)
+    dropped = Dropout <ratio = 0.3> (x)
+    i = LogSoftmax <axis = 3> (dropped)
+    j = ReduceSum <axes = [1], keepdims = 0> (x)
+}"""
+OPSET_10 = """
+g (float[1,2,5,7] x) => (a, b) <float[4] s = {1,1,0.6,1.7}> {
+    a = Resize (x, s)
+    b = Resize <mode = "linear"> (x, s)
+}"""
+OPSET_11 = """
+g (float[1,2,4,6] x) => (a, b, c) <float[0] none = {}, int64[4] size = {1,2,6,9}> {
+    a = Resize <coordinate_transformation_mode = "tf_half_pixel_for_nn", nearest_mode = "floor">
+        (x, none, none, size)
+    b, c = Split <axis = 3> (x)
+}"""
+OPSET_24 = """
+g (float[2,3,8] x, float[8] S) => (a, b, c) {
+    a = RMSNormalization <epsilon = 0.1> (x, S)
+    b = Swish <alpha = 0.7> (x)
+    c = Attention <q_num_heads = 2, kv_num_heads = 2, is_causal = 1> (x, a, b)
+}"""
+FUSED = """
+g (float[2,3,8] x, float[1,2,5,5] image, float[3,8] rows, float[2,2,3,3] K, float[2] C, float[8,8] W,
+   float[8] S, float[8] B) => (a, b, c, d, e, f, h, i, j, k) {
+    a = com.microsoft.FusedConv <activation = "Clip", activation_params = [-0.5, 2.0]> (image, K, C)
+    b = com.microsoft.FusedGemm <activation = "LeakyRelu", activation_alpha = 0.3, transB = 1> (rows, W, B)
+    d = com.microsoft.BiasGelu (x, B)
+    c = com.microsoft.FusedMatMul <alpha = 0.5, transB = 1> (x, d)
+    e = com.microsoft.FastGelu (x, B)
+    f = com.microsoft.QuickGelu (x)
+    h, "", "", i = com.microsoft.SkipLayerNormalization <epsilon = 0.1> (x, d, S, B, S)
+    j = com.microsoft.SkipSimplifiedLayerNormalization <epsilon = 0.1> (x, d, S)
+    k = com.microsoft.Gelu (x)
+}"""
+ENCODER = """
+g (int32[2,4] ids, float[5,8] E, float[6,8] P, float[8] S, float[8] B, float[8,24] W, float[24] C)
+    => (a, b, c) <int32[2,4] mask = {1,1,1,0,1,1,0,0}> {
+    x, lengths = com.microsoft.EmbedLayerNormalization <epsilon = 0.1> (ids, "", E, P, "", S, B, mask)
+    a = com.microsoft.Attention <num_heads = 2> (x, W, C, lengths)
+    b = com.microsoft.Attention <num_heads = 4, unidirectional = 1> (x, W, C, mask)
+    c = com.microsoft.MultiHeadAttention <num_heads = 2> (x, a, b, C, mask)
+}"""
+CNN = """
+g (float[2,4,8,8] x, float[4,4,3,3] K, float[4] C, float[4,8] W, float[4] B, float[4,4] M) => (y, z) {
+    conv = Conv <pads = [1,1,1,1]> (x, K, C)
+    leaky = LeakyRelu <alpha = 0.2> (conv)
+    sum = Add (leaky, x)
+    gate = Sigmoid (sum)
+    gated = Mul (sum, gate)
+    high = MaxPool <kernel_shape = [3,3], strides = [2,2]> (gated)
+    mean = AveragePool <kernel_shape = [3,3], strides = [2,2]> (gated)
+    both = Concat <axis = 1> (high, mean)
+    pooled = GlobalAveragePool (both)
+    flat = Flatten (pooled)
+    dense = Gemm <transB = 1> (flat, W, B)
+    y = MatMul (dense, M)
+    z = Softmax (dense)
+}"""
+LOOKUP = """
+g (int32[2,4] ids, float[1,4,5,5] x, float[5,8] E, float[8,8] W, float[4,4,3,3] K, float[4] C) => (y, z) {
+    rows = Gather (E, ids)
+    y = MatMul (rows, W)
+    z = Conv (x, K, C)
+}"""
+
+
+def build(text: str, opset: int) -> tuple[onnx.ModelProto, Arrays]:
+    """Inputs with a capital name become random weights; the others get random data."""
+    header = f'<ir_version: 8, opset_import: ["" : {opset}, "com.microsoft" : 1]>'
+    model = onnx.parser.parse_model(header + text)
+    data: Arrays = {}
+    for value in list(model.graph.input):
+        shape = [dim.dim_value for dim in value.type.tensor_type.shape.dim]
+        array: NDArray[Any] = RANDOM.standard_normal(shape).astype(np.float32)
+        if value.name == "ids":
+            array = RANDOM.integers(0, 5, shape).astype(np.int32)
+        if value.name.isupper():
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array / 2, value.name))
+            model.graph.input.remove(value)
+        else:
+            data[value.name] = array
+    for value in model.graph.output:
+        value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    return model, data
+
+
+class Calibration:
+    def __init__(self, data: Arrays) -> None:
+        self.batches = iter([data])
+
+    def get_next(self) -> Arrays | None:
+        return next(self.batches, None)
+
+
+def cases(folder: Path) -> Iterator[tuple[Path, Arrays]]:
+    """Each model, with its inputs."""
+    floats = [(OPSET_9, 9), (OPSET_10, 10), (OPSET_11, 11), (OPSET_24, 24), (FUSED, 17), (ENCODER, 17)]
+    for index, (text, opset) in enumerate(floats):
+        model, data = build(text, opset)
+        path = folder / f"float-{index}-opset-{opset}.onnx"
+        onnx.save(model, path)
+        yield path, data
+
+    # Seven-bit weights cannot saturate, and a mean of nine integers is never a rounding tie.
+    model, data = build(CNN, 13)
+    onnx.save(model, folder / "cnn.onnx")
+    for form in quantization.QuantFormat:
+        for per_channel in (False, True):
+            path = folder / f"{form.name}-per-{'channel' if per_channel else 'tensor'}.onnx"
+            quantization.quantize_static(
+                folder / "cnn.onnx",
+                path,
+                Calibration(data),
+                quant_format=form,
+                per_channel=per_channel,
+                reduce_range=True,
+                activation_type=quantization.QuantType.QUInt8,
+            )
+            yield path, data
+    model, data = build(LOOKUP, 13)
+    onnx.save(model, folder / "lookup.onnx")
+    path = folder / "dynamic.onnx"
+    quantization.quantize_dynamic(folder / "lookup.onnx", path, weight_type=quantization.QuantType.QUInt8)
+    yield path, data
+
+
+def run_literally(model: onnx.ModelProto, data: Arrays) -> Arrays:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return dict(zip([output.name for output in session.get_outputs()], session.run(None, data), strict=True))
+
+
+def differences(what: str, actual: Arrays, expected: Arrays) -> Iterator[str]:
+    for name, array in expected.items():
+        if actual[name].shape != array.shape:
+            yield f"{what}: {name} has shape {actual[name].shape}, not {array.shape}"
+        elif not (error := np.abs(actual[name] - array).max() / np.abs(array).max()) <= ALLOWED:
+            yield f"{what}: {name} is off by {error:.2g} of its largest value"
+
+
+def check(qcheck: str, path: Path, data: Arrays) -> Iterator[str]:
+    expected = run_literally(onnx.load(path), data)
+    inputs, outputs = path.with_suffix(".npz"), path.with_suffix(".h5")
+    np.savez(inputs, allow_pickle=False, **data)
+    subprocess.run(
+        [qcheck, "eval", path, "--inputs", inputs, "--out", outputs], check=True, stdout=subprocess.DEVNULL
+    )
+    with h5py.File(outputs) as file:
+        yield from differences("eval", {name: file[name][()] for name in expected}, expected)
+    for suffix in (".onnx", ".onnxtxt"):
+        saved = path.with_name(f"saved{suffix}")
+        subprocess.run(
+            [qcheck, "graph", path, "--stage", "source", "--out", saved],
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
+        model = onnx.load(saved) if suffix == ".onnx" else onnx.parser.parse_model(saved.read_text())
+        onnx.checker.check_model(model, full_check=True)
+        yield from differences(saved.name, run_literally(model, data), expected)
+
+
+def main() -> int:
+    if len(sys.argv) != 2:
+        print(__doc__, file=sys.stderr)
+        return 2
+    logging.disable(logging.WARNING)
+    onnxruntime.set_default_logger_severity(3)
+    failed = False
+    with tempfile.TemporaryDirectory() as folder:
+        for path, data in cases(Path(folder)):
+            try:
+                problems = list(check(sys.argv[1], path, data))
+            except (subprocess.CalledProcessError, onnx.checker.ValidationError) as error:
+                problems = [str(error)]
+            print(f"{'FAIL' if problems else 'ok  '} {path.stem}", *problems, sep="\n     ")
+            failed |= bool(problems)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
