@@ -57,6 +57,14 @@ static int scaled_scores(QcExpansion *e, const Heads *heads) {
     return qc_expand_apply(e, "Div", QC_IDS(scores, qc_expand_apply(e, "Sqrt", QC_IDS(size))));
 }
 
+/* In the standard operator, a query that may see no key gives zeros rather than NaN. */
+static int clear_blind_rows(QcExpansion *e, int scores, int weights) {
+    int highest = qc_expand_apply(e, "ReduceMax", QC_IDS(scores, qc_expand_ints(e, QC_INTS(-1))));
+    int blind =
+        qc_expand_apply(e, "Equal", QC_IDS(highest, qc_expand_scalar(e, -INFINITY, qc_expand_input(e, 0))));
+    return qc_expand_apply(e, "Where", QC_IDS(blind, qc_expand_scalar(e, 0, qc_expand_input(e, 0)), weights));
+}
+
 static int attend(QcExpansion *e, const Heads *heads, int output) {
     int scores = scaled_scores(e, heads);
     for (int i = 0; i < 2; i++)
@@ -68,6 +76,8 @@ static int attend(QcExpansion *e, const Heads *heads, int output) {
         scores = qc_expand_apply(e, "Add", QC_IDS(scores, bias_where(e, earlier, -INFINITY)));
     }
     int weights = qc_expand_apply(e, "Softmax", QC_IDS(scores));
+    if (qc_node_is(e->node, "Attention") && heads->biases[0] != QC_NONE)
+        weights = clear_blind_rows(e, scores, weights);
     return qc_expand_core(e, "MatMul", output, QC_IDS(weights, heads->value))->outputs[0];
 }
 

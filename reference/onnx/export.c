@@ -241,9 +241,7 @@ char *qc_onnx_print(const QcGraph *graph, QcOnnxStyle style) {
     return g_string_free(qc_model_print(model, style.elide_weights), FALSE);
 }
 
-/* Takes the bytes. */
-static bool write_file(const char *path, GString *bytes, bool is_binary, GError **error) {
-    g_autoptr(GString) owned = bytes;
+static bool write_file(const char *path, const GString *bytes, bool is_binary, GError **error) {
     g_autoptr(GError) failure = NULL;
     if (is_binary && bytes->len > INT32_MAX)
         return qc_fail_as(error, QC_ERROR_LIMIT,
@@ -259,10 +257,11 @@ static bool write_file(const char *path, GString *bytes, bool is_binary, GError 
 bool qc_onnx_save(const QcGraph *graph, const char *path, QcOnnxStyle style, GError **error) {
     g_autoptr(QcModel) model = qc_model_of(graph, style.groups_as_functions);
     bool is_binary = !g_str_has_suffix(path, ".onnxtxt");
-    return write_file(path, is_binary ? qc_model_pack(model) : qc_model_print(model, style.elide_weights),
-                      is_binary, error);
+    g_autoptr(GString) bytes = is_binary ? qc_model_pack(model) : qc_model_print(model, style.elide_weights);
+    return write_file(path, bytes, is_binary, error);
 }
 
 bool qc_onnx_save_tensor(const QcTensor *tensor, const char *name, const char *path, GError **error) {
-    return write_file(path, qc_tensor_pack(tensor, name), true, error);
+    g_autoptr(GString) bytes = qc_tensor_pack(tensor, name);
+    return write_file(path, bytes, true, error);
 }

@@ -313,6 +313,36 @@ static bool newer_attributes(QcExpansion *e) {
     return true;
 }
 
+static int times(QcExpansion *e, int value, double factor) {
+    return factor == 1
+               ? value
+               : qc_expand_apply(e, "Mul", QC_IDS(value, qc_expand_scalar(e, factor, qc_expand_input(e, 0))));
+}
+
+static int swap_last_axes(QcExpansion *e, int value, int rank) {
+    int64_t order[QC_MAX_RANK];
+    for (int axis = 0; axis < rank; axis++)
+        order[axis] = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
+    return rank < 2 ? value : qc_expand_transpose(e, value, QC_NONE, order, rank);
+}
+
+/* From opset 29, the first operand may have any rank. */
+static bool gemm(QcExpansion *e) {
+    int a = qc_expand_input(e, 0), b = qc_expand_input(e, 1), output = qc_expand_output(e, 0);
+    int rank = qc_expand_type(e, a)->shape.rank;
+    if (rank == 2 || rank == QC_UNKNOWN)
+        return copy(e) != NULL;
+    double beta = qc_node_float(e->node, "beta", 1);
+    int bias = beta == 0 ? QC_NONE : qc_expand_input(e, 2);
+    a = swap_last_axes(e, a, qc_node_int(e->node, "transA", 0) ? rank : 0);
+    b = times(e, swap_last_axes(e, b, qc_node_int(e->node, "transB", 0) ? 2 : 0),
+              qc_node_float(e->node, "alpha", 1));
+    int product = qc_expand_core(e, "MatMul", bias == QC_NONE ? output : QC_NONE, QC_IDS(a, b))->outputs[0];
+    if (bias != QC_NONE)
+        qc_expand_node(e, "Add", output, QC_IDS(product, times(e, bias, beta)));
+    return true;
+}
+
 static bool concat(QcExpansion *e) {
     qc_node_set_int(copy(e), "axis", qc_node_int(e->node, "axis", 1));
     return true;
@@ -398,6 +428,7 @@ const QcExpansionRule QC_OPSET_RULES[] = {
     {"DequantizeLinear", dequantize, .since = 23},
     {"RMSNormalization SimplifiedLayerNormalization", rms_norm},
     {"Swish com.microsoft.QuickGelu", swish},
+    {"Gemm", gemm, .since = 29},
     {"SwiGLU GeGLU", gated_unit},
     {"Range SpaceToDepth MeanVarianceNormalization", newer_attributes, .since = 27},
     {0},

@@ -109,7 +109,7 @@ static bool nhwc_max_pool(QcExpansion *e) {
     int rank = channels_last_rank(e);
     if (rank == QC_UNKNOWN)
         return false;
-    QcNode *core = qc_expand_core(e, "MaxPool", QC_NONE,
+    QcNode *core = qc_expand_core(e, "MaxPool", rank ? QC_NONE : qc_expand_output(e, 0),
                                   QC_IDS(move_channels(e, qc_expand_input(e, 0), rank, false, QC_NONE)));
     qc_expand_copy_attributes(e, core, POOL_ATTRIBUTES);
     move_channels(e, core->outputs[0], rank, true, qc_expand_output(e, 0));

@@ -83,6 +83,25 @@ g (int32[2,4] ids, float[5,8] E, float[6,8] P, float[8] S, float[8] B, float[8,2
     b = com.microsoft.Attention <num_heads = 4, unidirectional = 1> (x, W, C, mask)
     c = com.microsoft.MultiHeadAttention <num_heads = 2> (x, a, b, C, mask)
 }"""
+INTEGER = """
+g (float[3,3,3,3] x) => (a, b, c, d, e, f, h)
+<float s = {0.0313}, uint8 z = {120}, float t = {0.0471}, uint8 u = {99}, float[3] ws = {0.011, 0.02, 0.03},
+ int8[3,3] w = {5,-60,7,33,2,-9,41,18,-27}, int8[3] wz = {1,0,-2}, float[3] bias = {0.5,-1,2},
+ int8[3,3,1,1] k = {5,-60,7,33,2,-9,41,18,-27}, int8[3] kz = {0,0,0}, int32[3] kb = {900,-50,7}> {
+    q = com.microsoft.QuantizeLinear (x, s, z)
+    a = com.microsoft.DynamicQuantizeMatMul (x, w, ws, wz, bias)
+    b = com.microsoft.MatMulIntegerToFloat (q, w, s, ws, z, wz, bias)
+    c = com.microsoft.FusedMatMul <transBatchA = 1, transA = 1, transBatchB = 1> (x, a)
+    positive = Greater (a, s)
+    chosen = com.microsoft.QLinearWhere (positive, q, s, z, q, t, u, t, z)
+    d = com.microsoft.DequantizeLinear (chosen, t, z)
+    mean = com.microsoft.QLinearGlobalAveragePool <channels_last = 1> (q, s, z, t, u)
+    e = DequantizeLinear (mean, t, u)
+    high = com.microsoft.NhwcMaxPool <kernel_shape = [2,1]> (q)
+    f = DequantizeLinear (high, s, z)
+    conv = com.microsoft.QLinearConv <channels_last = 1> (q, s, z, k, ws, kz, t, u, kb)
+    h = DequantizeLinear (conv, t, u)
+}"""
 CNN = """
 g (float[2,4,8,8] x, float[4,4,3,3] K, float[4] C, float[4,8] W, float[4] B, float[4,4] M) => (y, z) {
     conv = Conv <pads = [1,1,1,1]> (x, K, C)
@@ -137,10 +156,18 @@ class Calibration:
 
 def cases(folder: Path) -> Iterator[tuple[Path, Arrays]]:
     """Each model, with its inputs."""
-    floats = [(OPSET_9, 9), (OPSET_10, 10), (OPSET_11, 11), (OPSET_24, 24), (FUSED, 17), (ENCODER, 17)]
-    for index, (text, opset) in enumerate(floats):
+    written = {
+        "opset-9": (OPSET_9, 9),
+        "opset-10": (OPSET_10, 10),
+        "opset-11": (OPSET_11, 11),
+        "opset-24": (OPSET_24, 24),
+        "fused": (FUSED, 17),
+        "encoder": (ENCODER, 17),
+        "integer": (INTEGER, 17),
+    }
+    for name, (text, opset) in written.items():
         model, data = build(text, opset)
-        path = folder / f"float-{index}-opset-{opset}.onnx"
+        path = folder / f"{name}.onnx"
         onnx.save(model, path)
         yield path, data
 

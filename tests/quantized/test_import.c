@@ -6,8 +6,6 @@
 #include "reference/random.h"
 #include "tests/support/testing.h"
 
-#define UNUSED G_GNUC_UNUSED void **state
-
 static const char CONSTANTS[] =
     "float s = {0.03}, uint8 z = {101}, float s2 = {0.071}, uint8 z2 = {7}, float nought = {0},"
     "int8[2,2,1,1] k = {50, -30, 20, 90}, int8[2,2] w = {11, -70, 45, 23}, float[2] ws = {0.011, 0.017},"
@@ -50,13 +48,13 @@ static void assert_imports_as(const char *nodes, const char *ops) {
 #define STATIC "q = QuantizeLinear(x, s, z) "
 #define DYNAMIC "q, qs, qz = DynamicQuantizeLinear(x) "
 
-static void qlinear_operators_become_qdq(UNUSED) {
+static void qlinear_operators_become_qdq(G_GNUC_UNUSED void **state) {
     assert_imports_as(STATIC "y = QLinearConv <pads = [1,0,0,1]> (q, s, z, k, ws, wz, s, z, bias)",
                       "Q DQ DQ DQ Conv Q");
     assert_imports_as(STATIC "y = QLinearMatMul(q, s, z, w, ws, wz, s, z)", "Q DQ DQ MatMul Q");
 }
 
-static void rescaled_integer_operators_become_float(UNUSED) {
+static void rescaled_integer_operators_become_float(G_GNUC_UNUSED void **state) {
     assert_imports_as(DYNAMIC
                       "i = MatMulInteger(q, w, qz, wz) f = Cast <to = 1> (i) p = Mul(ws, qs) y = Mul(f, p)",
                       "DynamicQ DQ DQ MatMul");
@@ -71,12 +69,12 @@ static void rescaled_integer_operators_become_float(UNUSED) {
                       "Q DQ DQ MatMul");
 }
 
-static void a_factor_that_is_no_scale_stays(UNUSED) {
+static void a_factor_that_is_no_scale_stays(G_GNUC_UNUSED void **state) {
     assert_imports_as(STATIC "i = MatMulInteger(q, w, z) f = Cast <to = 1> (i) y = Mul(f, rows)",
                       "Q MatMulInteger Cast Mul");
 }
 
-static void operators_on_integers_get_their_writers_qparams(UNUSED) {
+static void operators_on_integers_get_their_writers_qparams(G_GNUC_UNUSED void **state) {
     assert_imports_as(STATIC "m = MaxPool <kernel_shape = [2,1]> (q) t = Transpose(m) y = Pad(t, pads)",
                       "Q DQ MaxPool Q DQ Transpose Q DQ Pad Q");
     assert_imports_as(STATIC "a, y = Split <axis = 1, num_outputs = 2> (q)", "Q DQ Split Q");
@@ -84,7 +82,7 @@ static void operators_on_integers_get_their_writers_qparams(UNUSED) {
     assert_imports_as(STATIC "c = Cast <to = 2> (q) y = DequantizeLinear(c, s, z)", "Q DQ");
 }
 
-static void faults_stay_as_they_are(UNUSED) {
+static void faults_stay_as_they_are(G_GNUC_UNUSED void **state) {
     assert_imports_as(STATIC "t = Transpose(q) y = DequantizeLinear(t, s2, z2)", "Q DQ Transpose Q DQ");
     assert_imports_as(STATIC "y = QLinearMatMul(q, s2, z2, w, ws, wz, s2, z2)", "Q DQ DQ MatMul Q");
     assert_imports_as(STATIC "r = QuantizeLinear(x, s2, z2) y = Concat <axis = 0> (q, r)",
@@ -92,7 +90,7 @@ static void faults_stay_as_they_are(UNUSED) {
     assert_imports_as("q = QuantizeLinear(x, nought, z) y = Transpose(q)", "Q Transpose");
 }
 
-static void parameters_are_read_directly(UNUSED) {
+static void parameters_are_read_directly(G_GNUC_UNUSED void **state) {
     assert_imports_as(
         "d = DequantizeLinear <axis = 0> (k, ws) f = Flatten(d) t = Transpose(f) y = MatMul(x, t)",
         "DQ MatMul");

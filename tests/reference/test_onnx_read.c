@@ -5,10 +5,11 @@
 
 #include "reference/eval.h"
 #include "reference/onnx.h"
+#include "reference/onnx/expansion.h"
 #include "reference/operators.h"
+#include "reference/random.h"
 #include "tests/support/testing.h"
 
-#define UNUSED G_GNUC_UNUSED void **state
 #define OPSET(version) "<opset_import: [\"\" : " #version "]> "
 
 static QcGraph *parse(const char *text) {
@@ -31,7 +32,7 @@ static void assert_load_fails(const char *path, const char *part) {
     assert_contains(error->message, part);
 }
 
-static void reads_the_whole_syntax(UNUSED) {
+static void reads_the_whole_syntax(G_GNUC_UNUSED void **state) {
     g_autoptr(QcGraph) graph =
         parse("\xef\xbb\xbf<ir_version: 8, opset_import: [\"\" : 21], metadata_props: [\"a\" : \"b\"]>\r\n"
               "\"my net\" (float[N,?,3] \"in/\\\"0\", float[2] w = {-inf, nan}) => (float[7] y) # stale\n"
@@ -55,7 +56,7 @@ static void reads_the_whole_syntax(UNUSED) {
     assert_int_equal(graph->nodes[1]->inputs[1], QC_NONE);
 }
 
-static void sorts_and_names_nodes(UNUSED) {
+static void sorts_and_names_nodes(G_GNUC_UNUSED void **state) {
     g_autoptr(QcGraph) graph = parse("g (float x) => (y) { [n] y = Add(a, b) b = Abs(a) [n] a = Neg(x) }");
     assert_string_equal(graph->nodes[0]->name, "n");
     assert_string_equal(graph->nodes[0]->op, "Neg");
@@ -64,7 +65,7 @@ static void sorts_and_names_nodes(UNUSED) {
     assert_string_equal(graph->nodes[2]->sources[0], "y");
 }
 
-static void inlines_nested_functions(UNUSED) {
+static void inlines_nested_functions(G_GNUC_UNUSED void **state) {
     g_autoptr(QcGraph) graph =
         parse("g (float x) => (y, z) { [top] y = my.Outer <k = 0.25> (x) z = my.Inner (x) }"
               "<domain: \"my\"> Outer <k> (a) => (b) { [in] t = my.Inner <s: float = @k> (a) b = Abs(t) }"
@@ -76,7 +77,7 @@ static void inlines_nested_functions(UNUSED) {
     assert_near(qc_node_float(graph->nodes[2], "alpha", 0), 0.5, 0);
 }
 
-static void keeps_unsupported_nodes_for_inference_to_list(UNUSED) {
+static void keeps_unsupported_nodes_for_inference_to_list(G_GNUC_UNUSED void **state) {
     g_autoptr(QcGraph) graph =
         parse("g (bool c, float x) => (z) { y = If (c) <then_branch = a () => (float r) { r = Neg(x) },"
               " else_branch = b () => (float r) { r = Abs(x) }> z = some.Thing <l = [\"a\"]> (y) }");
@@ -86,7 +87,7 @@ static void keeps_unsupported_nodes_for_inference_to_list(UNUSED) {
     assert_contains(error->message, "some.Thing");
 }
 
-static void names_the_cause_of_bad_text(UNUSED) {
+static void names_the_cause_of_bad_text(G_GNUC_UNUSED void **state) {
     static const char *const CASES[][2] = {
         {"g (float x) => (y) {\n  y = Relu x }", "line 2, column 12: expected '('"},
         {"g (float x) => (y) { y = Relu(x)", "the text ends"},
@@ -108,7 +109,7 @@ static void names_the_cause_of_bad_text(UNUSED) {
         assert_load_fails(test_write("bad.onnxtxt", CASES[i][0]), CASES[i][1]);
 }
 
-static void refuses_what_nests_or_multiplies_past_the_limits(UNUSED) {
+static void refuses_what_nests_or_multiplies_past_the_limits(G_GNUC_UNUSED void **state) {
     g_autoptr(GString) text = g_string_new("g (float x) => (y) { y = F0(x) } F30 (a) => (b) { b = Neg(a) }");
     for (int i = 0; i < 30; i++)
         g_string_append_printf(text, " F%d (a) => (b) { t = F%d(a) b = F%d(t) }", i, i + 1, i + 1);
@@ -119,7 +120,7 @@ static void refuses_what_nests_or_multiplies_past_the_limits(UNUSED) {
     assert_load_fails(test_write("deep.onnxtxt", text->str), "past the limit");
 }
 
-static void says_what_another_file_is(UNUSED) {
+static void says_what_another_file_is(G_GNUC_UNUSED void **state) {
     assert_load_fails(test_write("empty.onnx", ""), "is empty");
     assert_load_fails(test_write("a.onnx", "version https://git-lfs.example/spec/v1\n"), "git lfs pull");
     assert_load_fails(test_write("a.pt", "PK\3\4...."), "torch.onnx.export");
@@ -134,7 +135,7 @@ static const char *external_model(const char *entries) {
     return test_write("model/m.onnxtxt", text);
 }
 
-static void reads_external_data_inside_the_folder_only(UNUSED) {
+static void reads_external_data_inside_the_folder_only(G_GNUC_UNUSED void **state) {
     test_write("model/data/w.bin", "abcde");
     assert_int_equal(symlink(test_write("other.bin", "abcde"), test_path("model/link.bin")), 0);
     g_autoptr(GError) error = NULL;
@@ -149,7 +150,7 @@ static void reads_external_data_inside_the_folder_only(UNUSED) {
 }
 
 /* Each graph computes y from constants, and holds the result that the specification gives as `want`. */
-static void keeps_the_meaning_of_other_opsets(UNUSED) {
+static void keeps_the_meaning_of_other_opsets(G_GNUC_UNUSED void **state) {
     static const char *const CASES[][3] = {
         {"6", "float[2] b = {10, 20}, float[2,2] want = {11, 12, 23, 24}",
          "y = Add <broadcast = 1, axis = 0> (x, b)"},
@@ -160,6 +161,8 @@ static void keeps_the_meaning_of_other_opsets(UNUSED) {
         {"11", "float[1,2] want = {3, 4}", "t, y = Split (x)"},
         {"11", "float[2,2] want = {0.0320586, 0.0871443, 0.2368828, 0.6439143}",
          "y = Softmax <axis = 0> (x)"},
+        {"29", "float[2] v = {1, -2}, float[2] want = {-4, -14}",
+         "y = Gemm <transB = 1, alpha = 2.0, beta = 2.0> (v, x, v)"},
         {"17", "float[2] want = {1.5, 3.5}", "y = ReduceMean <axes = [1], keepdims = 0> (x)"},
         {"23", "float[2] s = {1, 2}, float[2,2] want = {0.5, 2, 0.8017837, 2.1380899}",
          "y = RMSNormalization <epsilon = 1.5> (x, s)"},
@@ -182,11 +185,62 @@ static void keeps_the_meaning_of_other_opsets(UNUSED) {
     }
 }
 
-static void leaves_an_old_softmax_on_the_last_axis_plain(UNUSED) {
+static void leaves_an_old_softmax_on_the_last_axis_plain(G_GNUC_UNUSED void **state) {
     g_autoptr(QcGraph) graph = parse(OPSET(9) "g (float[N,6] x) => (y) <int64[3] s = {0, -1, 2}> {"
                                               " t = Reshape(x, s) [soft] y = Softmax <axis = 2> (t) }");
     assert_int_equal(graph->n_nodes, 2);
     assert_string_equal(graph->nodes[1]->name, "soft");
+}
+
+static char *misused_node(QcRandom *random, const char *op, int opset) {
+    static const char *const OPERANDS[] = {"x", "any", "s", "z", "list", "none", "\"\""};
+    static const char *const ATTRIBUTES[] = {"axis",
+                                             "axes",
+                                             "channels_last",
+                                             "transA",
+                                             "transBatchB",
+                                             "num_groups",
+                                             "num_heads",
+                                             "opset",
+                                             "precision",
+                                             "output_dtype",
+                                             "activation_params",
+                                             "min",
+                                             "scales",
+                                             "qkv_hidden_sizes"};
+    static const char *const VALUES[] = {"1", "-1", "9", "-9223372036854775808", "[1, 2, 3]", "0.5", "\"a\""};
+    GString *text = g_string_new(NULL);
+    g_string_printf(
+        text,
+        "<opset_import: [\"\" : %d]> g (float[2,3,6] x, float[] any) => (y) <float s = {1}, uint8 z = {2},"
+        " float[3] list = {1, 2, 3}, float[0] none = {}> { y = %s <",
+        opset, op);
+    for (int i = 0; i < 4; i++) {
+        g_string_append(text, ATTRIBUTES[qc_random_bits(random) % G_N_ELEMENTS(ATTRIBUTES)]);
+        g_string_append_printf(text, " = %s,", VALUES[qc_random_bits(random) % G_N_ELEMENTS(VALUES)]);
+    }
+    g_string_append(text, "> (");
+    for (int64_t left = qc_random_int(random, 0, 9); left > 0; left--)
+        g_string_append_printf(text, "%s,", OPERANDS[qc_random_bits(random) % G_N_ELEMENTS(OPERANDS)]);
+    return g_string_free(g_string_append(text, ") }"), FALSE);
+}
+
+static void every_rule_survives_a_misused_node(G_GNUC_UNUSED void **state) {
+    const QcExpansionRule *const tables[] = {QC_OPSET_RULES, QC_RUNTIME_RULES, QC_ATTENTION_RULES};
+    QcRandom random = qc_random_new(4, "misuse");
+    for (size_t t = 0; t < G_N_ELEMENTS(tables); t++) {
+        for (const QcExpansionRule *rule = tables[t]; rule->ops; rule++) {
+            g_auto(GStrv) ops = g_strsplit(rule->ops, " ", -1);
+            for (guint round = 0; round < 300; round++) {
+                g_autofree char *text = misused_node(&random, ops[round % g_strv_length(ops)],
+                                                     rule->until ? rule->until - 1 : 29);
+                g_autoptr(GError) error = NULL;
+                g_autoptr(QcGraph) graph = qc_onnx_parse_text(text, &error);
+                if (!graph)
+                    assert_contains(error->message, "node 'y'");
+            }
+        }
+    }
 }
 
 int main(void) {
@@ -201,6 +255,7 @@ int main(void) {
         cmocka_unit_test(reads_external_data_inside_the_folder_only),
         cmocka_unit_test(keeps_the_meaning_of_other_opsets),
         cmocka_unit_test(leaves_an_old_softmax_on_the_last_axis_plain),
+        cmocka_unit_test(every_rule_survives_a_misused_node),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,8 +7,6 @@
 #include "reference/random.h"
 #include "tests/support/testing.h"
 
-#define UNUSED G_GNUC_UNUSED void **state
-
 static const char *const FILES[] = {"model.onnx", "model.onnxtxt"};
 
 static QcGraph *save_and_load(const QcGraph *graph, const char *file, QcOnnxStyle style) {
@@ -46,7 +44,7 @@ static QcTensor *random_bits(QcDtype dtype) {
     return tensor;
 }
 
-static void constants_keep_every_bit(UNUSED) {
+static void constants_keep_every_bit(G_GNUC_UNUSED void **state) {
     g_autoptr(QcGraph) graph = qc_graph_new("g");
     for (QcDtype dtype = QC_F32; dtype <= QC_U64; dtype++)
         if (qc_dtype_size(dtype))
@@ -62,7 +60,7 @@ static void constants_keep_every_bit(UNUSED) {
     }
 }
 
-static void nodes_keep_their_names_and_attributes(UNUSED) {
+static void nodes_keep_their_names_and_attributes(G_GNUC_UNUSED void **state) {
     g_autoptr(QcGraph) graph = grouped_graph();
     for (size_t f = 0; f < G_N_ELEMENTS(FILES); f++) {
         g_autoptr(QcGraph) again = save_and_load(graph, FILES[f], (QcOnnxStyle){0});
@@ -80,7 +78,7 @@ static void nodes_keep_their_names_and_attributes(UNUSED) {
     }
 }
 
-static void like_groups_share_a_function(UNUSED) {
+static void like_groups_share_a_function(G_GNUC_UNUSED void **state) {
     g_autoptr(QcGraph) graph = grouped_graph();
     QcOnnxStyle style = {.groups_as_functions = true};
     g_autofree char *text = qc_onnx_print(graph, style);
@@ -95,7 +93,7 @@ static void like_groups_share_a_function(UNUSED) {
     }
 }
 
-static void elided_weights_become_inputs_and_names_stay_text(UNUSED) {
+static void elided_weights_become_inputs_and_names_stay_text(G_GNUC_UNUSED void **state) {
     g_autoptr(QcGraph) graph = qc_graph_new("g");
     int weight = qc_graph_add_constant(graph, "w", random_bits(QC_F32));
     QcNode *node = qc_graph_apply(graph, "Neg", "\x1b[2J\ny", QC_IDS(weight));
@@ -107,7 +105,7 @@ static void elided_weights_become_inputs_and_names_stay_text(UNUSED) {
     assert_string_equal(qc_shape_text(again->values[again->inputs[0]]->shape).text, "[20,50]");
 }
 
-static void a_tensor_file_round_trips(UNUSED) {
+static void a_tensor_file_round_trips(G_GNUC_UNUSED void **state) {
     g_autoptr(QcTensor) tensor = random_bits(QC_I16);
     g_autofree char *name = NULL;
     assert_true(qc_onnx_save_tensor(tensor, "t", test_path("t.pb"), NULL));
@@ -119,7 +117,7 @@ static void a_tensor_file_round_trips(UNUSED) {
     assert_contains(error->message, "folder");
 }
 
-static void a_damaged_file_gives_a_sound_graph_or_an_error(UNUSED) {
+static void a_damaged_file_gives_a_sound_graph_or_an_error(G_GNUC_UNUSED void **state) {
     g_autoptr(QcGraph) graph = grouped_graph();
     QcRandom random = qc_random_new(2, "damage");
     for (size_t f = 0; f < G_N_ELEMENTS(FILES); f++) {
