@@ -40,14 +40,14 @@ hid_t qc_hdf5_create(const char *path, const char *kind) {
     return file;
 }
 
-hid_t qc_hdf5_open(const char *path) {
+hid_t qc_hdf5_open_file(const char *path) {
     g_auto(QcHandle) access = file_access();
     return g_file_test(path, G_FILE_TEST_IS_REGULAR) ? H5Fopen(path, H5F_ACC_RDONLY, access)
                                                      : H5I_INVALID_HID;
 }
 
 bool qc_hdf5_is_kind(const char *path, const char *kind) {
-    g_auto(QcHandle) file = qc_hdf5_open(path);
+    g_auto(QcHandle) file = qc_hdf5_open_file(path);
     g_autofree char *found = qc_hdf5_get_text(file, "kind");
     return g_strcmp0(found, kind) == 0;
 }

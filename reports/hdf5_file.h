@@ -20,7 +20,7 @@ bool qc_hdf5_close(QcHandle *handle);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcHandle, qc_hdf5_close)
 
 hid_t qc_hdf5_create(const char *path, const char *kind);
-hid_t qc_hdf5_open(const char *path); /* to read */
+hid_t qc_hdf5_open_file(const char *path); /* to read */
 bool qc_hdf5_is_kind(const char *path, const char *kind);
 bool qc_hdf5_write_failed(GError **error, const char *path); /* sets the error from errno, and gives false */
 

@@ -29,7 +29,7 @@ QcLog *qc_log_open(const char *run, const QcResult *result, GError **error) {
     g_autofree char *folder = g_file_test(run, G_FILE_TEST_IS_DIR) ? g_strdup(run) : g_path_get_dirname(run);
     g_autoptr(QcLog) log = g_new(QcLog, 1);
     log->path = qc_staging_find(folder, "activations.h5");
-    log->file = qc_hdf5_open(log->path);
+    log->file = qc_hdf5_open_file(log->path);
     if (!g_file_test(log->path, G_FILE_TEST_EXISTS)) {
         g_set_error(error, G_FILE_ERROR, G_FILE_ERROR_NOENT, "%s is missing; give a run's whole folder",
                     log->path);

@@ -66,7 +66,7 @@ static void every_name_dtype_and_shape_comes_back(G_GNUC_UNUSED void **state) {
     assert_null(qc_log_read(log, "x", "float", 0, NULL, &error));
     assert_contains(error->message, "/nodes/x/float/0");
 
-    g_auto(QcHandle) file = qc_hdf5_open(test_path("shapes/activations.h5"));
+    g_auto(QcHandle) file = qc_hdf5_open_file(test_path("shapes/activations.h5"));
     g_auto(QcHandle) dataset = H5Dopen2(file, "/nodes/x%2Fy/shadow/2", H5P_DEFAULT);
     assert_in_range(H5Dget_storage_size(dataset), 1, 3 * 2 * 70001);
 }
@@ -166,7 +166,7 @@ static void a_dump_joins_batches_that_fit_together(G_GNUC_UNUSED void **state) {
     assert_int_not_equal(access(path, F_OK), 0);
     assert_true(qc_dump_commit(dump, NULL));
 
-    g_auto(QcHandle) file = qc_hdf5_open(path);
+    g_auto(QcHandle) file = qc_hdf5_open_file(path);
     assert_stored(file, "%2Fa", QC_SHAPE(3, 2), values);
     assert_stored(file, "scalars", QC_SHAPE(2), values);
     assert_stored(file, "scalar", QC_SCALAR, values + 5);
@@ -187,7 +187,7 @@ static void a_dump_replaces_only_a_dump_and_only_when_whole(G_GNUC_UNUSED void *
         append(dump, "x", QC_SHAPE(1), (double[]){round});
         assert_true(round == 3 || qc_dump_commit(dump, NULL));
     }
-    g_auto(QcHandle) file = qc_hdf5_open(path);
+    g_auto(QcHandle) file = qc_hdf5_open_file(path);
     assert_stored(file, "x", QC_SHAPE(1), (double[]){2});
     assert_int_not_equal(access(test_path(".twice.h5.qcheck-partial"), F_OK), 0);
 }
