@@ -22,6 +22,8 @@ const QcArrayInfo *qc_archive_info(const QcArchive *archive, int array);
 int qc_archive_find(const QcArchive *archive, const char *name); /* or QC_NONE */
 QcTensor *qc_archive_read(QcArchive *archive, int array, GError **error);
 QcTensor *qc_archive_read_rows(QcArchive *archive, int array, int64_t first, int64_t count, GError **error);
+/* Strings, "name (why)", for the arrays that are left out because they hold no plain numbers. */
+const GPtrArray *qc_archive_skipped(const QcArchive *archive);
 
 typedef struct QcPreprocess QcPreprocess;
 
@@ -33,6 +35,9 @@ typedef struct {
     GHashTable *dims;   /* the size (int64_t *) of a symbolic axis, by its name; may be NULL */
     GHashTable *ranges; /* the lowest and highest value (double[2]) of an input, by its name; may be NULL */
 } QcDataSpec;
+
+void qc_data_spec_free(QcDataSpec *spec);               /* and all that it holds; accepts NULL */
+bool qc_data_same_source(const char *a, const char *b); /* two paths name one file or folder, ranges aside */
 
 typedef struct {
     QcFrame *inputs; /* in the graph's order, preprocessed, with its dtypes and layout */
@@ -58,7 +63,8 @@ bool qc_dataset_read(QcDataset *dataset, int64_t first, int64_t wanted, QcBatch 
 /* One class per sample, as int64. With a NULL path, the labels that the data itself holds (class subfolders,
  * or an array called labels); *labels is NULL if it holds none. */
 bool qc_dataset_labels(QcDataset *dataset, const char *path, QcTensor **labels, GError **error);
-int64_t qc_dataset_overlap(const QcDataset *a, const QcDataset *b); /* samples that both take from one file */
+int64_t qc_dataset_overlap(const QcDataset *a,
+                           const QcDataset *b); /* samples that both take from one file or seed */
 const GPtrArray *qc_dataset_notes(const QcDataset *dataset); /* strings: what was skipped or converted */
 /* The first sample of an image input as uint8 [height, width, 1 or 3], stretched to its own range; or NULL.
  */

@@ -52,13 +52,18 @@ typedef struct {
     GStrv leaf;       /* globs of scopes */
     int64_t keep;     /* samples logged in full; 2 unless given */
     QcExpectations expect;
+    struct {
+        bool inputs, calibration, labels;
+    } flagged; /* set by qc_suite_override, so that the order of flags does not matter */
 } QcSuite;
 
 QcSuite *qc_suite_new(const char *name);
 /* A suite folder, its suite.yaml, or a model file. */
 QcSuite *qc_suite_open(const char *path, GError **error);
 /* Sets a key as the flag of that name does, with paths taken from the working directory: inputs,
- * calibration, labels, preprocess, qconfig, backend, candidate, recorded, inject, leaf, keep, weights. */
+ * calibration, labels, preprocess, qconfig, backend, candidate, recorded, inject, leaf, keep, weights.
+ * Files for `inputs` drop a suite's seeded calibration, and files for `calibration` replace its seeded
+ * inputs. The value "null" removes a key. */
 bool qc_suite_override(QcSuite *suite, const char *key, const char *value, GError **error);
 void qc_suite_free(QcSuite *suite);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcSuite, qc_suite_free)

@@ -1,0 +1,189 @@
+/* Picks a source for the samples, takes the range, and fills batches of a fixed size. */
+#include "harness/data/dataset.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "harness/data/archive.h"
+#include "harness/data/files.h"
+
+void qc_data_spec_free(QcDataSpec *spec) {
+    if (!spec)
+        return;
+    g_free(spec->path);
+    g_clear_pointer(&spec->dims, g_hash_table_unref);
+    g_clear_pointer(&spec->ranges, g_hash_table_unref);
+    g_free(spec);
+}
+
+void qc_dataset_free(QcDataset *dataset) {
+    if (!dataset)
+        return;
+    if (dataset->source)
+        dataset->free(dataset->source);
+    qc_archive_free(dataset->archive);
+    g_clear_pointer(&dataset->files, g_ptr_array_unref);
+    g_ptr_array_unref(dataset->notes);
+    g_free(dataset->ports);
+    g_free(dataset->path);
+    g_free(dataset);
+}
+
+void qc_dataset_note(QcDataset *dataset, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *note = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    if (!g_ptr_array_find_with_equal_func(dataset->notes, note, g_str_equal, NULL))
+        g_ptr_array_add(dataset->notes, g_steal_pointer(&note));
+}
+
+/* Where a range such as "[2:8]" starts, or else the end of the text. A file of that very name wins. */
+static const char *find_range(const char *path) {
+    const char *bracket = strrchr(path, '[');
+    bool is_range = bracket && g_str_has_suffix(path, "]") && !strchr(bracket, '/') &&
+                    !g_file_test(path, G_FILE_TEST_EXISTS);
+    return is_range ? bracket : path + strlen(path);
+}
+
+static char *without_range(const char *path) {
+    return g_strndup(path, find_range(path) - path);
+}
+
+bool qc_data_same_source(const char *a, const char *b) {
+    g_autofree char *first = without_range(a), *second = without_range(b);
+    struct stat one, other;
+    return stat(first, &one) == 0 && stat(second, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
+static bool parse_end(char *text, int64_t total, int64_t *end) {
+    gint64 value = 0;
+    if (!*g_strstrip(text))
+        return true;
+    if (!g_ascii_string_to_signed(text, 10, -INT64_MAX, INT64_MAX, &value, NULL))
+        return false;
+    *end = value < 0 ? MAX(total + value, 0) : value;
+    return true;
+}
+
+static bool take_range(QcDataset *dataset, const char *path, GError **error) {
+    const char *range = path ? find_range(path) : "";
+    int64_t first = 0, end = dataset->total;
+    if (*range) {
+        g_autofree char *inside = g_strndup(range + 1, strlen(range) - 2);
+        g_auto(GStrv) ends = g_strsplit(inside, ":", -1);
+        if (g_strv_length(ends) != 2 || !parse_end(ends[0], dataset->total, &first) ||
+            !parse_end(ends[1], dataset->total, &end))
+            return qc_fail(error, "%s: a range is written [first:end], as in [128:] or [:32]", path);
+    }
+    dataset->first = first;
+    dataset->count = MIN(end, dataset->total) - first;
+    if (dataset->count <= 0 && *range)
+        return qc_fail(error, "%s: the range takes none of the %" PRId64 " samples", path, dataset->total);
+    if (dataset->count <= 0)
+        return qc_fail(error, "%s: there are no samples", path ? path : "the data");
+    if (end > dataset->total)
+        qc_dataset_note(dataset, "%s: there are only %" PRId64 " samples", path, dataset->total);
+    return true;
+}
+
+static bool holds_protos(const char *folder) {
+    g_auto(GStrv) sets = qc_test_set_names(folder), names = qc_folder_names(folder, NULL);
+    bool protos = false, images = false;
+    for (int i = 0; names && names[i]; i++) {
+        protos |= qc_file_has_ending(names[i], ".pb");
+        images |= qc_file_has_ending(names[i], QC_IMAGE_ENDINGS);
+    }
+    return sets[0] || (protos && !images);
+}
+
+static bool open_files(QcDataset *dataset, GError **error) {
+    if (g_file_test(dataset->path, G_FILE_TEST_IS_DIR))
+        return holds_protos(dataset->path) ? qc_test_sets_open(dataset, error)
+                                           : qc_images_open(dataset, error);
+    return qc_file_has_ending(dataset->path, QC_IMAGE_ENDINGS) ? qc_images_open(dataset, error)
+                                                               : qc_arrays_open(dataset, error);
+}
+
+static QcDataset *new_dataset(const QcGraph *graph, const QcPreprocess *preprocess, GError **error) {
+    g_autoptr(QcDataset) dataset = g_new0(QcDataset, 1);
+    dataset->graph = graph;
+    dataset->preprocess = preprocess;
+    dataset->notes = g_ptr_array_new_with_free_func(g_free);
+    return qc_dataset_plan_ports(dataset, error) ? g_steal_pointer(&dataset) : NULL;
+}
+
+/* Reading one sample shows at once what does not fit. */
+static bool try_first_sample(QcDataset *dataset, GError **error) {
+    g_autoptr(QcFrame) inputs = qc_frame_new(dataset->graph->n_inputs);
+    int64_t count = 1;
+    return dataset->read(dataset, dataset->first, &count, inputs, error);
+}
+
+QcDataset *qc_dataset_open(const QcDataSpec *spec, const QcGraph *graph, const QcPreprocess *preprocess,
+                           GError **error) {
+    /* Seeded samples stand for data that is already preprocessed. */
+    g_autoptr(QcDataset) dataset = new_dataset(graph, spec->path ? preprocess : NULL, error);
+    if (!dataset)
+        return NULL;
+    dataset->path = spec->path ? without_range(spec->path) : NULL;
+    bool opened = spec->path ? open_files(dataset, error) : qc_seeded_open(dataset, spec, error);
+    return opened && take_range(dataset, spec->path, error) && try_first_sample(dataset, error)
+               ? g_steal_pointer(&dataset)
+               : NULL;
+}
+
+QcDataset *qc_dataset_of_tensors(const QcFrame *inputs, const QcGraph *graph, GError **error) {
+    g_autoptr(QcDataset) dataset = new_dataset(graph, NULL, error);
+    return dataset && qc_tensors_open(dataset, inputs, error) && take_range(dataset, NULL, error) &&
+                   try_first_sample(dataset, error)
+               ? g_steal_pointer(&dataset)
+               : NULL;
+}
+
+int64_t qc_dataset_count(const QcDataset *dataset) {
+    return dataset->count;
+}
+
+/* Real samples fill the batch, so that calibration sees no value that the data lacks. */
+static QcTensor *repeat_rows(const QcTensor *tensor, int axis, int64_t rows, GError **error) {
+    QcShape shape = tensor->shape;
+    size_t outer = qc_shape_product(shape, 0, axis), held = shape.dims[axis];
+    size_t row_bytes = qc_shape_product(shape, axis + 1, shape.rank) * qc_dtype_size(tensor->dtype);
+    shape.dims[axis] = rows;
+    QcTensor *result = qc_tensor_new(tensor->dtype, shape, error);
+    for (size_t i = 0; result && i < outer * rows; i++)
+        memcpy((char *)result->data + i * row_bytes,
+               (const char *)tensor->data + (i / rows * held + i % rows % held) * row_bytes, row_bytes);
+    return result;
+}
+
+bool qc_dataset_read(QcDataset *dataset, int64_t first, int64_t wanted, QcBatch *batch, GError **error) {
+    g_assert(first >= 0 && first < dataset->count && wanted > 0);
+    g_autoptr(QcFrame) inputs = qc_frame_new(dataset->graph->n_inputs);
+    int64_t count = MIN(dataset->fixed_batch ? dataset->fixed_batch : wanted, dataset->count - first);
+    if (!dataset->read(dataset, dataset->first + first, &count, inputs, error))
+        return false;
+    for (int i = 0; count < dataset->fixed_batch && i < inputs->count; i++) {
+        if (dataset->ports[i].sample_axis == QC_NONE)
+            continue;
+        qc_frame_take(inputs, i,
+                      repeat_rows(inputs->at[i], dataset->ports[i].sample_axis, dataset->fixed_batch, error));
+        if (!inputs->at[i])
+            return false;
+    }
+    *batch = (QcBatch){g_steal_pointer(&inputs), count, MAX(count, dataset->fixed_batch)};
+    return true;
+}
+
+int64_t qc_dataset_overlap(const QcDataset *a, const QcDataset *b) {
+    bool same = a->path && b->path ? qc_data_same_source(a->path, b->path)
+                                   : a->seeded && b->seeded && a->seed == b->seed;
+    return same ? MAX(MIN(a->first + a->count, b->first + b->count) - MAX(a->first, b->first), 0) : 0;
+}
+
+const GPtrArray *qc_dataset_notes(const QcDataset *dataset) {
+    return dataset->notes;
+}

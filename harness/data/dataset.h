@@ -1,0 +1,66 @@
+/* The inside of a dataset. A source (arrays, test sets, images or a seed) yields samples; dataset.c adds
+ * the range, and batches of a fixed size. */
+#pragma once
+
+#include "harness/data.h"
+
+#define QC_IMAGE_ENDINGS ".jpg .jpeg .jpe .jfif .png"
+
+/* How the model takes one input. */
+typedef struct {
+    const QcValue *value;
+    int sample_axis;   /* QC_NONE where every batch gets the same tensor */
+    int channel_axis;  /* 1, or 3 in an NHWC model */
+    bool preprocessed; /* `preprocess` applies to it */
+} QcPort;
+
+struct QcDataset {
+    const QcGraph *graph;
+    const QcPreprocess *preprocess;
+    QcPort *ports;       /* in the graph's order */
+    int lead;            /* the input whose first axis counts the samples; QC_NONE if all are scalars */
+    int64_t fixed_batch; /* or 0 */
+    char *path;          /* without the range; NULL for seeded samples and tensors */
+    uint64_t seed;
+    bool seeded;
+    int64_t total;        /* samples in the source */
+    int64_t first, count; /* of the range */
+    GPtrArray *notes;
+
+    /* What the source fills in, besides `total`. */
+    void *source;
+    void (*free)(void *source);
+    /* Samples from `first` on, counted in the source. It may lower *count. */
+    bool (*read)(QcDataset *dataset, int64_t first, int64_t *count, QcFrame *inputs, GError **error);
+    QcArchive *archive; /* owned; may hold labels */
+    GPtrArray *files;   /* owned; each image's path within the folder */
+};
+
+void qc_dataset_note(QcDataset *dataset, const char *format, ...) G_GNUC_PRINTF(2, 3); /* once */
+
+/* The model's side (ports.c). */
+bool qc_dataset_plan_ports(QcDataset *dataset, GError **error); /* ports, lead and fixed_batch */
+/* Refuses a model whose weights were left as inputs, if `input` is one of them; else does nothing. */
+bool qc_dataset_check_bound(const QcDataset *dataset, int input, GError **error);
+/* "[N,3,224,224]", with the names of symbolic axes. */
+char *qc_port_shape(const QcPort *port);
+bool qc_port_accepts(const QcPort *port, QcShape shape); /* with any number of samples */
+/* Joins tensors of one shape and dtype along a new first axis. */
+QcTensor *qc_stack(QcTensor *const *samples, int64_t count, GError **error);
+QcTensor *qc_move_axis(const QcTensor *tensor, int from, int to);
+
+/* From what a file holds to what the model takes (convert.c). Errors leave the file out. */
+/* A batch, with the model's rank: its layout, preprocessing and dtype. */
+QcTensor *qc_convert_batch(QcDataset *dataset, const QcPort *port, const QcTensor *batch, GError **error);
+/* One [height, width, channels] image, to one sample without a sample axis. Threads may share it. */
+QcTensor *qc_convert_image(const QcDataset *dataset, const QcPort *port, const QcTensor *image,
+                           GError **error);
+/* Whether a batch of this shape could be converted. */
+bool qc_convert_accepts(const QcDataset *dataset, const QcPort *port, QcShape shape);
+
+/* The sources. */
+bool qc_seeded_open(QcDataset *dataset, const QcDataSpec *spec, GError **error);
+bool qc_arrays_open(QcDataset *dataset, GError **error);
+bool qc_tensors_open(QcDataset *dataset, const QcFrame *inputs, GError **error);
+bool qc_test_sets_open(QcDataset *dataset, GError **error);
+bool qc_images_open(QcDataset *dataset, GError **error);

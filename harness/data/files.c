@@ -1,0 +1,136 @@
+#include "harness/data/files.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "harness/suggest.h"
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+GStrv qc_folder_names(const char *path, GError **error) {
+    g_autoptr(GDir) folder = g_dir_open(path, 0, NULL);
+    if (!folder) {
+        qc_fail_as(error, QC_ERROR_IO, "%s: cannot read the folder: %s", path, g_strerror(errno));
+        return NULL;
+    }
+    GPtrArray *names = g_ptr_array_new();
+    for (const char *name; (name = g_dir_read_name(folder));)
+        if (name[0] != '.' && !g_str_equal(name, "__MACOSX"))
+            g_ptr_array_add(names, g_strdup(name));
+    g_ptr_array_sort(names, compare_names);
+    g_ptr_array_add(names, NULL);
+    return (GStrv)g_ptr_array_free(names, FALSE);
+}
+
+bool qc_file_fail(const char *path, int code, GError **error) {
+    if (code != ENOENT)
+        return qc_fail_as(error, QC_ERROR_IO, "%s: cannot read it: %s", path, g_strerror(code));
+    g_autofree char *folder = g_path_get_dirname(path), *name = g_path_get_basename(path);
+    g_auto(GStrv) neighbours = qc_folder_names(folder, NULL);
+    const char *nearest = neighbours ? qc_suggest(name, (const char *const *)neighbours) : NULL;
+    if (nearest && !g_str_equal(nearest, name))
+        return qc_fail_as(error, QC_ERROR_IO, "%s: no such file or folder; did you mean '%s'?", path,
+                          nearest);
+    return qc_fail_as(error, QC_ERROR_IO, "%s: no such file or folder%s", path,
+                      strchr(path, '\\') ? "; separate folders with /" : "");
+}
+
+FILE *qc_file_open(const char *path, uint64_t *size, GError **error) {
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    if (exists && !S_ISREG(status.st_mode)) {
+        qc_fail(error, "%s: this is %s, where a regular file is needed", path,
+                S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
+        return NULL;
+    }
+    FILE *file = exists ? fopen(path, "rbe") : NULL;
+    if (!file)
+        qc_file_fail(path, errno, error);
+    else if (size)
+        *size = (uint64_t)status.st_size;
+    return file;
+}
+
+static bool starts_with(const char *head, size_t size, const char *prefix) {
+    return size >= strlen(prefix) && memcmp(head, prefix, strlen(prefix)) == 0;
+}
+
+const char *qc_file_stand_in(const char *head, size_t size) {
+    if (size == 0)
+        return "the file is empty; write or fetch it again";
+    if (starts_with(head, size, "version https://git-lfs"))
+        return "this is a Git LFS pointer, not the file itself; run `git lfs pull`";
+    if (starts_with(head, size, "<!DOCTYPE") || starts_with(head, size, "<!doctype") ||
+        starts_with(head, size, "<html"))
+        return "this is a web page, not the file itself; download the raw file";
+    if (starts_with(head, size, "\x1f\x8b\x08"))
+        return "this is a gzip file; unpack it first";
+    if (size >= 2 && (unsigned char)head[0] == 0x80 && head[1] >= 2 && head[1] <= 5)
+        return "this is a Python pickle, such as a PyTorch .pt file; save the arrays with "
+               "safetensors.torch.save_file or numpy.savez";
+    return NULL;
+}
+
+bool qc_file_has_ending(const char *name, const char *endings) {
+    const char *dot = strrchr(name, '.');
+    g_auto(GStrv) choices = g_strsplit(endings, " ", -1);
+    g_autofree char *ending = g_ascii_strdown(dot ? dot : "", -1);
+    return g_strv_contains((const char *const *)choices, ending);
+}
+
+static const char *encoding_of(const GString *bytes) {
+    const char *text = bytes->str;
+    if (starts_with(text, bytes->len, "\xff\xfe") || (bytes->len >= 2 && text[0] && !text[1]))
+        return "UTF-16LE";
+    if (starts_with(text, bytes->len, "\xfe\xff") || (bytes->len >= 2 && !text[0] && text[1]))
+        return "UTF-16BE";
+    return g_utf8_validate_len(text, bytes->len, NULL) ? "UTF-8" : "WINDOWS-1252";
+}
+
+static void normalise_lines(char *text) {
+    const char *from = text;
+    while (g_str_has_prefix(from, "\xef\xbb\xbf"))
+        from += 3;
+    for (; *from && !g_str_equal(from, "\x1a"); from++) { /* DOS tools end a file with Ctrl-Z */
+        if (*from != '\r')
+            *text++ = *from;
+        else if (from[1] != '\n')
+            *text++ = '\n';
+    }
+    *text = '\0';
+}
+
+char *qc_file_text(const char *path, size_t most_bytes, GError **error) {
+    g_autoptr(FILE) file = fopen(path, "rbe");
+    if (!file) {
+        qc_file_fail(path, errno, error);
+        return NULL;
+    }
+    g_autoptr(GString) bytes = g_string_new(NULL);
+    char block[16384];
+    while (bytes->len <= most_bytes && !feof(file) && !ferror(file))
+        g_string_append_len(bytes, block, (gssize)fread(block, 1, sizeof block, file));
+    if (ferror(file)) {
+        qc_file_fail(path, errno, error);
+        return NULL;
+    }
+    if (bytes->len > most_bytes) {
+        qc_fail_as(error, QC_ERROR_LIMIT, "%s: the file is past the limit of %zu MiB", path,
+                   most_bytes >> 20);
+        return NULL;
+    }
+    const char *stand_in = bytes->len ? qc_file_stand_in(bytes->str, bytes->len) : NULL;
+    gsize length = 0;
+    g_autofree char *text =
+        g_convert(bytes->str, (gssize)bytes->len, "UTF-8", encoding_of(bytes), NULL, &length, NULL);
+    if (stand_in || !text || strlen(text) != length) {
+        qc_fail(error, "%s: %s", path,
+                stand_in ? stand_in : "this is not a text file; save it as UTF-8 text");
+        return NULL;
+    }
+    normalise_lines(text);
+    return g_steal_pointer(&text);
+}

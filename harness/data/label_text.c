@@ -1,0 +1,237 @@
+/* Labels from text: a class index a line, or a table with a column of them and perhaps one of file names.
+ * Titles and a header may stand above. Where two columns could be the labels, the header must say which. */
+#include <math.h>
+#include <string.h>
+
+#include "harness/data/files.h"
+#include "harness/data/labels.h"
+#include "harness/data/table.h"
+
+enum { MOST_COLUMNS = 256, AMBIGUOUS = -1 };
+
+typedef struct {
+    QcDataset *dataset;
+    const char *path;
+    const QcRow *rows;
+    int count, width;
+    int first;          /* row of data */
+    int label, file;    /* columns; the second may be QC_NONE */
+    GHashTable *images; /* 1 + each image's number, by each way to name it; or AMBIGUOUS */
+} Sheet;
+
+/* "3", or as numpy and spreadsheets write it, "3.0", "3,0" or "3.000e+00". Else -1. */
+static int64_t parse_class(const char *cell) {
+    char text[48], *end = NULL;
+    if (!g_ascii_isdigit(cell[cell[0] == '+']) || g_strlcpy(text, cell, sizeof text) >= sizeof text ||
+        strpbrk(text, "xX"))
+        return -1;
+    const char *point = strchr(g_strdelimit(text, ",", '.'), '.');
+    if (point && strlen(point) == 4 && text[0] != '0' && !strpbrk(point, "eE"))
+        return -1; /* "1.000" may be a thousand */
+    double value = g_ascii_strtod(text, &end);
+    return !*end && value <= INT32_MAX && value == floor(value) ? (int64_t)value : -1;
+}
+
+static bool is_number(const char *cell) {
+    return strpbrk(cell, "0123456789") && cell[strspn(cell, "0123456789+-.,eE")] == '\0';
+}
+
+static char *normal_name(const char *name) {
+    char *normal =
+        g_utf8_validate(name, -1, NULL) ? g_utf8_normalize(name, -1, G_NORMALIZE_NFC) : g_strdup(name);
+    return g_strdelimit(normal, "\\", '/');
+}
+
+static void add_image_name(GHashTable *images, char *name, int number) {
+    int known = GPOINTER_TO_INT(g_hash_table_lookup(images, name));
+    g_hash_table_insert(images, name, GINT_TO_POINTER(known && known != number ? AMBIGUOUS : number));
+}
+
+static GHashTable *index_images(const GPtrArray *files) {
+    GHashTable *images = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (guint i = 0; files && i < files->len; i++) {
+        g_autofree char *path = normal_name(files->pdata[i]), *name = g_path_get_basename(path);
+        add_image_name(images, g_strndup(name, strrchr(name, '.') - name), (int)i + 1);
+        add_image_name(images, g_strdup(name), (int)i + 1);
+    }
+    for (guint i = 0; files && i < files->len; i++)
+        g_hash_table_insert(images, normal_name(files->pdata[i]), GINT_TO_POINTER(i + 1));
+    return images;
+}
+
+/* A cell may hold more of the path than lies within the folder. */
+static int find_image(const Sheet *sheet, const char *cell) {
+    g_autofree char *path = normal_name(cell);
+    for (const char *rest = path; rest; rest = strchr(rest, '/') ? strchr(rest, '/') + 1 : NULL) {
+        int number = GPOINTER_TO_INT(g_hash_table_lookup(sheet->images, rest));
+        if (number)
+            return number;
+    }
+    return 0;
+}
+
+static bool names_a_file(const Sheet *sheet, const char *cell) {
+    return qc_file_has_ending(cell, QC_IMAGE_ENDINGS) || (!is_number(cell) && find_image(sheet, cell));
+}
+
+static bool is_header(const QcRow *row) {
+    bool named = false;
+    for (int column = 0; column < row->count; column++) {
+        if (is_number(row->cells[column]) || qc_file_has_ending(row->cells[column], QC_IMAGE_ENDINGS))
+            return false;
+        named |= qc_is_label_name(row->cells[column]);
+    }
+    return named;
+}
+
+static bool is_data(const Sheet *sheet, const QcRow *row) {
+    for (int column = 0; column < row->count; column++)
+        if (is_number(row->cells[column]) || qc_file_has_ending(row->cells[column], QC_IMAGE_ENDINGS))
+            return row->count >= sheet->width || column == 0;
+    return false;
+}
+
+/* The usual number of cells in a row. */
+static int find_width(const Sheet *sheet) {
+    int rows[MOST_COLUMNS + 1] = {0}, width = 1;
+    for (int i = 0; i < sheet->count; i++)
+        rows[MIN(sheet->rows[i].count, MOST_COLUMNS)]++;
+    for (int count = 1; count <= MOST_COLUMNS; count++)
+        width = rows[count] >= rows[width] && rows[count] ? count : width;
+    return width;
+}
+
+/* Finds the first row of data, and gives the header above it, or NULL. */
+static const QcRow *find_start(Sheet *sheet) {
+    enum { MOST_TITLE_ROWS = 10 };
+    const QcRow *header = NULL;
+    for (int i = 0; i < MIN(sheet->count, MOST_TITLE_ROWS) && !header; i++)
+        if (is_header(&sheet->rows[i]) && sheet->rows[i].count >= sheet->width &&
+            !(i > 0 && is_number(sheet->rows[i - 1].cells[0]))) {
+            header = &sheet->rows[i];
+            sheet->first = i + 1;
+        }
+    while (sheet->first < sheet->count && !is_data(sheet, &sheet->rows[sheet->first]) &&
+           (!header || is_header(&sheet->rows[sheet->first])))
+        sheet->first++;
+    return header;
+}
+
+static bool mostly(const Sheet *sheet, int column, bool files) {
+    int hits = 0;
+    for (int i = sheet->first; i < sheet->count; i++) {
+        const char *cell = qc_row_cell(&sheet->rows[i], column);
+        hits += files ? names_a_file(sheet, cell) : is_number(cell);
+    }
+    return 2 * hits >= sheet->count - sheet->first;
+}
+
+static bool find_columns(Sheet *sheet, GError **error) {
+    sheet->width = find_width(sheet);
+    const QcRow *header = find_start(sheet);
+    if (sheet->first == sheet->count)
+        return qc_fail(error, "%s: it holds no class indices; labels are numbers from 0 up, not names",
+                       sheet->path);
+    int numeric = 0, named = 0, last_numeric = QC_NONE, last_named = QC_NONE, any_named = QC_NONE;
+    sheet->file = QC_NONE;
+    for (int column = 0; column < sheet->width; column++) {
+        bool has_name = header && qc_is_label_name(qc_row_cell(header, column)),
+             has_numbers = mostly(sheet, column, false);
+        if (sheet->file == QC_NONE && mostly(sheet, column, true))
+            sheet->file = column;
+        numeric += has_numbers;
+        named += has_name && has_numbers;
+        last_numeric = has_numbers ? column : last_numeric;
+        last_named = has_name && has_numbers ? column : last_named;
+        any_named = has_name ? column : any_named;
+    }
+    int line = sheet->rows[sheet->first].line;
+    if (named > 1 || (any_named == QC_NONE && numeric > 1))
+        return qc_fail(error,
+                       "%s:%d: several columns could be the labels; add a header that calls just one 'label'",
+                       sheet->path, line);
+    sheet->label = named ? last_named : any_named != QC_NONE ? any_named : last_numeric;
+    return sheet->label != QC_NONE ||
+           qc_fail(error, "%s:%d: no column holds class indices; labels are numbers from 0 up, not names",
+                   sheet->path, line);
+}
+
+static bool class_in_row(const Sheet *sheet, const QcRow *row, int64_t *value, GError **error) {
+    const char *cell = qc_row_cell(row, sheet->label);
+    *value = parse_class(cell);
+    return *value >= 0 ||
+           qc_fail(error, "%s:%d: expected a class index, a plain whole number from 0 up, not '%.80s'",
+                   sheet->path, row->line, cell);
+}
+
+static QcTensor *labels_by_order(const Sheet *sheet, GError **error) {
+    g_autoptr(QcTensor) labels = qc_tensor_empty(QC_I64, QC_SHAPE(sheet->count - sheet->first));
+    for (size_t i = 0; i < labels->count; i++)
+        if (!class_in_row(sheet, &sheet->rows[sheet->first + i], (int64_t *)labels->data + i, error))
+            return NULL;
+    QcTensor *result = qc_labels_in_range(sheet->dataset, labels, error);
+    if (!result)
+        g_prefix_error(error, "%s: ", sheet->path);
+    return result;
+}
+
+static bool place_label(const Sheet *sheet, const QcRow *row, int64_t *labels, GError **error) {
+    const char *name = qc_row_cell(row, sheet->file);
+    int image = find_image(sheet, name);
+    int64_t value = 0;
+    if (image == AMBIGUOUS)
+        return qc_fail(error, "%s:%d: several images are called '%s'; give its path within the folder",
+                       sheet->path, row->line, name);
+    if (image == 0 || !class_in_row(sheet, row, &value, error))
+        return image == 0;
+    if (labels[image - 1] >= 0 && labels[image - 1] != value)
+        return qc_fail(error, "%s:%d: '%s' has another label further up; keep one", sheet->path, row->line,
+                       name);
+    labels[image - 1] = value;
+    return true;
+}
+
+static QcTensor *labels_by_name(const Sheet *sheet, GError **error) {
+    const QcDataset *dataset = sheet->dataset;
+    g_autoptr(QcTensor) all = qc_tensor_empty(QC_I64, QC_SHAPE(dataset->total));
+    int64_t *labels = all->data;
+    memset(labels, 0xff, qc_tensor_bytes(all));
+    for (int i = sheet->first; i < sheet->count; i++)
+        if (!place_label(sheet, &sheet->rows[i], labels, error))
+            return NULL;
+    for (int64_t i = dataset->first; i < dataset->first + dataset->count; i++)
+        if (labels[i] < 0) {
+            qc_fail(error, "%s: no row names the image '%s'; add one, spelt the same, or remove the image",
+                    sheet->path, (const char *)dataset->files->pdata[i]);
+            return NULL;
+        }
+    return qc_labels_in_range(dataset, all, error);
+}
+
+/* Bare numbers name images too, as 17 does 17.png, if the first column names every one of them. */
+static bool numbers_name_images(const Sheet *sheet) {
+    if (!sheet->dataset->files || sheet->label == 0)
+        return false;
+    int64_t hits = 0;
+    for (int i = sheet->first; i < sheet->count; i++)
+        hits += find_image(sheet, sheet->rows[i].cells[0]) != 0;
+    return hits >= sheet->dataset->total;
+}
+
+QcTensor *qc_labels_of_text(QcDataset *dataset, const char *path, GError **error) {
+    g_autoptr(QcTable) table = qc_table_read(path, error);
+    if (!table)
+        return NULL;
+    g_autoptr(GHashTable) images = index_images(dataset->files);
+    Sheet sheet = {dataset, path, (const QcRow *)table->rows->data, (int)table->rows->len, .images = images};
+    if (!find_columns(&sheet, error))
+        return NULL;
+    if (sheet.file == QC_NONE && numbers_name_images(&sheet))
+        sheet.file = 0;
+    if (sheet.file != QC_NONE && dataset->files)
+        return labels_by_name(&sheet, error);
+    if (sheet.file != QC_NONE || dataset->files)
+        qc_dataset_note(dataset, "%s: its rows are matched to the samples by order%s", path,
+                        dataset->files ? ", the images sorted by name" : "");
+    return labels_by_order(&sheet, error);
+}

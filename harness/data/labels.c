@@ -1,0 +1,182 @@
+/* Labels from arrays and from class folders. */
+#include "harness/data/labels.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "harness/data/files.h"
+
+bool qc_is_label_name(const char *name) {
+    static const char *const NAMES[] = {
+        "label",      "labels",   "labelid", "labelindex", "labelidx", "class",      "classes", "classid",
+        "classindex", "classidx", "target",  "targets",    "category", "categoryid", "y",       NULL};
+    const char *slash = strrchr(name, '/');
+    g_autoptr(GString) letters = g_string_new(NULL);
+    for (const char *letter = slash ? slash + 1 : name; *letter; letter++)
+        if (!strchr(" _-", *letter))
+            g_string_append_c(letters, g_ascii_tolower(*letter));
+    return g_strv_contains(NAMES, letters->str);
+}
+
+QcTensor *qc_labels_in_range(const QcDataset *dataset, const QcTensor *labels, GError **error) {
+    int64_t count = (int64_t)labels->count;
+    if (count == dataset->total || count == dataset->count)
+        return qc_tensor_rows(labels, count == dataset->total ? dataset->first : 0, dataset->count);
+    if (dataset->count == dataset->total)
+        qc_fail(error, "there are %" PRId64 " labels for %" PRId64 " samples; give one each", count,
+                dataset->total);
+    else
+        qc_fail(error,
+                "there are %" PRId64 " labels; give one for each of the data's %" PRId64
+                " samples, or of the "
+                "range's %" PRId64,
+                count, dataset->total, dataset->count);
+    return NULL;
+}
+
+/* The number of classes that the model's only output scores, or QC_UNKNOWN. */
+static int64_t class_count(const QcGraph *graph) {
+    QcShape shape = graph->n_outputs == 1 ? graph->values[graph->outputs[0]]->shape : QC_SCALAR;
+    return shape.rank == 2 && shape.dims[1] > 1 ? shape.dims[1] : QC_UNKNOWN;
+}
+
+/* A class, or the place of the 1 in a one-hot row; -1 if the row is neither. */
+static double class_of_row(const QcTensor *array, size_t row, size_t width) {
+    if (width == 1) {
+        double value = qc_tensor_get(array, row);
+        return value >= 0 && value <= INT32_MAX && value == floor(value) ? value : -1;
+    }
+    double place = -1;
+    for (size_t i = 0; i < width; i++) {
+        double value = qc_tensor_get(array, row * width + i);
+        if (value != 0 && (value != 1 || place >= 0))
+            return -1;
+        place = value == 1 ? (double)i : place;
+    }
+    return place;
+}
+
+static QcTensor *classes_of(const QcDataset *dataset, const QcTensor *array, GError **error) {
+    bool is_row = array->shape.rank == 0 || (array->shape.dims[0] == 1 && dataset->count > 1);
+    size_t rows = is_row ? array->count : (size_t)array->shape.dims[0];
+    g_autoptr(QcTensor) classes = qc_tensor_new(QC_I64, QC_SHAPE(rows), error);
+    for (size_t row = 0; classes && row < rows; row++) {
+        double value = class_of_row(array, row, array->count / rows);
+        if (value < 0) {
+            qc_fail(error, "row %zu of the labels is neither a class index from 0 up nor one-hot", row);
+            return NULL;
+        }
+        qc_tensor_set(classes, row, value);
+    }
+    return classes ? qc_labels_in_range(dataset, classes, error) : NULL;
+}
+
+/* "labels" wins over the other names; two of those are ambiguous. */
+static int find_label_array(const QcArchive *archive, const QcGraph *graph) {
+    int found = QC_NONE, count = 0;
+    for (int i = 0; i < qc_archive_count(archive); i++) {
+        const char *name = qc_archive_info(archive, i)->name;
+        if (!qc_is_label_name(name) || (graph && qc_graph_find_value(graph, name) != QC_NONE))
+            continue;
+        if (g_str_equal(name, "labels"))
+            return i;
+        found = i;
+        count++;
+    }
+    return count == 1 ? found : QC_NONE;
+}
+
+static QcTensor *labels_of_archive(const QcDataset *dataset, const char *path, GError **error) {
+    g_autoptr(QcArchive) archive = qc_archive_open(path, error);
+    if (!archive)
+        return NULL;
+    int array = qc_archive_count(archive) == 1 ? 0 : find_label_array(archive, NULL);
+    if (array == QC_NONE) {
+        qc_fail(error, "%s: it is not clear which of its %d arrays holds the labels; call that one 'labels'",
+                path, qc_archive_count(archive));
+        return NULL;
+    }
+    g_autoptr(QcTensor) stored = qc_archive_read(archive, array, error);
+    QcTensor *labels = stored ? classes_of(dataset, stored, error) : NULL;
+    if (stored && !labels)
+        g_prefix_error(error, "%s: ", path);
+    return labels;
+}
+
+/* Nobody asked for these, so an array that holds something else is only worth a note. */
+static QcTensor *labels_beside_inputs(QcDataset *dataset) {
+    int array = find_label_array(dataset->archive, dataset->graph);
+    if (array == QC_NONE)
+        return NULL;
+    const QcArrayInfo *info = qc_archive_info(dataset->archive, array);
+    g_autoptr(GError) problem = NULL;
+    g_autoptr(QcTensor) stored =
+        info->shape.rank <= 2 ? qc_archive_read(dataset->archive, array, &problem) : NULL;
+    QcTensor *labels = stored ? classes_of(dataset, stored, &problem) : NULL;
+    if (!labels)
+        qc_dataset_note(dataset, "%s: the array '%s' is not used as labels: %s", dataset->path, info->name,
+                        problem ? problem->message : "it has more than two axes");
+    return labels;
+}
+
+/* Folders called 0, 1, 2 are those classes; others count in sorted order, as in torchvision's ImageFolder. */
+static QcTensor *labels_of_folders(QcDataset *dataset) {
+    g_autoptr(QcTensor) places = qc_tensor_empty(QC_I64, QC_SHAPE(dataset->total));
+    g_autoptr(QcTensor) numbers = qc_tensor_empty(QC_I64, QC_SHAPE(dataset->total));
+    g_autofree char *previous = NULL;
+    int64_t folders = 0, classes = class_count(dataset->graph), highest = 0;
+    bool numbered = true;
+    for (int64_t i = 0; i < dataset->total; i++) {
+        const char *file = dataset->files->pdata[i], *slash = strchr(file, '/');
+        if (!slash)
+            return NULL;
+        char *folder = g_strndup(file, slash - file);
+        gint64 number = 0;
+        folders += g_strcmp0(folder, previous) != 0;
+        numbered = numbered && g_ascii_string_to_signed(folder, 10, 0, INT32_MAX, &number, NULL);
+        highest = MAX(highest, number);
+        qc_tensor_set(places, i, (double)(folders - 1));
+        qc_tensor_set(numbers, i, (double)number);
+        g_free(previous);
+        previous = folder;
+    }
+    numbered = numbered && (classes == QC_UNKNOWN || highest < classes);
+    if (!numbered && (folders < 2 || (classes != QC_UNKNOWN && folders != classes))) {
+        if (folders >= 2)
+            qc_dataset_note(dataset,
+                            "%s: its %" PRId64
+                            " subfolders are not used as labels, since the model has %" PRId64
+                            " classes; name them by class index, or pass --labels",
+                            dataset->path, folders, classes);
+        return NULL;
+    }
+    qc_dataset_note(dataset, "%s: the labels are the subfolders, %s", dataset->path,
+                    numbered ? "by their numbers" : "counted in sorted order");
+    return qc_labels_in_range(dataset, numbered ? numbers : places, NULL);
+}
+
+bool qc_dataset_labels(QcDataset *dataset, const char *path, QcTensor **labels, GError **error) {
+    *labels = NULL;
+    if (!path) {
+        *labels = dataset->files     ? labels_of_folders(dataset)
+                  : dataset->archive ? labels_beside_inputs(dataset)
+                                     : NULL;
+        return true;
+    }
+    if (g_str_has_suffix(path, "]") && !g_file_test(path, G_FILE_TEST_EXISTS))
+        return qc_fail(error, "%s: labels follow the range of the inputs; name the file alone", path);
+    g_autoptr(QcTensor) read = qc_file_has_ending(path, ".npy .npz .safetensors .h5 .hdf5 .pb .pt")
+                                   ? labels_of_archive(dataset, path, error)
+                                   : qc_labels_of_text(dataset, path, error);
+    int64_t classes = class_count(dataset->graph);
+    for (size_t i = 0; read && classes != QC_UNKNOWN && i < read->count; i++)
+        if (qc_tensor_get_int(read, i) >= classes)
+            return qc_fail(error,
+                           "%s: there is a label %" PRId64 ", and the model's classes run from 0 to %" PRId64
+                           "%s",
+                           path, qc_tensor_get_int(read, i), classes - 1,
+                           qc_tensor_get_int(read, i) == classes ? "; do the labels count from 1?" : "");
+    *labels = g_steal_pointer(&read);
+    return *labels != NULL;
+}

@@ -1,0 +1,24 @@
+/* Text with separated values, as spreadsheets and people write it. */
+#pragma once
+
+#include "reference/error.h"
+
+typedef struct {
+    int line;
+    int count;          /* up to the last cell that is not empty */
+    const char **cells; /* unquoted and trimmed */
+} QcRow;
+
+typedef struct {
+    GArray *rows; /* of QcRow; empty rows and comments are left out */
+    GStringChunk *text;
+} QcTable;
+
+/* The separator is a tab, a semicolon, a comma, a bar or spaces: whichever most rows have. */
+QcTable *qc_table_read(const char *path, GError **error);
+void qc_table_free(QcTable *table);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcTable, qc_table_free)
+
+static inline const char *qc_row_cell(const QcRow *row, int column) {
+    return column < row->count ? row->cells[column] : "";
+}

@@ -1,0 +1,13 @@
+/* A rough mean and variance for each tensor of a seeded model, by arithmetic alone, so that each layer's
+ * weights can be scaled to its input. Seeded weights depend on every constant here: none may change. */
+#pragma once
+
+#include "reference/graph.h"
+
+typedef struct {
+    double mean, variance; /* over all elements */
+} QcMoments;
+
+QcMoments qc_moments_of_tensor(const QcTensor *tensor);
+/* Of the outputs of a node without parameters, given those of the values before it, by id. */
+QcMoments qc_moments_after(const QcGraph *graph, const QcNode *node, const QcMoments *values);
