@@ -165,7 +165,8 @@ bool qc_hdf5_open(QcArchive *archive, GError **error) {
     archive->read = read_rows;
     archive->close = close_file;
     Listing listing = {archive, error};
-    if (H5Lvisit(archive->handle, H5_INDEX_NAME, H5_ITER_INC, visit, &listing) >= 0)
+    /* In the order of writing where the file tracks it; HDF5 goes by name where it does not. */
+    if (H5Lvisit(archive->handle, H5_INDEX_CRT_ORDER, H5_ITER_INC, visit, &listing) >= 0)
         return true;
     return !listing.failed && qc_fail(error, "the HDF5 file is damaged; write or fetch it again");
 }
