@@ -3,6 +3,7 @@
 
 #include "harness/data.h"
 #include "harness/diff_parts.h"
+#include "reports/hdf5_file.h"
 #include "reports/table.h"
 #include "reports/text.h"
 
@@ -12,7 +13,7 @@ typedef struct {
     QcDiff *diff;
     QcArchive *a, *b;
     QcTable *later; /* the differences after the first */
-    int tensors, different, rounded, retyped;
+    int equal, different, rounded, retyped;
 } Comparison;
 
 static void report(Comparison *comparison, const char *name, double sqnr_db, const char *reason) {
@@ -58,7 +59,7 @@ static bool measure(Comparison *comparison, int in_a, int in_b, const char *name
 
 static bool compare(Comparison *comparison, int in_a, int in_b, GError **error) {
     const QcArrayInfo *a = qc_archive_info(comparison->a, in_a), *b = qc_archive_info(comparison->b, in_b);
-    const char *name = *a->name ? a->name : b->name;
+    g_autofree char *name = qc_hdf5_decode(*a->name ? a->name : b->name);
     if (!qc_shape_equal(a->shape, b->shape)) {
         g_autofree char *reason = g_strdup_printf("its shape is %s in A and %s in B",
                                                   qc_shape_text(a->shape).text, qc_shape_text(b->shape).text);
@@ -69,6 +70,7 @@ static bool compare(Comparison *comparison, int in_a, int in_b, GError **error) 
     if (!measure(comparison, in_a, in_b, name, &gap, error))
         return false;
     comparison->retyped += a->dtype != b->dtype;
+    comparison->equal += gap.unequal == 0;
     comparison->rounded += gap.unequal > 0 && gap.beyond == 0;
     if (gap.beyond > 0) {
         g_autofree char *reason = qc_gap_describe(&gap, a->shape);
@@ -77,36 +79,63 @@ static bool compare(Comparison *comparison, int in_a, int in_b, GError **error) 
     return true;
 }
 
-/* An .npy file's array has no name, and goes with the other file's only array. */
-static int partner(const QcArchive *archive, int array, const QcArchive *other) {
-    const char *name = qc_archive_info(archive, array)->name;
+/* HDF5 spells "/a/b" as "%2Fa%2Fb" or as the path "a/b". An .npy file's array has no name, and goes with the
+ * other file's only array. */
+static char *loose_name(const QcArchive *archive, int array, const QcArchive *other) {
+    g_autofree char *name = qc_hdf5_decode(qc_archive_info(archive, array)->name);
     bool single = qc_archive_count(archive) == 1 && qc_archive_count(other) == 1;
-    return single && (!*name || !*qc_archive_info(other, 0)->name) ? 0 : qc_archive_find(other, name);
+    return g_strdup(single && !*qc_archive_info(other, 0)->name ? "" : name + (*name == '/'));
+}
+
+/* B's arrays that A lacks under their very name, by loose name. */
+static GHashTable *index_loosely(const Comparison *comparison) {
+    GHashTable *index = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (int in_b = 0; in_b < qc_archive_count(comparison->b); in_b++)
+        if (qc_archive_find(comparison->a, qc_archive_info(comparison->b, in_b)->name) == QC_NONE)
+            g_hash_table_insert(index, loose_name(comparison->b, in_b, comparison->a),
+                                GINT_TO_POINTER(in_b + 1));
+    return index;
+}
+
+static void report_missing(Comparison *comparison, const QcArrayInfo *array, const char *reason) {
+    g_autofree char *name = qc_hdf5_decode(array->name);
+    report(comparison, name, NAN, reason);
+}
+
+/* What could not be read is not known to be the same. */
+static void report_skipped(Comparison *comparison, const QcArchive *archive, const char *reason) {
+    const GPtrArray *skipped = qc_archive_skipped(archive);
+    for (guint i = 0; i < skipped->len; i++)
+        report(comparison, skipped->pdata[i], NAN, reason);
 }
 
 static bool compare_all(Comparison *comparison, GError **error) {
+    g_autoptr(GHashTable) loose = index_loosely(comparison);
+    g_autofree bool *paired = g_new0(bool, qc_archive_count(comparison->b) + 1);
     for (int in_a = 0; in_a < qc_archive_count(comparison->a); in_a++) {
-        int in_b = partner(comparison->a, in_a, comparison->b);
-        comparison->tensors++;
+        const QcArrayInfo *array = qc_archive_info(comparison->a, in_a);
+        g_autofree char *name = loose_name(comparison->a, in_a, comparison->b);
+        int in_b = qc_archive_find(comparison->b, array->name);
         if (in_b == QC_NONE)
-            report(comparison, qc_archive_info(comparison->a, in_a)->name, NAN, "it is missing from B");
-        else if (!compare(comparison, in_a, in_b, error))
+            in_b = GPOINTER_TO_INT(g_hash_table_lookup(loose, name)) - 1;
+        if (in_b == QC_NONE || paired[in_b])
+            report_missing(comparison, array, "it is missing from B");
+        else if (compare(comparison, in_a, in_b, error))
+            paired[in_b] = true;
+        else
             return false;
     }
-    for (int in_b = 0; in_b < qc_archive_count(comparison->b); in_b++) {
-        if (partner(comparison->b, in_b, comparison->a) != QC_NONE)
-            continue;
-        comparison->tensors++;
-        report(comparison, qc_archive_info(comparison->b, in_b)->name, NAN, "it is missing from A");
-    }
-    return comparison->tensors > 0 ||
-           qc_fail(error, "neither %s nor %s holds a tensor, so nothing can be compared",
-                   comparison->diff->options->a, comparison->diff->options->b);
+    for (int in_b = 0; in_b < qc_archive_count(comparison->b); in_b++)
+        if (!paired[in_b])
+            report_missing(comparison, qc_archive_info(comparison->b, in_b), "it is missing from A");
+    report_skipped(comparison, comparison->a, "it cannot be read from A, so it was not compared");
+    report_skipped(comparison, comparison->b, "it cannot be read from B, so it was not compared");
+    return true;
 }
 
 static void conclude(const Comparison *comparison) {
     QcDiff *diff = comparison->diff;
-    int same = comparison->tensors - comparison->different;
+    int tensors = comparison->different + comparison->rounded + comparison->equal;
     diff->differ = comparison->different > 0;
     g_string_append(diff->out, comparison->different > 1 ? "\n" : "");
     qc_table_append_to(comparison->later, diff->out, diff->colour);
@@ -117,9 +146,8 @@ static void conclude(const Comparison *comparison) {
         qc_diff_say(diff, "1;36", "note:", "%d tensor%s changed dtype; the values were compared",
                     comparison->retyped, qc_plural(comparison->retyped));
     qc_diff_say(diff, diff->differ ? "1;31" : "1;32", diff->differ ? "DIFFERENT" : "SAME",
-                "%d tensor%s: %d different, %d within float rounding, %d equal", comparison->tensors,
-                qc_plural(comparison->tensors), comparison->different, comparison->rounded,
-                same - comparison->rounded);
+                "%d tensor%s: %d different, %d within float rounding, %d equal", tensors, qc_plural(tensors),
+                comparison->different, comparison->rounded, comparison->equal);
 }
 
 bool qc_diff_dumps(QcDiff *diff, GError **error) {
