@@ -1,0 +1,66 @@
+/* Suite files, flags, and the seeded weights and data of the shipped suites. */
+#include <math.h>
+
+#include "harness/suite.h"
+#include "reference/eval.h"
+#include "tests/support/testing.h"
+
+static void mistakes_get_their_line_and_a_remedy(void **state) {
+    (void)state;
+    const char *cases[][2] = {
+        {"model: m\ninptus: x\n", ":2: unknown key 'inptus'; did you mean 'inputs'?"},
+        {"\xef\xbb\xbfmodel: m\r\nqconfig: fbgem\r\n",
+         ":2: qconfig: unknown value 'fbgem'; did you mean 'fbgemm'?"},
+        {"model: m\nmodel: n\n", ":2: model: this key is given twice"},
+        {"novel: 1\nformat: 2\n", "upgrade qcheck"},
+        {"leaf: [[[[[[[[[[[[[[[[[[a]]]]]]]]]]]]]]]]]]\n", "limit of 16 levels"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(GError) error = NULL;
+        assert_null(qc_suite_open(test_write("bad/suite.yaml", cases[i][0]), &error));
+        assert_contains(error->message, cases[i][1]);
+    }
+}
+
+static void flags_override_and_survive_json(void **state) {
+    (void)state;
+    g_autoptr(QcSuite) suite = qc_suite_open(QCHECK_SOURCE_DIR "/suites/resnet18-pretrained", NULL);
+    assert_true(qc_suite_override(suite, "inputs", "photos[8:]", NULL));
+    assert_null(suite->calibration);
+    assert_true(qc_suite_override(suite, "qconfig",
+                                  "{name: {'fc*': null}, op_type: {Conv: {weight: {bits: 8}}}}", NULL));
+    json_auto_t *json = qc_suite_to_json(suite);
+    g_autoptr(QcSuite) again = qc_suite_from_json(json, "again", NULL);
+    assert_int_equal(again->rules->len, 3);
+    json_auto_t *second = qc_suite_to_json(again);
+    assert_true(json_equal(json, second));
+}
+
+static void seeded_activations_stay_of_order_one(void **state) {
+    (void)state;
+    const char *names[] = {"mlp", "unet", "mobilenet"};
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        g_autoptr(GError) error = NULL;
+        g_autofree char *path = g_build_filename(QCHECK_SOURCE_DIR, "suites", names[i], NULL);
+        g_autoptr(QcSuite) suite = qc_suite_open(path, NULL);
+        g_autoptr(QcGraph) graph = qc_suite_load_model(suite, &error);
+        assert_no_error(error);
+        g_autoptr(QcDataset) data = qc_dataset_open(suite->inputs, graph, NULL, NULL);
+        QcBatch both, one;
+        assert_true(qc_dataset_read(data, 0, 2, &both, NULL));
+        assert_true(qc_dataset_read(data, 1, 1, &one, NULL));
+        g_autoptr(QcFrame) inputs = both.inputs, alone = one.inputs;
+        g_autoptr(QcTensor) second = qc_tensor_rows(inputs->at[0], 1, 1);
+        assert_tensors_near(alone->at[0], second, 0);
+        g_autoptr(QcFrame) values = qc_graph_eval(graph, inputs->at, QC_AS_DECLARED, NULL);
+        for (int n = 0; n < graph->n_nodes; n++)
+            assert_near(log10(qc_tensor_max_abs(values->at[graph->nodes[n]->outputs[0]])), 0.3, 1);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(mistakes_get_their_line_and_a_remedy),
+                                       cmocka_unit_test(flags_override_and_survive_json),
+                                       cmocka_unit_test(seeded_activations_stay_of_order_one)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
