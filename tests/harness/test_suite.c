@@ -58,8 +58,26 @@ static void seeded_activations_stay_of_order_one(void **state) {
     }
 }
 
+static void a_seed_gives_the_same_numbers_for_ever(void **state) {
+    (void)state;
+    g_autoptr(QcSuite) suite = qc_suite_open(QCHECK_SOURCE_DIR "/suites/mlp", NULL);
+    g_autoptr(QcGraph) graph = qc_suite_load_model(suite, NULL);
+    assert_near(qc_tensor_get(qc_graph_constant(graph, qc_graph_find_value(graph, "fc1.weight")), 5),
+                0.004699514247477055, 0);
+    assert_near(qc_tensor_get(qc_graph_constant(graph, qc_graph_find_value(graph, "bn3.running_mean")), 5),
+                0.3379943370819092, 0);
+    assert_near(qc_tensor_get(qc_graph_constant(graph, qc_graph_find_value(graph, "head.weight")), 5),
+                -0.3038749098777771, 0);
+    g_autoptr(QcDataset) data = qc_dataset_open(suite->inputs, graph, NULL, NULL);
+    QcBatch batch;
+    assert_true(qc_dataset_read(data, 1, 1, &batch, NULL));
+    g_autoptr(QcFrame) inputs = batch.inputs;
+    assert_near(qc_tensor_get(inputs->at[0], 5), 1.124923825263977, 0);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(mistakes_get_their_line_and_a_remedy),
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_seed_gives_the_same_numbers_for_ever),
+                                       cmocka_unit_test(mistakes_get_their_line_and_a_remedy),
                                        cmocka_unit_test(flags_override_and_survive_json),
                                        cmocka_unit_test(seeded_activations_stay_of_order_one)};
     return cmocka_run_group_tests(tests, NULL, NULL);
