@@ -24,9 +24,8 @@ static char find_separator(const char *text) {
         bool seen[sizeof CANDIDATES] = {0}, quoted = false, counts = *text != '\n' && *text != '#';
         for (; *text && *text != '\n'; text++) {
             quoted ^= *text == '"';
-            if (!quoted && strchr(CANDIDATES, *text) && text[1] != '\n')
-                seen[strchr(CANDIDATES, *text) - CANDIDATES] = true;
-            else if (!quoted && strchr(CANDIDATES + 1, *text))
+            bool trailing_tab = text[0] == '\t' && text[1] == '\n';
+            if (!quoted && !trailing_tab && strchr(CANDIDATES, *text))
                 seen[strchr(CANDIDATES, *text) - CANDIDATES] = true;
         }
         lines += counts;

@@ -255,7 +255,7 @@ QcFrame *qc_weights_seeded(const QcGraph *graph, uint64_t seed, GError **error) 
     }
     g_autoptr(QcReaders) readers = qc_readers_new(graph);
     g_autofree bool *filled = g_new0(bool, graph->n_values + 1);
-    g_autofree QcMoments *moments = g_new(QcMoments, graph->n_values + 1);
+    g_autofree QcMoments *moments = g_new0(QcMoments, graph->n_values + 1);
     for (int id = 0; id < graph->n_values; id++)
         moments[id] = (QcMoments){0, 1};
     Seeder seeder = {graph, readers, seed, drawn, filled, moments};

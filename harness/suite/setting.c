@@ -8,6 +8,7 @@
 #include "harness/suggest.h"
 
 void qc_setting_error(const QcSetting *setting, GError **error, const char *format, ...) {
+    g_assert(setting);
     g_autoptr(GString) text = g_string_new(NULL);
     for (const QcSetting *step = setting; step; step = step->parent)
         if (step->key)
