@@ -24,6 +24,10 @@ include(cmake/dependencies.cmake)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla
                     -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno -fno-trapping-math)
 add_compile_definitions(_GNU_SOURCE QCHECK_VERSION="${PROJECT_VERSION}")
+# Relative, so that an installed tree can move.
+file(RELATIVE_PATH data_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/qcheck)
+set_source_files_properties(harness/cli/suite_list.c PROPERTIES
+                            COMPILE_DEFINITIONS QCHECK_DATA_FROM_BIN="${data_from_bin}")
 if(QCHECK_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -43,10 +47,8 @@ target_include_directories(qcheck_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(qcheck_core SYSTEM PUBLIC ${generated})
 target_link_libraries(qcheck_core PUBLIC qcheck_dependencies)
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/harness/cli/main.c)
-  add_executable(qcheck harness/cli/main.c)
-  target_link_libraries(qcheck PRIVATE qcheck_core)
-endif()
+add_executable(qcheck harness/cli/main.c)
+target_link_libraries(qcheck PRIVATE qcheck_core)
 
 if(QCHECK_TESTS AND CMOCKA_FOUND)
   enable_testing()

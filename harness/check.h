@@ -1,0 +1,73 @@
+/* The state of one run while it is measured and judged. */
+#pragma once
+
+#include "harness/causes.h"
+#include "harness/pairing.h"
+
+/* Sums of squares over the replayed samples. */
+typedef struct {
+    double signal;
+    double input, weight, output, clipping, inner, kernel;
+    double total;    /* of the shadow run */
+    double if_fused; /* what the total would be with no quantizer inside the group */
+} QcLossSums;
+
+/* What one activation quantizer does to the float tensor that it is given. */
+typedef struct {
+    char *name;
+    QcQparams qparams;
+    QcRangeStats range;
+    double signal, rounding_noise; /* over the replayed samples */
+} QcQuantizerUse;
+
+typedef struct {
+    const QcSegment *segment;
+    QcNodeResult *row;
+    char *ops;           /* "Conv + BatchNormalization + Relu" */
+    GPtrArray *findings; /* lent from the result */
+    QcLossSums loss;
+    QcQuantizerUse output;
+    GPtrArray *inner; /* QcQuantizerUse of the quantizers inside it */
+    int replays;
+    double usual_noise;     /* the highest mean square error of a replayed batch */
+    bool only_by_output;    /* its parameters had no counterparts, so only its output was judged */
+    bool tuned;             /* its parameters were moved, in a way that lowers the error */
+    bool misled;            /* it reads a tensor with the wrong qparams */
+    bool range_judged_poor; /* here, or where its qparams come from */
+    bool misformed;         /* the fusion or quantization rung found an error */
+    bool bad_kernel;        /* the kernel rung did */
+    char *unchecked;        /* why a replay was impossible */
+} QcNodeCheck;
+
+typedef struct QcSaturationWatch QcSaturationWatch;
+
+typedef struct {
+    const QcJob *job;
+    const QcPipeline *pipeline;
+    const QcPairing *pairing;
+    QcResult *result;
+    int n_nodes;
+    QcNodeCheck *nodes; /* by segment */
+    QcSaturationWatch *saturation;
+    QcFrame *scratch; /* of the reference's values, and empty between replays */
+} QcCheck;
+
+QcCheck *qc_check_new(const QcJob *job, const QcPipeline *pipeline, const QcPairing *pairing,
+                      QcResult *result);
+void qc_check_free(QcCheck *check);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcCheck, qc_check_free)
+
+QcNodeCheck *qc_check_node_of(const QcCheck *check,
+                              const char *tensor); /* a tensor of the reference; or NULL */
+/* The node in which a value of the lowered graph is computed; or NULL. */
+QcNodeCheck *qc_check_writer_of(const QcCheck *check, int value);
+QcNodeCheck *qc_check_input_node(const QcCheck *check, const QcNodeCheck *node, guint input); /* or NULL */
+/* Fills in what only a run can tell of a row: its shape, channel axis and multiply-adds. */
+void qc_check_describe(const QcCheck *check, QcNodeCheck *node, const QcFrame *floats, int64_t rows);
+
+/* Adds a finding at a node, which may be NULL, and lends it. */
+QcFinding *qc_report(const QcCheck *check, QcNodeCheck *node, const QcCause *cause, const char *format, ...)
+    G_GNUC_PRINTF(4, 5);
+QcFinding *qc_reported(const QcNodeCheck *node, const QcCause *cause); /* both accept NULL */
+bool qc_has_error(const QcNodeCheck *node);
+void qc_withdraw(const QcCheck *check, QcNodeCheck *node, const QcCause *cause);

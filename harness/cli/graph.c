@@ -1,0 +1,68 @@
+/* qcheck graph */
+#include <stdio.h>
+
+#include "harness/cli/command.h"
+#include "harness/pipeline.h"
+#include "reference/onnx.h"
+
+static const char *const STAGE_NAMES[] = {"source", "fused", "observed", "quantized", "lowered"};
+
+static bool parse_stage(const char *name, QcStage *stage, GError **error) {
+    for (size_t i = 0; i < G_N_ELEMENTS(STAGE_NAMES); i++) {
+        if (g_str_equal(name, STAGE_NAMES[i])) {
+            *stage = (QcStage)i;
+            return true;
+        }
+    }
+    return qc_fail(error, "--stage %s: choose source, fused, observed, quantized or lowered", name);
+}
+
+static const QcGraph *graph_at(const QcPipeline *pipeline, QcStage stage) {
+    const QcGraph *graphs[] = {pipeline->source, pipeline->fused ? pipeline->fused : pipeline->reference,
+                               pipeline->observed ? pipeline->observed->graph : NULL, pipeline->quantized,
+                               pipeline->lowered};
+    return graphs[stage];
+}
+
+static int graph_main(const QcCommand *command, char **argv, GError **error) {
+    g_auto(QcSuiteFlags)
+        flags = {"inputs calibration preprocess weights qconfig backend candidate inject leaf"};
+    g_autofree char *stage_name = NULL;
+    g_autofree char *out = NULL;
+    const GOptionEntry entries[] = {
+        {"stage", 0, 0, G_OPTION_ARG_FILENAME, &stage_name,
+         "source (the default), fused, observed, quantized or lowered", "STAGE"},
+        {"out", 0, 0, G_OPTION_ARG_FILENAME, &out, "Save it with its weights, as .onnx or .onnxtxt", "FILE"},
+        {0},
+    };
+    QcStage stage = QC_STAGE_SOURCE;
+    g_auto(GStrv) paths = qc_command_parse(command, argv, entries, &flags, error);
+    if (!paths || (stage_name && !parse_stage(stage_name, &stage, error)))
+        return QC_EXIT_COULD_NOT_RUN;
+    g_autoptr(QcSuite) suite = qc_suite_open_with_flags(paths[0], &flags, error);
+    g_autoptr(QcJob) job = suite ? qc_job_open(suite, false, error) : NULL;
+    g_autoptr(QcPipeline) pipeline = job ? qc_pipeline_new(job, stage, NULL, error) : NULL;
+    if (!pipeline)
+        return QC_EXIT_COULD_NOT_RUN;
+    const QcGraph *graph = graph_at(pipeline, stage);
+    if (!graph)
+        return qc_fail(
+            error, "a candidate is quantized already, so it has no observed stage; try --stage quantized");
+    QcOnnxStyle style = {.groups_as_functions = stage == QC_STAGE_LOWERED, .elide_weights = !out};
+    if (out)
+        return qc_onnx_save(graph, out, style, error) ? QC_EXIT_PASS : QC_EXIT_COULD_NOT_RUN;
+    g_autofree char *text = qc_onnx_print(graph, style);
+    (void)fputs(text, stdout);
+    return QC_EXIT_PASS;
+}
+
+const QcCommand QC_GRAPH_COMMAND = {
+    "graph",
+    "SUITE|MODEL",
+    "Print or save the graph at one stage",
+    "  qcheck graph suites/mlp --stage fused\n"
+    "  qcheck graph suites/resnet18 --stage quantized --out resnet18-qdq.onnx",
+    1,
+    1,
+    graph_main,
+};

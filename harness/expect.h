@@ -1,0 +1,14 @@
+/* Holds a result against what the suite expects of it, and against a baseline. */
+#pragma once
+
+#include "harness/causes.h"
+#include "harness/suite.h"
+
+/* Refuses an expectation that names no cause or no output of this model, as it could never fail. */
+bool qc_expectations_validate(const QcExpectations *expect, const QcGraph *model, GError **error);
+void qc_expectations_apply(const QcExpectations *expect, QcResult *result);
+
+/* Reports the first node that got worse (baseline.c). */
+void qc_baseline_apply(const QcResult *baseline, QcResult *result);
+
+bool qc_result_has_error(const QcResult *result); /* one that is not expected */

@@ -1,0 +1,59 @@
+#include "harness/job.h"
+
+#include "reference/onnx.h"
+
+/* Enough to keep the kernels busy, and few enough that every activation of a batch can stay in memory. */
+enum { BATCH_ELEMENTS = 200000, MAX_BATCH = 16 };
+
+static bool open_data(QcJob *job, GError **error) {
+    const QcSuite *suite = job->suite;
+    const QcDataSpec *inputs = suite->inputs ? suite->inputs : suite->calibration;
+    if (!inputs)
+        return true;
+    if (!(job->inputs = qc_dataset_open(inputs, job->model, suite->preprocess, error)))
+        return false;
+    if (suite->inputs && suite->calibration && !suite->candidate && !suite->recorded &&
+        !(job->calibration = qc_dataset_open(suite->calibration, job->model, suite->preprocess, error)))
+        return false;
+    return qc_dataset_labels(job->inputs, suite->labels, &job->labels, error);
+}
+
+QcJob *qc_job_open(const QcSuite *suite, bool need_inputs, GError **error) {
+    g_autoptr(QcJob) job = g_new0(QcJob, 1);
+    job->suite = suite;
+    if (!(job->model = qc_suite_load_model(suite, error)) ||
+        (suite->candidate && !(job->candidate = qc_onnx_load(suite->candidate, error))) ||
+        (suite->recorded && !(job->recording = qc_recording_open(suite->recorded, error))) ||
+        !open_data(job, error))
+        return NULL;
+    if (need_inputs && !job->inputs) {
+        qc_fail(error, "%s: there is no data to run on; pass --inputs DATA, or set `inputs` in the suite",
+                suite->model);
+        return NULL;
+    }
+    return g_steal_pointer(&job);
+}
+
+void qc_job_free(QcJob *job) {
+    if (!job)
+        return;
+    g_clear_pointer(&job->inputs, qc_dataset_free);
+    g_clear_pointer(&job->calibration, qc_dataset_free);
+    qc_recording_free(job->recording);
+    qc_tensor_unref(job->labels);
+    qc_graph_free(job->candidate);
+    qc_graph_free(job->model);
+    g_free(job);
+}
+
+bool qc_batch_size(QcDataset *dataset, int64_t *samples, GError **error) {
+    QcBatch batch;
+    if (!qc_dataset_read(dataset, 0, 1, &batch, error))
+        return false;
+    size_t elements = 1;
+    for (int i = 0; i < batch.inputs->count; i++)
+        elements += batch.inputs->at[i]->count / MAX(batch.rows, 1);
+    qc_frame_free(batch.inputs);
+    *samples = CLAMP((int64_t)(BATCH_ELEMENTS / elements), 1, MAX_BATCH);
+    return true;
+}

@@ -1,0 +1,30 @@
+/* A job: a suite with its files opened, or the same things handed over in memory. */
+#pragma once
+
+#include "harness/recording.h"
+#include "harness/suite.h"
+#include "reports/run_folder.h"
+
+/* Owns all but the suite and the baseline. */
+typedef struct {
+    const QcSuite *suite;
+    QcGraph *model;     /* folded */
+    QcGraph *candidate; /* as loaded; or NULL */
+    QcDataset *inputs;
+    QcDataset *calibration; /* NULL: calibrate on the inputs */
+    QcTensor *labels;       /* this and the rest may be NULL */
+    QcRecording *recording;
+    const QcResult *baseline;
+    const char *command;
+} QcJob;
+
+/* Opens what the suite names. With `need_inputs` false, a suite without data is no error. */
+QcJob *qc_job_open(const QcSuite *suite, bool need_inputs, GError **error);
+void qc_job_free(QcJob *job);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcJob, qc_job_free)
+
+/* How many samples go through together. It depends on the data alone, never on the machine. */
+bool qc_batch_size(QcDataset *dataset, int64_t *samples, GError **error);
+
+/* Runs the job and judges it (run.c). Tensors go to `folder`, which may be NULL; the caller commits it. */
+QcResult *qc_job_run(const QcJob *job, QcRunFolder *folder, GError **error);

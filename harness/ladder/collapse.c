@@ -1,0 +1,96 @@
+/* Weights that are rounded correctly, with a scale that ruins them. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "harness/ladder/form.h"
+
+const QcCause QC_WEIGHT_COLLAPSE = {
+    "weight-collapse",
+    "quantization",
+    QC_SEVERITY_WARNING,
+    "one scale flattens weight channels that matter",
+    "A channel whose weights are far smaller than the largest gets a level or two of a shared scale. That is "
+    "legal, and harmless if the channel is dead in float too. It is an error when it destroys the tensor's "
+    "signal "
+    "and a replay shows that at the outputs.",
+    "quantize this weight per channel: weight: {per_channel: true}",
+};
+
+static const double FLATTENED_DB = 6;
+static const double LIVE_SHARE = 1e-4; /* of the median channel's variance */
+static const double CLIPPED_DB = 20, CLIPPED_SHARE = 0.02;
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static bool *live_channels(const QcProbe *probe, int64_t channels) {
+    QcErrorStats stats = {0};
+    int axis = probe->node->row->channel_axis;
+    qc_error_stats_add(&stats, probe->expected, probe->expected, QC_UNQUANTIZED,
+                       axis < probe->expected->shape.rank ? axis : QC_NONE);
+    bool *live = g_new0(bool, channels);
+    g_autofree double *variances = g_new0(double, 2 * channels);
+    for (int64_t c = 0; stats.channels == channels && c < channels; c++)
+        variances[c] = variances[channels + c] =
+            stats.channel_signal[c] - pow(stats.channel_reference_sum[c], 2) * (double)channels / stats.count;
+    qsort(variances + channels, channels, sizeof(double), ascending);
+    for (int64_t c = 0; stats.channels == channels && c < channels; c++)
+        live[c] = variances[c] > LIVE_SHARE * variances[channels + channels / 2] &&
+                  variances[c] > 1e-9 * stats.channel_signal[c];
+    qc_error_stats_clear(&stats);
+    return live;
+}
+
+static double channel_sqnr_db(const QcComparison *comparison, int64_t channel, double *scratch) {
+    int64_t width = comparison->actual->width;
+    double signal = 0, noise = 0;
+    qc_affine_row(comparison->expected, channel, scratch, NULL);
+    qc_affine_row(comparison->actual, channel, scratch + width, NULL);
+    for (int64_t i = 0; i < width; i++) {
+        signal += scratch[i] * scratch[i];
+        noise += (scratch[i] - scratch[width + i]) * (scratch[i] - scratch[width + i]);
+    }
+    return qc_sqnr_db(signal, noise);
+}
+
+static bool report_clipped_weights(const QcForm *form) {
+    const QcComparison *comparison = form->comparison;
+    double sqnr = qc_sqnr_db(comparison->weight_signal, comparison->weight_noise);
+    if (comparison->clipped_share < CLIPPED_SHARE || sqnr > CLIPPED_DB)
+        return false;
+    QcFinding *finding = qc_report(form->probe->check, form->probe->node, &QC_RANGE_CLIPPED,
+                                   "the weight's scale is so small that %.1f%% of the weights are cut off",
+                                   100 * comparison->clipped_share);
+    qc_finding_detail(finding, "that leaves the weights %.1f dB", sqnr);
+    qc_finding_help(finding, "take the weight's scale from its largest value: weight: {observer: minmax}");
+    finding->impact = comparison->weight_noise / comparison->weight_signal;
+    return true;
+}
+
+void qc_check_weight_collapse(const QcForm *form) {
+    const QcComparison *comparison = form->comparison;
+    const QcAffine *layer = comparison->actual;
+    if (!layer->steps || report_clipped_weights(form))
+        return;
+    g_autofree bool *live = NULL;
+    g_autofree double *scratch = g_new(double, 2 * layer->width);
+    int64_t flattened = 0, first = 0;
+    for (int64_t c = 0; c < layer->channels; c++) {
+        if (!(channel_sqnr_db(comparison, c, scratch) < FLATTENED_DB))
+            continue;
+        live = live ? live : live_channels(form->probe, layer->channels);
+        if (live[c] && flattened++ == 0)
+            first = c;
+    }
+    if (flattened == 0)
+        return;
+    QcFinding *finding =
+        qc_report(form->probe->check, form->probe->node, &QC_WEIGHT_COLLAPSE,
+                  "the weight's scale flattens %d of %d channels", (int)flattened, (int)layer->channels);
+    qc_finding_detail(finding, "channel %d keeps %.1f dB of its weights, and its output varies in float",
+                      (int)first, channel_sqnr_db(comparison, first, scratch));
+    qc_finding_figure(finding, "channels", (double)flattened);
+    if (layer->weight.axis != QC_NONE)
+        qc_finding_help(finding, "take each channel's scale from its own largest weight");
+}

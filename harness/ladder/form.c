@@ -1,0 +1,153 @@
+/* Decides whether a form of the node is sound, and if not, asks the detectors in turn. */
+#include "harness/ladder/form.h"
+
+#include <math.h>
+
+const QcCause QC_UNEXPLAINED = {
+    "unexplained",
+    "any",
+    QC_SEVERITY_ERROR,
+    "the node differs by more than rounding, and no known mistake fits",
+    "The difference is real: the node was fed the reference's own tensors, and broke the bound of its stage. "
+    "Every known mistake was replayed, and none removes the residual, so none is named.",
+    "compare this node's parameters and attributes in the two graphs; `qcheck repro` cuts it out",
+};
+
+static bool same_operand(const QcGraph *a, int first, const QcGraph *b, int second) {
+    if (first != second || first == QC_NONE)
+        return first == second;
+    const QcTensor *ours = a->values[first]->constant, *theirs = b->values[second]->constant;
+    if (ours || theirs)
+        return ours && theirs && qc_tensor_equal(ours, theirs);
+    return qc_graph_producer(a, first) || g_str_equal(a->values[first]->name, b->values[second]->name);
+}
+
+/* Of pruned graphs, whose ids follow from their structure. */
+static bool same_graph(const QcGraph *a, const QcGraph *b) {
+    bool same = b && a->n_nodes == b->n_nodes && a->n_values == b->n_values &&
+                same_operand(a, a->outputs[0], b, b->outputs[0]);
+    for (int n = 0; same && n < a->n_nodes; n++) {
+        const QcNode *ours = a->nodes[n], *theirs = b->nodes[n];
+        same = ours->op == theirs->op && ours->n_inputs == theirs->n_inputs &&
+               ours->n_attributes == theirs->n_attributes;
+        for (int i = 0; same && i < ours->n_inputs; i++)
+            same = same_operand(a, ours->inputs[i], b, theirs->inputs[i]);
+        for (int i = 0; same && i < ours->n_attributes; i++)
+            same =
+                qc_attribute_equal(&ours->attributes[i], qc_node_attribute(theirs, ours->attributes[i].name));
+    }
+    return same;
+}
+
+static QcResidual residual_of(const QcForm *form, const QcGraph *graph, double epsilon) {
+    g_autoptr(QcTensor) output = qc_replay(form->probe, graph, NULL);
+    return qc_residual(form->probe, output, form->window, epsilon);
+}
+
+bool qc_form_agrees(const QcForm *form, const QcGraph *edited) {
+    g_autoptr(QcComparison) comparison = qc_compare_parameters(form->probe->node->segment->source, edited);
+    if (comparison->unmatched)
+        return qc_output_within_rounding(form->probe, edited, form->window);
+    return qc_parameters_agree(comparison) &&
+           residual_of(form, comparison->restored, comparison->epsilon).agrees;
+}
+
+/* Another tool may change several parameters so that the changes cancel, or spell the node in a way that
+ * leaves its parameters without counterparts. One changed parameter in an unchanged structure has no excuse.
+ */
+static bool is_a_sound_rewrite(const QcForm *form, bool same_structure) {
+    const QcComparison *comparison = form->comparison;
+    const QcSegment *segment = form->probe->node->segment;
+    int changed = comparison->n_odd + (comparison->weights.channels || comparison->biases.channels);
+    if (!form->probe->check->pipeline->foreign || (same_structure && changed < 2))
+        return false;
+    /* A ReLU inside the segment may have gone into the range of the quantizer after it. */
+    g_autoptr(QcGraph) with_floors = qc_strip_quantizers(segment->subject, true);
+    bool has_floors = with_floors->n_nodes > form->graph->n_nodes;
+    if (changed == 0 && !comparison->unmatched)
+        return has_floors && qc_form_agrees(form, with_floors);
+    return form->probe->node->only_by_output =
+               qc_output_within_rounding(form->probe, form->graph, form->window) ||
+               (has_floors && qc_output_within_rounding(form->probe, with_floors, form->window));
+}
+
+static void report_unexplained(const QcForm *form, QcResidual residual) {
+    const QcProbe *probe = form->probe;
+    const QcMismatch *weights = &form->comparison->weights;
+    g_autoptr(GError) problem = NULL;
+    g_autoptr(QcTensor) output = qc_replay(probe, form->graph, &problem);
+    QcFinding *finding = qc_report(probe->check, probe->node, &QC_UNEXPLAINED,
+                                   "the node does not compute what the source does");
+    g_free(finding->stage);
+    finding->stage = g_strdup(form->is_subject && probe->node->segment->fused ? "quantization" : "fusion");
+    if (weights->channels > 0)
+        qc_finding_detail(
+            finding, "weights differ in %d channels, by up to %.3g (channel %d); rounding allows %.2g",
+            (int)weights->channels, weights->difference, (int)weights->worst_channel, weights->allowed);
+    if (!output)
+        qc_finding_detail(finding, "it cannot run on the reference's tensors: %s", problem->message);
+    else if (!qc_shape_equal(output->shape, probe->expected->shape))
+        qc_finding_detail(finding, "its output is %s, and the source's %s", qc_shape_text(output->shape).text,
+                          qc_shape_text(probe->expected->shape).text);
+    else if (!residual.agrees)
+        qc_finding_detail(
+            finding, "even with the source's parameters it is off by up to %.3g; float rounding allows %.2g",
+            residual.largest, residual.allowed);
+    qc_finding_figure(finding, "sqnr_db", qc_sqnr_db(qc_energy(probe->expected), form->before));
+}
+
+static void diagnose(QcForm *form, QcResidual restored) {
+    const QcComparison *comparison = form->comparison;
+    if (is_a_sound_rewrite(form, restored.agrees))
+        return;
+    form->before = residual_of(form, form->graph, comparison->epsilon).energy;
+    form->after = restored.agrees ? 0 : restored.energy;
+    if (qc_explain_structure(form))
+        return;
+    /* With two faults at one node, restoring the parameters leaves a little; they are named all the same. */
+    bool confirmed = restored.agrees || form->after < form->before / 4;
+    if (confirmed && comparison->n_odd == 0 && qc_moves_lower_the_error(form))
+        return;
+    if (confirmed && comparison->weights.channels > 0 && qc_explain_weights(form))
+        return;
+    if (confirmed && comparison->weights.channels == 0 && comparison->biases.channels > 0 &&
+        qc_explain_bias(form))
+        return;
+    if (confirmed && comparison->weights.channels == 0 && comparison->n_odd > 0)
+        qc_explain_constant(form);
+    else
+        report_unexplained(form, restored);
+}
+
+/* Gives the restored graph if the form is sound. One that equals `known_sound` needs no replay. */
+static QcGraph *judge(const QcProbe *probe, const QcGraph *graph, bool is_subject,
+                      const QcGraph *known_sound) {
+    const QcSegment *segment = probe->node->segment;
+    g_autoptr(QcComparison) comparison = qc_compare_parameters(segment->source, graph);
+    QcForm form = {probe, graph, is_subject, qc_window_of(is_subject ? segment->qparams : QC_UNQUANTIZED),
+                   comparison};
+    bool needs_replay = !same_graph(comparison->restored, known_sound);
+    QcResidual restored =
+        needs_replay ? residual_of(&form, comparison->restored, comparison->epsilon) : (QcResidual){true};
+    if (is_subject && comparison->actual && comparison->weight_noise > 0)
+        probe->node->row->weight_sqnr_db = qc_sqnr_db(comparison->weight_signal, comparison->weight_noise);
+    guint known = probe->node->findings->len;
+    bool first_look = is_subject && comparison->actual && probe->node->replays == 0;
+    if (!restored.agrees || !qc_parameters_agree(comparison))
+        diagnose(&form, restored);
+    probe->node->misformed = probe->node->findings->len > known || (first_look && qc_check_bias_scale(&form));
+    if (first_look && !probe->node->misformed) {
+        qc_check_weight_collapse(&form);
+        qc_check_vacuous_norm(&form);
+    }
+    return restored.agrees ? g_steal_pointer(&comparison->restored) : NULL;
+}
+
+void qc_judge_forms(const QcProbe *probe) {
+    const QcSegment *segment = probe->node->segment;
+    g_autoptr(QcGraph) fused = segment->fused ? qc_graph_prune(segment->fused) : NULL;
+    g_autoptr(QcGraph) sound = fused ? judge(probe, fused, false, NULL) : NULL;
+    g_autoptr(QcGraph) subject = qc_strip_quantizers(segment->subject, false);
+    if (!probe->node->misformed)
+        qc_graph_free(judge(probe, subject, true, sound));
+}

@@ -1,0 +1,185 @@
+/* Whether each activation quantizer's range suits the values that it is given. */
+#include <math.h>
+
+#include "harness/ladder/rungs.h"
+#include "reference/simd.h"
+
+const QcCause QC_RANGE_CLIPPED = {
+    "range-clipped",
+    "quantization",
+    QC_SEVERITY_WARNING,
+    "the data exceeds the quantizer's range",
+    "Clipping costs this tensor far more than rounding does. The calibration data did not look like these "
+    "inputs; "
+    "at a graph input, it was probably preprocessed in another way. The mild clipping that percentile and "
+    "histogram "
+    "observers choose is not reported. It is an error when it destroys the tensor's signal and a replay "
+    "shows that "
+    "at the outputs.",
+    "calibrate on more samples, drawn like the inputs",
+};
+
+const QcCause QC_RANGE_WASTED = {
+    "range-wasted",
+    "quantization",
+    QC_SEVERITY_WARNING,
+    "the data uses few of the quantizer's levels",
+    "The range is far wider than most values, so rounding drowns them. Outliers, mask constants and a Concat "
+    "of "
+    "unlike tensors that share one range all do this. It is an error when it destroys the tensor's signal "
+    "and a "
+    "replay shows that at the outputs.",
+    "use a histogram or percentile observer here, or leave the node float; `qcheck tune` tries both",
+};
+
+/* A healthy 8-bit tensor keeps 30 to 40 dB. */
+static const double POOR_DB = 20, SUSPECT_DB = 27, UNSUITED_DB = 35;
+static const double MANY_CLIPPED = 0.002, FEW_LEVELS = 1.0 / 6;
+
+QC_VECTORIZED static void add_rounding(const double *values, size_t count, QcQuantizerUse *use) {
+    double low = qc_qparams_low(use->qparams), high = qc_qparams_high(use->qparams),
+           scale = use->qparams.scale, signal = 0, noise = 0;
+#pragma omp simd reduction(+ : signal, noise)
+    for (size_t i = 0; i < count; i++) {
+        /* Beside a mask's constants, it is the other values that carry the signal. */
+        double value = fabs(values[i]) < 1e30 ? values[i] : 0;
+        double inside = value < low    ? low
+                        : value > high ? high
+                                       : value,
+               error = inside - rint(inside / scale) * scale;
+        signal += value * value;
+        noise += error * error;
+    }
+    use->signal += signal;
+    use->rounding_noise += noise;
+}
+
+void qc_quantizer_see(QcQuantizerUse *use, const QcTensor *real) {
+    if (use->qparams.dtype != QC_UNDEFINED && qc_scale_is_usable(use->qparams.scale))
+        add_rounding(real->data, real->count, use);
+}
+
+static QcQuantizerUse *inner_use(QcNodeCheck *node, const char *name, QcQparams qparams) {
+    for (guint i = 0; i < node->inner->len; i++)
+        if (g_str_equal(((QcQuantizerUse *)node->inner->pdata[i])->name, name))
+            return node->inner->pdata[i];
+    QcQuantizerUse *use = g_new(QcQuantizerUse, 1);
+    *use = (QcQuantizerUse){g_strdup(name), qparams};
+    g_ptr_array_add(node->inner, use);
+    return use;
+}
+
+void qc_note_inner_quantizers(QcNodeCheck *node, const QcGraph *body, const QcFrame *values, int own_output) {
+    for (int n = 0; n < body->n_nodes; n++) {
+        const QcNode *quantizer = body->nodes[n];
+        QcQparams qparams = QC_UNQUANTIZED;
+        bool is_static =
+            qc_node_is(quantizer, "QuantizeLinear") && qc_qparams_of_node(body, quantizer, &qparams);
+        if (quantizer->outputs[0] == own_output ||
+            (!is_static && !qc_node_is(quantizer, "DynamicQuantizeLinear")))
+            continue;
+        QcQuantizerUse *use = inner_use(node, body->values[quantizer->outputs[0]]->name, qparams);
+        if (!is_static)
+            continue;
+        /* A range that starts at 0 may stand for a ReLU. */
+        g_autoptr(QcTensor) wide = qc_tensor_cast(values->at[quantizer->inputs[0]], QC_F64);
+        g_autoptr(QcTensor) real = qc_clamp(wide, qc_qparams_low(qparams) == 0 ? 0 : -INFINITY, INFINITY);
+        qc_range_stats_add(&use->range, real, qparams);
+        qc_quantizer_see(use, real);
+    }
+}
+
+/* The input that has the same qparams, as a Reshape's or a pool's has; or NULL. */
+static const QcNodeCheck *sharer(const QcCheck *check, const QcNodeCheck *node, QcQparams qparams) {
+    const QcNodeCheck *found = NULL;
+    for (guint i = 0; i < node->segment->inputs->len; i++) {
+        const QcNodeCheck *input = qc_check_input_node(check, node, i);
+        if (input && qc_qparams_equal(input->segment->qparams, qparams) &&
+            (!found || input->range_judged_poor))
+            found = input;
+    }
+    return found;
+}
+
+static bool clips_on_purpose(const QcCheck *check, const QcNodeCheck *node) {
+    const QcQconfig *qconfig = check->pipeline->assignment && node->row->nodes[0]
+                                   ? qc_assigned_qconfig(check->pipeline->assignment, node->row->nodes[0])
+                                   : NULL;
+    return qconfig && qconfig->activation.observer == QC_OBSERVER_PERCENTILE;
+}
+
+typedef struct {
+    double rounding_db, clipping_db, levels_share;
+} Fit;
+
+static const QcCause *judge_fit(const QcCheck *check, const QcNodeCheck *node, const QcQuantizerUse *use,
+                                Fit fit) {
+    const QcNode *last = qc_graph_producer(node->segment->source, node->segment->source->outputs[0]);
+    const QcOperatorRule *rule = last ? qc_backend_rule(check->pipeline->backend, last) : NULL;
+    bool own_range = !sharer(check, node, use->qparams) && !(rule && rule->output == QC_OUTPUT_FIXED);
+    if (use->qparams.scale == 1 && fmin(fit.rounding_db, fit.clipping_db) < UNSUITED_DB &&
+        (fit.levels_share < 0.5 || fit.clipping_db < POOR_DB))
+        return &QC_UNCALIBRATED;
+    bool many_clipped = fit.clipping_db < SUSPECT_DB &&
+                        use->range.clipped > MANY_CLIPPED * use->range.count &&
+                        !clips_on_purpose(check, node);
+    if (fit.clipping_db < fit.rounding_db - 6 && (many_clipped || fit.clipping_db < POOR_DB - 5))
+        return &QC_RANGE_CLIPPED;
+    if (fit.rounding_db < POOR_DB ||
+        (own_range && fit.rounding_db < SUSPECT_DB && fit.levels_share < FEW_LEVELS))
+        return &QC_RANGE_WASTED;
+    return NULL;
+}
+
+static QcFinding *report_range(QcCheck *check, QcNodeCheck *node, const QcCause *cause,
+                               const QcQuantizerUse *use, Fit fit) {
+    double levels = qc_dtype_max(use->qparams.dtype) - qc_dtype_min(use->qparams.dtype) + 1;
+    if (cause == &QC_UNCALIBRATED)
+        return qc_report(check, node, cause,
+                         "the tensor has the default scale of 1, which does not suit its values");
+    if (cause == &QC_RANGE_WASTED)
+        return fit.levels_share < 0.5
+                   ? qc_report(check, node, cause, "the values span %.0f of the range's %.0f levels",
+                               ceil(fit.levels_share * levels), levels)
+                   : qc_report(check, node, cause,
+                               "a few outliers set the range, and leave the other values few levels");
+    QcFinding *finding = qc_report(check, node, cause, "%.1f%% of the values lie outside the range",
+                                   100 * use->range.clipped / use->range.count);
+    if (node->row->is_input)
+        qc_finding_help(finding, "preprocess the calibration data and the inputs in the same way");
+    return finding;
+}
+
+static void check_range(QcCheck *check, QcNodeCheck *node, const QcQuantizerUse *use) {
+    QcQparams qparams = use->qparams;
+    if (qparams.dtype == QC_UNDEFINED || !qc_scale_is_usable(qparams.scale) || use->range.count == 0)
+        return;
+    double low = qc_qparams_low(qparams), high = qc_qparams_high(qparams);
+    Fit fit = {qc_sqnr_db(use->signal, use->rounding_noise),
+               qc_sqnr_db(use->range.signal, use->range.clip_noise),
+               (fmin(fmax(use->range.max, 0), high) - fmax(fmin(use->range.min, 0), low)) / (high - low)};
+    const QcCause *cause = judge_fit(check, node, use, fit);
+    const QcNodeCheck *input = sharer(check, node, qparams);
+    bool inherited = input && input->range_judged_poor;
+    node->range_judged_poor |= cause || inherited;
+    if (!cause || inherited || qc_reported(node, cause))
+        return;
+    QcFinding *finding = report_range(check, node, cause, use, fit);
+    double sqnr = cause == &QC_RANGE_WASTED ? fit.rounding_db : fmin(fit.rounding_db, fit.clipping_db);
+    if (use->name)
+        qc_finding_detail(finding, "the quantizer is inside the node, and writes '%s'", use->name);
+    qc_finding_detail(finding, "the range is %.4g to %.4g, and the values run from %.4g to %.4g", low, high,
+                      use->range.min, use->range.max);
+    qc_finding_detail(finding, "replayed on the float tensor, this quantizer alone leaves %.1f dB", sqnr);
+    qc_finding_figure(finding, "sqnr_db", sqnr);
+    qc_finding_figure(finding, "range_low", low);
+    qc_finding_figure(finding, "range_high", high);
+    finding->impact = pow(10, -sqnr / 10);
+}
+
+void qc_check_ranges(QcCheck *check, QcNodeCheck *node) {
+    node->output.range = node->row->range;
+    for (guint i = 0; i < node->inner->len; i++)
+        check_range(check, node, node->inner->pdata[i]);
+    check_range(check, node, &node->output);
+}

@@ -1,0 +1,30 @@
+/* The detectors that the ladder calls, other than those of a node's form and of its kernel. */
+#pragma once
+
+#include "harness/ladder/probe.h"
+
+/* config.c */
+void qc_check_rules(QcCheck *check);
+void qc_check_fusion_missed(QcCheck *check, QcNodeCheck *node);
+
+/* qparams.c */
+void qc_check_qparams(QcCheck *check);
+bool qc_scale_is_usable(double scale);
+
+/* loss.c. `unrounded` is the exact value that the node's last quantizer was given, and `actual` its output.
+ */
+void qc_itemise_loss(const QcProbe *probe, const QcTensor *unrounded, const QcTensor *actual);
+void qc_publish_loss(QcNodeCheck *node);
+
+/* ranges.c */
+void qc_quantizer_see(QcQuantizerUse *use, const QcTensor *real);
+void qc_note_inner_quantizers(QcNodeCheck *node, const QcGraph *body, const QcFrame *values, int own_output);
+void qc_check_ranges(QcCheck *check, QcNodeCheck *node);
+
+/* harm.c: makes a poor choice an error if it destroys its tensor, and the outputs show it. */
+bool qc_weigh_poor_choices(QcCheck *check, GError **error);
+
+/* non_finite.c, vacuous.c, sift.c */
+void qc_check_non_finite(QcCheck *check);
+void qc_check_vacuous_output(QcCheck *check, QcNodeCheck *node);
+void qc_sift_findings(QcCheck *check);

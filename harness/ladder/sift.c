@@ -1,0 +1,73 @@
+/* One fault gives one finding: this withdraws those that are only the echo of another, and ranks the rest. */
+#include <math.h>
+
+#include "harness/ladder/rungs.h"
+
+static bool has_unsound_qparams(const QcNodeCheck *node) {
+    return qc_reported(node, &QC_UNCALIBRATED) || qc_reported(node, &QC_QPARAMS_MISMATCH) ||
+           (node && !qc_scale_is_usable(node->segment->qparams.scale));
+}
+
+static void withdraw_all(QcCheck *check, QcNodeCheck *node, const QcCause *const *causes) {
+    for (; *causes; causes++)
+        qc_withdraw(check, node, *causes);
+}
+
+static bool has_other_error(const QcNodeCheck *node, const QcCause *cause) {
+    for (guint i = 0; i < node->findings->len; i++) {
+        const QcFinding *finding = node->findings->pdata[i];
+        if (finding->severity == QC_SEVERITY_ERROR && !qc_finding_is(finding, cause))
+            return true;
+    }
+    return false;
+}
+
+/* A bias is stored in its input's scale, and a dropped ReLU relies on its output's zero point. */
+static void sift_qparams_echoes(QcCheck *check, QcNodeCheck *node, bool *unsound) {
+    bool reads_unsound = node->misled;
+    for (guint i = 0; i < node->segment->inputs->len; i++) {
+        const QcNodeCheck *input = qc_check_input_node(check, node, i);
+        if (!input || !unsound[input->segment->index])
+            continue;
+        reads_unsound = true;
+        unsound[node->segment->index] |= qc_qparams_equal(input->segment->qparams, node->segment->qparams);
+    }
+    if (reads_unsound && check->pipeline->foreign)
+        withdraw_all(check, node, (const QcCause *[]){&QC_BIAS_MISMATCH, &QC_BIAS_OVERFLOW, NULL});
+    if (reads_unsound)
+        qc_withdraw(check, node, &QC_BIAS_SCALE);
+    if (has_unsound_qparams(node)) {
+        unsound[node->segment->index] = true;
+        qc_withdraw(check, node, &QC_ACTIVATION_CHANGED);
+    }
+}
+
+void qc_sift_findings(QcCheck *check) {
+    /* Ranges are calibrated on the subject, so after a fault they need not suit the reference. */
+    const QcCause *const AFTER_A_FAULT[] = {&QC_RANGE_CLIPPED, &QC_RANGE_WASTED, &QC_WEIGHT_COLLAPSE, NULL};
+    g_autofree bool *tainted = g_new0(bool, check->n_nodes + 1);
+    g_autofree bool *unsound = g_new0(bool, check->n_nodes + 1);
+    for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
+        bool after_a_fault = false;
+        sift_qparams_echoes(check, node, unsound);
+        for (guint i = 0; i < node->segment->inputs->len; i++) {
+            const QcNodeCheck *input = qc_check_input_node(check, node, i);
+            after_a_fault |= input && tainted[input->segment->index];
+        }
+        if (after_a_fault && !check->pipeline->foreign)
+            qc_withdraw(check, node, &QC_UNCALIBRATED);
+        if (after_a_fault || has_other_error(node, &QC_NON_FINITE))
+            qc_withdraw(check, node, &QC_NON_FINITE);
+        else if (qc_reported(node, &QC_NON_FINITE))
+            qc_withdraw(check, node, &QC_UNEXPLAINED);
+        tainted[node->segment->index] = after_a_fault || qc_has_error(node);
+        if (tainted[node->segment->index])
+            withdraw_all(check, node, AFTER_A_FAULT);
+        for (guint i = 0; i < node->findings->len; i++) {
+            QcFinding *finding = node->findings->pdata[i];
+            double share = node->row->shadow.noise / node->row->shadow.signal;
+            if (finding->severity == QC_SEVERITY_ERROR && finding->impact == 0)
+                finding->impact = isfinite(share) ? share : 1;
+        }
+    }
+}

@@ -1,0 +1,50 @@
+/* Pairs the subject with the reference. A tensor that both graphs have is an anchor, and what lies between
+ * anchors is a segment: the unit that is shadowed, judged and reported. */
+#pragma once
+
+#include "harness/pipeline.h"
+
+/* Each graph of a segment reads floats under the source's tensor names and has one float output, so they
+ * can be replayed against one another. */
+typedef struct {
+    int index;
+    const char *tensor;
+    int reference_value, subject_value; /* in the reference, and in the lowered graph */
+    QcQparams qparams;                  /* of the subject's value, as its writer has them */
+    QcGraph *source;
+    QcGraph *fused;                  /* the subject's float form; NULL for a foreign subject */
+    QcGraph *subject;                /* with the quantizers that feed it and a dequantizer after it */
+    GArray *reference_steps, *steps; /* of the two plans, in running order */
+    GArray *inputs;                  /* the anchors that it reads, as values of the lowered graph */
+} QcSegment;
+
+typedef struct {
+    GPtrArray *segments; /* in the reference's order */
+    int *twin;           /* by value of the lowered graph: the reference's value, or QC_NONE */
+    int *of_reference;   /* by value of the reference: the segment that ends in it, or QC_NONE */
+    int *of_step;        /* by step of the subject's plan: the first segment that runs it */
+    int *outputs;        /* by output of the reference: its value in the lowered graph */
+} QcPairing;
+
+/* `matches` gives, by value of the reference, the name of the subject's tensor that equals it, or NULL. */
+QcPairing *qc_pairing_new(const QcPipeline *pipeline, const char *const *matches, GError **error);
+void qc_pairing_free(QcPairing *pairing);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcPairing, qc_pairing_free)
+
+/* qcheck's own passes keep names. */
+const char **qc_match_by_name(const QcPipeline *pipeline);
+/* Other tools do not, so their graphs are matched by structure, and by values on one batch. */
+const char **qc_match_by_values(const QcPipeline *pipeline, const QcFrame *inputs, GError **error);
+
+/* By input or output of the reference: the index of the subject's that stands for it (interface.c). */
+int *qc_pair_inputs(const QcGraph *reference, const QcGraph *subject, GError **error);
+int *qc_pair_outputs(const QcGraph *reference, const QcGraph *subject, GError **error);
+
+/* The qparams with which a value of a QDQ graph was written; QC_UNQUANTIZED for a float. */
+QcQparams qc_written_qparams(const QcGraph *graph, int value);
+/* A float tensor of the reference in the form that the subject's value has. */
+QcTensor *qc_as_subject_value(const QcGraph *graph, int value, const QcTensor *real);
+
+/* The nodes behind `output`, in running order, back to the values that `stops` marks (cone.c). */
+GArray *qc_cone_nodes(const QcGraph *graph, int output, const bool *stops);
+QcGraph *qc_cone(const QcGraph *graph, int output, const bool *stops);

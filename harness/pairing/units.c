@@ -1,0 +1,69 @@
+#include "harness/pairing/units.h"
+
+#include "reference/fusion.h"
+#include "reference/qparams.h"
+
+static bool is_arithmetic_on(const QcUnits *units, const QcNode *node, int value) {
+    QcParameter parameter;
+    for (int i = 0; i < node->n_inputs; i++)
+        if (node->inputs[i] != value &&
+            (node->inputs[i] == QC_NONE || !qc_parameter_of(units->graph, node->inputs[i], &parameter)))
+            return false;
+    return qc_node_is_any(node, "Add Sub Mul Div BatchNormalization");
+}
+
+QcUnits qc_units_of(const QcGraph *graph) {
+    QcUnits units = {graph, qc_readers_new(graph), qc_graph_data_values(graph), qc_ids_new(graph->n_nodes),
+                     g_new0(bool, graph->n_nodes + 1)};
+    g_autofree bool *is_tail = g_new0(bool, graph->n_nodes + 1);
+    for (int n = 0; n < graph->n_nodes; n++) {
+        int output = graph->nodes[n]->outputs[0];
+        int reader = is_tail[n] || qc_is_weighted(graph, graph->nodes[n])
+                         ? qc_readers_sole(units.readers, output)
+                         : QC_NONE;
+        units.is_head[n] = !is_tail[n];
+        if (reader != QC_NONE && is_arithmetic_on(&units, graph->nodes[reader], output)) {
+            units.next[n] = reader;
+            is_tail[reader] = true;
+        }
+    }
+    return units;
+}
+
+void qc_units_clear(QcUnits *units) {
+    qc_readers_free(units->readers);
+    g_free(units->is_data);
+    g_free(units->next);
+    g_free(units->is_head);
+}
+
+const QcNode *qc_unit_last(const QcUnits *units, int head) {
+    while (units->next[head] != QC_NONE)
+        head = units->next[head];
+    return units->graph->nodes[head];
+}
+
+GArray *qc_unit_operands(const QcUnits *units, int head) {
+    const QcNode *node = units->graph->nodes[head];
+    GArray *operands = g_array_new(FALSE, FALSE, sizeof(int));
+    for (int i = 0; i < node->n_inputs; i++)
+        if (node->inputs[i] != QC_NONE && units->is_data[node->inputs[i]])
+            g_array_append_val(operands, node->inputs[i]);
+    return operands;
+}
+
+bool qc_is_activation(const QcNode *node) {
+    return qc_node_is_any(node, "Relu Clip LeakyRelu PRelu Elu Selu Celu Sigmoid HardSigmoid HardSwish Tanh "
+                                "Softplus Softsign Gelu Mish ThresholdedRelu");
+}
+
+bool qc_nodes_are_akin(const QcNode *a, const QcNode *b) {
+    static const char *const KINDS[] = {"MaxPool AveragePool LpPool", "GlobalMaxPool GlobalAveragePool",
+                                        "Gemm MatMul", "Softmax LogSoftmax"};
+    if (a->op == b->op)
+        return true;
+    for (size_t i = 0; i < G_N_ELEMENTS(KINDS); i++)
+        if (qc_node_is_any(a, KINDS[i]) && qc_node_is_any(b, KINDS[i]))
+            return true;
+    return qc_is_activation(a) && qc_is_activation(b);
+}

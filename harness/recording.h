@@ -1,0 +1,23 @@
+/* Tensors that some other runtime computed, by name: from a file, or handed over in memory. */
+#pragma once
+
+#include "harness/data.h"
+
+typedef struct QcRecording QcRecording;
+
+QcRecording *qc_recording_open(const char *path, GError **error);
+QcRecording *qc_recording_new(void);
+void qc_recording_add(QcRecording *recording, const char *name, const QcTensor *tensor);
+void qc_recording_free(QcRecording *recording);
+
+const char *qc_recording_place(const QcRecording *recording); /* for messages */
+const GPtrArray *qc_recording_names(const QcRecording *recording);
+/* Whether it holds a set of tensors for each batch of the inputs, rather than one for them all. */
+bool qc_recording_has_sets(const QcRecording *recording);
+/* Whether every tensor has the samples along its first axis, so that any run of them can be cut out. */
+bool qc_recording_splits(const QcRecording *recording, int64_t samples);
+
+/* The part of a tensor that belongs to batch number `batch`: samples `first` to `first + count` of `total`.
+ */
+QcTensor *qc_recording_read(QcRecording *recording, const char *name, int64_t batch, int64_t first,
+                            int64_t count, int64_t total, GError **error);

@@ -1,0 +1,132 @@
+/* One job from start to verdict. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "harness/environment.h"
+#include "harness/expect.h"
+#include "harness/ladder.h"
+#include "harness/measure.h"
+
+const QcCause QC_INVALID_MODEL = {
+    "invalid-model",
+    "any",
+    QC_SEVERITY_ERROR,
+    "the candidate breaks the ONNX specification",
+    "The candidate is an ONNX file, but one of its nodes has operands or attributes that the specification "
+    "forbids, such as per-channel scales of the wrong length. A runtime may refuse it, or compute anything.",
+    "run onnx.checker on the file, and report it to the tool that wrote it",
+};
+
+static void add_dataset_notes(QcResult *result, const QcDataset *dataset) {
+    const GPtrArray *notes = dataset ? qc_dataset_notes(dataset) : NULL;
+    for (guint i = 0; notes && i < notes->len; i++)
+        if (!g_ptr_array_find_with_equal_func(result->notes, notes->pdata[i], g_str_equal, NULL))
+            g_ptr_array_add(result->notes, g_strdup(notes->pdata[i]));
+}
+
+static void add_notes(const QcCheck *check) {
+    const QcJob *job = check->job;
+    QcResult *result = check->result;
+    add_dataset_notes(result, job->inputs);
+    add_dataset_notes(result, job->calibration);
+    int64_t shared = job->calibration ? qc_dataset_overlap(job->calibration, job->inputs) : 0;
+    if (!check->pipeline->foreign && !job->calibration)
+        g_ptr_array_add(
+            result->notes,
+            g_strdup("calibrated on the inputs themselves, which hides clipping; pass --calibration DATA"));
+    else if (shared > 0)
+        g_ptr_array_add(result->notes,
+                        g_strdup_printf("%" PRId64
+                                        " of the inputs were also used to calibrate, which hides clipping; "
+                                        "take ranges, as in DATA[:32] and DATA[32:]",
+                                        shared));
+    if (job->labels && isnan(result->float_top1))
+        g_ptr_array_add(result->notes,
+                        g_strdup("the labels went unused, as no output holds one score per class"));
+    for (int s = 0; s < check->pipeline->plan->n_steps; s++) {
+        const QcKernel *kernel = check->pipeline->plan->steps[s].kernel;
+        QcNodeCheck *node = qc_check_writer_of(check, check->pipeline->plan->steps[s].outputs[0]);
+        if (node && check->pairing->of_step[s] != QC_NONE &&
+            (!node->row->kernel || g_str_has_prefix(kernel->implementation, "onednn"))) {
+            g_free(node->row->kernel);
+            node->row->kernel = g_strdup(kernel->implementation);
+        }
+        if (node && kernel->slow_fallback)
+            g_ptr_array_add(result->notes, g_strdup_printf("'%s' ran on a slow fallback (%s)",
+                                                           node->row->tensor, kernel->implementation));
+    }
+}
+
+static void settle_verdict(QcResult *result, bool constant_outputs) {
+    const QcNodeResult *unchecked = NULL;
+    for (guint i = 0; !unchecked && i < result->nodes->len; i++)
+        if (!((const QcNodeResult *)result->nodes->pdata[i])->checked)
+            unchecked = result->nodes->pdata[i];
+    qc_result_sort_findings(result);
+    result->verdict = qc_result_has_error(result) ? QC_VERDICT_FAIL : QC_VERDICT_PASS;
+    bool found_what_it_sought =
+        result->findings->len > 0 &&
+        ((const QcFinding *)result->findings->pdata[0])->severity == QC_SEVERITY_ERROR;
+    if (result->verdict == QC_VERDICT_FAIL || found_what_it_sought)
+        return;
+    if (unchecked)
+        result->verdict_reason =
+            g_strdup_printf("the outputs depend on '%s', which nothing checked", unchecked->tensor);
+    else if (constant_outputs)
+        result->verdict_reason =
+            g_strdup("the reference's outputs are constant, so these samples could not show a fault");
+    else if (result->nodes->len == 0)
+        result->verdict_reason = g_strdup("the model has no node to check");
+    if (result->verdict_reason)
+        result->verdict = QC_VERDICT_INCONCLUSIVE;
+}
+
+static QcPairing *pair(const QcJob *job, const QcPipeline *pipeline, GError **error) {
+    g_autofree const char **matches = NULL;
+    QcBatch batch = {0};
+    int64_t size = 0;
+    if (!job->candidate)
+        matches = qc_match_by_name(pipeline);
+    else if (qc_batch_size(job->inputs, &size, error) &&
+             qc_dataset_read(job->inputs, 0, MIN(size, 2), &batch, error))
+        matches = qc_match_by_values(pipeline, batch.inputs, error);
+    qc_frame_free(batch.inputs);
+    return matches ? qc_pairing_new(pipeline, matches, error) : NULL;
+}
+
+static bool check_pipeline(const QcJob *job, const QcPipeline *pipeline, QcRunFolder *folder,
+                           QcResult *result, bool *constant_outputs, GError **error) {
+    g_autoptr(QcPairing) pairing = pair(job, pipeline, error);
+    g_autoptr(QcCheck) check = pairing ? qc_check_new(job, pipeline, pairing, result) : NULL;
+    if (!check)
+        return false;
+    result->calibration_samples = pipeline->calibration_samples;
+    qc_ladder_begin(check);
+    if (!qc_measure(check, folder, constant_outputs, error) || !qc_ladder_finish(check, error))
+        return false;
+    add_notes(check);
+    return true;
+}
+
+QcResult *qc_job_run(const QcJob *job, QcRunFolder *folder, GError **error) {
+    int64_t start = g_get_monotonic_time();
+    g_autoptr(QcResult) result = qc_result_new(job->suite->name);
+    g_autoptr(GError) problem = NULL;
+    bool invalid = false, constant_outputs = false;
+    if (!qc_expectations_validate(&job->suite->expect, job->model, error))
+        return NULL;
+    g_autoptr(QcPipeline) pipeline = qc_pipeline_new(job, QC_STAGE_LOWERED, &invalid, &problem);
+    if (invalid) {
+        qc_report_general(result, &QC_INVALID_MODEL, "%s", problem->message);
+    } else if (!pipeline || !check_pipeline(job, pipeline, folder, result, &constant_outputs, &problem)) {
+        g_propagate_error(error, g_steal_pointer(&problem));
+        return NULL;
+    }
+    qc_describe_environment(job, pipeline ? pipeline->backend->name : job->suite->backend, result);
+    if (job->baseline && !invalid)
+        qc_baseline_apply(job->baseline, result);
+    qc_expectations_apply(&job->suite->expect, result);
+    settle_verdict(result, constant_outputs);
+    result->seconds = (double)(g_get_monotonic_time() - start) / G_USEC_PER_SEC;
+    return g_steal_pointer(&result);
+}
