@@ -3,9 +3,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "harness/data/csv.h"
 #include "harness/data/files.h"
 #include "harness/data/labels.h"
-#include "harness/data/table.h"
 
 enum { MOST_COLUMNS = 256, AMBIGUOUS = -1 };
 
@@ -219,7 +219,7 @@ static bool numbers_name_images(const Sheet *sheet) {
 }
 
 QcTensor *qc_labels_of_text(QcDataset *dataset, const char *path, GError **error) {
-    g_autoptr(QcTable) table = qc_table_read(path, error);
+    g_autoptr(QcCsv) table = qc_csv_read(path, error);
     if (!table)
         return NULL;
     g_autoptr(GHashTable) images = index_images(dataset->files);

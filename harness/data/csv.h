@@ -12,12 +12,12 @@ typedef struct {
 typedef struct {
     GArray *rows; /* of QcRow; empty rows and comments are left out */
     GStringChunk *text;
-} QcTable;
+} QcCsv;
 
 /* The separator is a tab, a semicolon, a comma, a bar or spaces: whichever most rows have. */
-QcTable *qc_table_read(const char *path, GError **error);
-void qc_table_free(QcTable *table);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcTable, qc_table_free)
+QcCsv *qc_csv_read(const char *path, GError **error);
+void qc_csv_free(QcCsv *table);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcCsv, qc_csv_free)
 
 static inline const char *qc_row_cell(const QcRow *row, int column) {
     return column < row->count ? row->cells[column] : "";

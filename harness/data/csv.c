@@ -1,4 +1,4 @@
-#include "harness/data/table.h"
+#include "harness/data/csv.h"
 
 #include <string.h>
 
@@ -6,7 +6,7 @@
 
 enum { MOST_BYTES = 32 << 20, MOST_CELLS = 4000000, SNIFFED_LINES = 200 };
 
-void qc_table_free(QcTable *table) {
+void qc_csv_free(QcCsv *table) {
     if (!table)
         return;
     for (guint i = 0; i < table->rows->len; i++)
@@ -42,7 +42,7 @@ static bool is_blank(gunichar letter) {
     return g_unichar_isspace(letter) || letter == 0x200b || letter == 0xfeff;
 }
 
-static const char *keep_trimmed(QcTable *table, const GString *cell) {
+static const char *keep_trimmed(QcCsv *table, const GString *cell) {
     const char *first = cell->str, *end = cell->str + cell->len;
     while (first < end && is_blank(g_utf8_get_char(first)))
         first = g_utf8_next_char(first);
@@ -70,7 +70,7 @@ static bool read_cell(const char **text, char separator, GString *cell, int *lin
     return true;
 }
 
-static bool read_rows(QcTable *table, const char *text, const char *path, GError **error) {
+static bool read_rows(QcCsv *table, const char *text, const char *path, GError **error) {
     char separator = find_separator(text);
     g_autoptr(GString) cell = g_string_new(NULL);
     g_autoptr(GPtrArray) cells = g_ptr_array_new();
@@ -97,11 +97,11 @@ static bool read_rows(QcTable *table, const char *text, const char *path, GError
     return true;
 }
 
-QcTable *qc_table_read(const char *path, GError **error) {
+QcCsv *qc_csv_read(const char *path, GError **error) {
     g_autofree char *text = qc_file_text(path, MOST_BYTES, error);
     if (!text)
         return NULL;
-    g_autoptr(QcTable) table = g_new(QcTable, 1);
-    *table = (QcTable){g_array_new(FALSE, FALSE, sizeof(QcRow)), g_string_chunk_new(4096)};
+    g_autoptr(QcCsv) table = g_new(QcCsv, 1);
+    *table = (QcCsv){g_array_new(FALSE, FALSE, sizeof(QcRow)), g_string_chunk_new(4096)};
     return read_rows(table, text, path, error) ? g_steal_pointer(&table) : NULL;
 }
