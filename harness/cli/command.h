@@ -16,7 +16,8 @@ struct QcCommand {
     int (*main)(const QcCommand *command, char **argv, GError **error);
 };
 
-extern const QcCommand QC_RUN_COMMAND, QC_GRAPH_COMMAND, QC_EVAL_COMMAND, QC_EXPLAIN_COMMAND;
+extern const QcCommand QC_RUN_COMMAND, QC_GRAPH_COMMAND, QC_EVAL_COMMAND, QC_SHOW_COMMAND, QC_DIFF_COMMAND,
+    QC_EXPLAIN_COMMAND;
 
 int qc_cli_main(char **argv);
 
