@@ -52,7 +52,7 @@ void qc_diff_setup(GPtrArray *reasons, const QcNodeResult *a, const QcNodeResult
     }
     if (a->checked != b->checked)
         add_reason(reasons, "it was checked in %s only", a->checked ? "A" : "B");
-    if (a->quantized == b->quantized && apart(a->weight_sqnr_db, b->weight_sqnr_db, 0.05))
+    if (fabs(a->weight_sqnr_db - b->weight_sqnr_db) > 0.05)
         add_reason(reasons, "weights: %s in A, %s in B", qc_figure_db(a->weight_sqnr_db).text,
                    qc_figure_db(b->weight_sqnr_db).text);
 }

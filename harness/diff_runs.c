@@ -155,9 +155,9 @@ static void add_lone_errors(Comparison *comparison, int side, GHashTable *reason
         if (!is_fault(finding) || g_hash_table_contains(known, key))
             continue;
         GPtrArray *reasons = finding->tensor ? g_hash_table_lookup(reasons_by_tensor, finding->tensor) : NULL;
-        g_ptr_array_add(reasons ? reasons : placeless,
-                        g_strdup_printf("only %s has error[%s]: %s", side ? "B" : "A", finding->cause,
-                                        finding->message ? finding->message : ""));
+        g_ptr_array_insert(reasons ? reasons : placeless, reasons ? 0 : -1,
+                           g_strdup_printf("only %s has error[%s]: %s", side ? "B" : "A", finding->cause,
+                                           finding->message ? finding->message : ""));
     }
 }
 
