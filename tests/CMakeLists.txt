@@ -2,6 +2,7 @@
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
 add_library(qcheck_test_support STATIC ${support})
 target_link_libraries(qcheck_test_support PUBLIC qcheck_core PkgConfig::CMOCKA)
+add_dependencies(qcheck_test_support qcheck)
 target_compile_definitions(qcheck_test_support PUBLIC
                            QCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}" QCHECK_BINARY_DIR="${PROJECT_BINARY_DIR}")
 

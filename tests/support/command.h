@@ -1,0 +1,26 @@
+/* Runs the built qcheck as a user would. */
+#pragma once
+
+#include <jansson.h>
+
+#include "tests/support/testing.h"
+
+typedef struct {
+    int code;
+    char *out, *err;
+} TestRun;
+
+/* The arguments are split as by a shell. It runs in the scratch folder, where `suites` are the shipped ones.
+ */
+TestRun *test_qcheck(const char *format, ...) G_GNUC_PRINTF(1, 2);
+void test_run_free(TestRun *run);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TestRun, test_run_free)
+
+#define assert_exit(run, expected) test_exit(run, expected, __FILE__, __LINE__)
+void test_exit(const TestRun *run, int expected, const char *file, int line);
+
+/* The result.json of a run's folder, which is named from the scratch folder. */
+json_t *test_result(const char *folder);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
+/* Its findings of one severity, as "cause@tensor cause@tensor". Lent. */
+const char *test_findings(const char *folder, const char *severity);
