@@ -17,3 +17,7 @@ foreach(program ${programs})
   # Tests run side by side, where spinning OpenMP threads starve one another.
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT OMP_WAIT_POLICY=passive)
 endforeach()
+
+add_executable(qcheck-sweep sweep/main.c)
+target_link_libraries(qcheck-sweep PRIVATE qcheck_test_support)
+set_target_properties(qcheck-sweep PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
