@@ -61,16 +61,19 @@ static void describe_subject(const QcCheck *check, QcNodeCheck *node) {
     }
     row->qparams = segment->qparams;
     bool writes_integers = segment->qparams.dtype != QC_UNDEFINED;
-    bool weighted = false;
+    int layers = 0, float_layers = 0;
     for (int n = 0; n < segment->subject->n_nodes; n++) {
         const QcNode *layer = segment->subject->nodes[n];
-        weighted |=
-            qc_is_weighted(segment->subject, layer) && qc_graph_producer(segment->subject, layer->inputs[1]);
+        layers += qc_is_weighted(segment->subject, layer);
+        float_layers +=
+            qc_is_weighted(segment->subject, layer) && qc_graph_constant(segment->subject, layer->inputs[1]);
     }
-    bool asked = !check->pipeline->observed || row->is_input;
-    for (char **name = row->nodes; !asked && *name; name++)
-        asked = g_hash_table_contains(check->pipeline->observed->qconfigs, *name);
-    row->quantized = asked && (weighted || (writes_integers && (on_integers > 0 || computing == 0)));
+    /* A float node between quantized neighbours reads and writes integers too. */
+    bool converted = !check->pipeline->observed || row->is_input;
+    for (char **name = row->nodes; !converted && *name; name++)
+        converted = g_hash_table_contains(check->pipeline->observed->qconfigs, *name);
+    row->quantized =
+        layers ? float_layers == 0 : converted && writes_integers && (on_integers > 0 || computing == 0);
     row->fused = computing == 1 && segment->source->n_nodes > 1;
     g_free(row->op);
     row->op = g_string_free(op->len ? op : g_string_append(op, row->is_input ? "Input" : "Identity"), FALSE);

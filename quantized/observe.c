@@ -74,7 +74,10 @@ static void place_group(Placement *placement, int first, int end, const QcOperat
         output->scheme = &qconfig->activation;
         output->for_every_reader = true;
         output->fixed = rule->output == QC_OUTPUT_FIXED ? rule : NULL;
-        if (rule->output == QC_OUTPUT_SHARED)
+        /* One moving average over unlike tensors would keep the range of the first, and clip the others. */
+        bool averages_unlike =
+            rule->every_operand && qconfig->activation.observer == QC_OBSERVER_MOVING_AVERAGE;
+        if (rule->output == QC_OUTPUT_SHARED && !averages_unlike)
             share_qparams(placement, rule, last, last->outputs[i]);
     }
 }

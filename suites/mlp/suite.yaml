@@ -5,4 +5,4 @@ weights: {seed: 1}
 calibration: {seed: 2, samples: 256}
 inputs: {seed: 3, samples: 64}
 expect:
-  min_sqnr_db: 15
+  min_sqnr_db: 22

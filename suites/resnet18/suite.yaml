@@ -5,4 +5,4 @@ calibration: {seed: 2, samples: 10}
 inputs: {seed: 3, samples: 8}
 expect:
   max_abs_error: 2
-  min_sqnr_db: 15
+  min_sqnr_db: 22
