@@ -99,5 +99,9 @@ bool qc_ladder_finish(QcCheck *check, GError **error) {
     }
     qc_check_non_finite(check);
     qc_sift_findings(check);
-    return qc_weigh_poor_choices(check, error);
+    if (!qc_weigh_poor_choices(check, error))
+        return false;
+    qc_merge_shared_ranges(check, &QC_RANGE_CLIPPED);
+    qc_merge_shared_ranges(check, &QC_RANGE_WASTED);
+    return true;
 }

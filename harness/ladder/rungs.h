@@ -28,3 +28,4 @@ bool qc_weigh_poor_choices(QcCheck *check, GError **error);
 void qc_check_non_finite(QcCheck *check);
 void qc_check_vacuous_output(QcCheck *check, QcNodeCheck *node);
 void qc_sift_findings(QcCheck *check);
+void qc_merge_shared_ranges(QcCheck *check, const QcCause *cause);

@@ -71,3 +71,29 @@ void qc_sift_findings(QcCheck *check) {
         }
     }
 }
+
+static bool have_one_range(const QcFinding *a, const QcFinding *b) {
+    return json_equal(json_object_get(a->evidence, "range_low"), json_object_get(b->evidence, "range_low")) &&
+           json_equal(json_object_get(a->evidence, "range_high"), json_object_get(b->evidence, "range_high"));
+}
+
+/* The operands of a Concat share their range, which is one choice and so one finding. */
+void qc_merge_shared_ranges(QcCheck *check, const QcCause *cause) {
+    g_autoptr(GPtrArray) kept = g_ptr_array_new();
+    for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
+        QcFinding *finding = qc_reported(node, cause), *first = NULL;
+        for (guint i = 0; finding && !first && i < kept->len; i++)
+            first = have_one_range(kept->pdata[i], finding) ? kept->pdata[i] : NULL;
+        if (!first) {
+            if (finding)
+                g_ptr_array_add(kept, finding);
+            continue;
+        }
+        if (finding->severity < first->severity || finding->impact > first->impact)
+            qc_finding_detail(first, "'%s' has the same range, and keeps %.1f dB", finding->tensor,
+                              -10 * log10(finding->impact));
+        first->severity = MIN(first->severity, finding->severity);
+        first->impact = fmax(first->impact, finding->impact);
+        qc_withdraw(check, node, cause);
+    }
+}
