@@ -40,6 +40,7 @@ typedef struct {
 } QcNodeCheck;
 
 typedef struct QcSaturationWatch QcSaturationWatch;
+typedef struct QcLeaves QcLeaves;
 
 typedef struct {
     const QcJob *job;
@@ -50,6 +51,7 @@ typedef struct {
     QcNodeCheck *nodes; /* by segment */
     QcSaturationWatch *saturation;
     QcFrame *scratch; /* of the reference's values, and empty between replays */
+    QcLeaves *leaves; /* NULL if the suite has none */
 } QcCheck;
 
 QcCheck *qc_check_new(const QcJob *job, const QcPipeline *pipeline, const QcPairing *pairing,

@@ -7,31 +7,36 @@ enum { BATCH_ELEMENTS = 200000, MAX_BATCH = 16 };
 
 static bool open_data(QcJob *job, GError **error) {
     const QcSuite *suite = job->suite;
-    const QcDataSpec *inputs = suite->inputs ? suite->inputs : suite->calibration;
-    if (!inputs)
-        return true;
-    if (!(job->inputs = qc_dataset_open(inputs, job->model, suite->preprocess, error)))
+    if (!job->inputs && suite->inputs &&
+        !(job->inputs = qc_dataset_open(suite->inputs, job->model, suite->preprocess, error)))
         return false;
-    if (suite->inputs && suite->calibration && !suite->candidate && !suite->recorded &&
+    bool calibrates = !job->candidate && !job->recording;
+    if (!job->calibration && suite->calibration && (calibrates || !job->inputs) &&
         !(job->calibration = qc_dataset_open(suite->calibration, job->model, suite->preprocess, error)))
         return false;
-    return qc_dataset_labels(job->inputs, suite->labels, &job->labels, error);
+    if (!job->inputs)
+        job->inputs = g_steal_pointer(&job->calibration);
+    return !job->inputs || qc_dataset_labels(job->inputs, suite->labels, &job->labels, error);
+}
+
+bool qc_job_open_rest(QcJob *job, bool need_inputs, GError **error) {
+    const QcSuite *suite = job->suite;
+    if ((suite->candidate && !(job->candidate = qc_onnx_load(suite->candidate, error))) ||
+        (suite->recorded && !(job->recording = qc_recording_open(suite->recorded, error))) ||
+        !open_data(job, error))
+        return false;
+    if (need_inputs && !job->inputs)
+        return qc_fail(error,
+                       "%s: there is no data to run on; pass --inputs DATA, or set `inputs` in the suite",
+                       suite->model ? suite->model : suite->name);
+    return true;
 }
 
 QcJob *qc_job_open(const QcSuite *suite, bool need_inputs, GError **error) {
     g_autoptr(QcJob) job = g_new0(QcJob, 1);
     job->suite = suite;
-    if (!(job->model = qc_suite_load_model(suite, error)) ||
-        (suite->candidate && !(job->candidate = qc_onnx_load(suite->candidate, error))) ||
-        (suite->recorded && !(job->recording = qc_recording_open(suite->recorded, error))) ||
-        !open_data(job, error))
-        return NULL;
-    if (need_inputs && !job->inputs) {
-        qc_fail(error, "%s: there is no data to run on; pass --inputs DATA, or set `inputs` in the suite",
-                suite->model);
-        return NULL;
-    }
-    return g_steal_pointer(&job);
+    job->model = qc_suite_load_model(suite, error);
+    return job->model && qc_job_open_rest(job, need_inputs, error) ? g_steal_pointer(&job) : NULL;
 }
 
 void qc_job_free(QcJob *job) {

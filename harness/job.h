@@ -20,6 +20,8 @@ typedef struct {
 
 /* Opens what the suite names. With `need_inputs` false, a suite without data is no error. */
 QcJob *qc_job_open(const QcSuite *suite, bool need_inputs, GError **error);
+/* The same for a job that has its model, and perhaps other parts, from memory. */
+bool qc_job_open_rest(QcJob *job, bool need_inputs, GError **error);
 void qc_job_free(QcJob *job);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcJob, qc_job_free)
 

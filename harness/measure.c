@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "harness/ladder.h"
+#include "harness/leaves.h"
 #include "harness/outputs.h"
 #include "harness/recorded.h"
 #include "reports/terminal.h"
@@ -34,7 +35,7 @@ typedef struct {
 
 static bool log_tensor(const Measurement *run, const QcNodeCheck *node, const char *lane,
                        const QcTensor *tensor, QcQparams qparams, GError **error) {
-    if (!run->logged)
+    if (!run->logged || qc_leaves_hide(run->check, node, lane))
         return true;
     g_autoptr(QcTensor) trimmed = qc_batch_trim(&run->batch, tensor);
     return qc_run_folder_log(run->folder, node->segment->tensor, lane, run->number, trimmed, qparams, error);
@@ -198,6 +199,8 @@ static bool measure_batch(Measurement *run, GError **error) {
         if (!shadow_node(run, node, error))
             return false;
     }
+    if (!qc_leaves_shadow(check, floats, &run->batch, run->logged ? run->folder : NULL, run->number, error))
+        return false;
     g_autoptr(QcFrame) inputs = qc_subject_inputs(check, floats);
     g_autoptr(QcFrame) quantized =
         qc_plan_run(pipeline->plan, inputs->at, (QcRunOptions){.visit = visit_quantized, .data = run}, error);

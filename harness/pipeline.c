@@ -1,8 +1,7 @@
 #include "harness/pipeline.h"
 
-#include <string.h>
-
 #include "harness/inject.h"
+#include "harness/leaves.h"
 #include "quantized/import.h"
 #include "reference/operators.h"
 #include "reports/terminal.h"
@@ -14,18 +13,6 @@ typedef struct {
     GArray *conflicts; /* NULL for the subject */
     int last_conflict; /* the head of the last one, whose shorter matches are the same conflict */
 } FusionPolicy;
-
-char *qc_leaf_of(char *const *leaves, const char *node) {
-    for (size_t length = 1; leaves && length <= strlen(node); length++) {
-        if (!strchr("./", node[length]))
-            continue;
-        g_autofree char *scope = g_strndup(node, length);
-        for (char *const *glob = leaves; *glob; glob++)
-            if (g_pattern_match_simple(*glob, scope))
-                return g_steal_pointer(&scope);
-    }
-    return NULL;
-}
 
 static bool crosses_leaf(char *const *leaves, const QcGraph *graph, const QcMatch *match) {
     g_autofree char *first = qc_leaf_of(leaves, graph->nodes[match->nodes[0]]->name);

@@ -35,6 +35,3 @@ typedef struct {
 QcPipeline *qc_pipeline_new(const QcJob *job, QcStage stage, bool *invalid, GError **error);
 void qc_pipeline_free(QcPipeline *pipeline);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcPipeline, qc_pipeline_free)
-
-/* The scope of `leaves` that the node is in, as a new string; or NULL. */
-char *qc_leaf_of(char *const *leaves, const char *node);

@@ -5,6 +5,7 @@
 #include "harness/environment.h"
 #include "harness/expect.h"
 #include "harness/ladder.h"
+#include "harness/leaves.h"
 #include "harness/measure.h"
 
 const QcCause QC_INVALID_MODEL = {
@@ -98,13 +99,15 @@ static bool check_pipeline(const QcJob *job, const QcPipeline *pipeline, QcRunFo
                            QcResult *result, bool *constant_outputs, GError **error) {
     g_autoptr(QcPairing) pairing = pair(job, pipeline, error);
     g_autoptr(QcCheck) check = pairing ? qc_check_new(job, pipeline, pairing, result) : NULL;
-    if (!check)
+    g_autoptr(QcLeaves) leaves = NULL;
+    if (!check || (job->suite->leaf && !(leaves = check->leaves = qc_leaves_new(check, error))))
         return false;
     result->calibration_samples = pipeline->calibration_samples;
     qc_ladder_begin(check);
     if (!qc_measure(check, folder, constant_outputs, error) || !qc_ladder_finish(check, error))
         return false;
     add_notes(check);
+    qc_leaves_merge_rows(check);
     return true;
 }
 

@@ -45,6 +45,16 @@ QcSuite *qc_suite_open_with_flags(const char *path, const QcSuiteFlags *flags, G
     return g_steal_pointer(&suite);
 }
 
+qcheck_job *qc_job_open_with_flags(const char *path, const QcSuiteFlags *flags, GError **error) {
+    g_autofree char *located = qc_suite_locate(path);
+    g_autoptr(qcheck_job) job = qcheck_job_open(located, QC_API_ERROR(error));
+    for (int i = 0; job && i < QC_SUITE_FLAG_COUNT; i++)
+        if (flags->values[i] &&
+            !qcheck_job_set(job, SUITE_FLAGS[i].key, flags->values[i], QC_API_ERROR(error)))
+            return NULL;
+    return g_steal_pointer(&job);
+}
+
 /* Options are taken as file names, so that their bytes pass through in any locale. */
 static void add_suite_flags(GOptionContext *context, QcSuiteFlags *flags) {
     GOptionEntry entries[QC_SUITE_FLAG_COUNT + 2] = {0}, *entry = entries;

@@ -1,7 +1,7 @@
 /* What the commands share: their table row, option parsing and exit codes. */
 #pragma once
 
-#include "harness/suite.h"
+#include "harness/api/private.h"
 
 enum { QC_EXIT_PASS = 0, QC_EXIT_FAIL = 1, QC_EXIT_COULD_NOT_RUN = 2, QC_EXIT_INCONCLUSIVE = 3 };
 
@@ -33,6 +33,7 @@ void qc_suite_flags_clear(QcSuiteFlags *flags);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcSuiteFlags, qc_suite_flags_clear)
 const char *qc_suite_flag(const QcSuiteFlags *flags, const char *key);
 QcSuite *qc_suite_open_with_flags(const char *path, const QcSuiteFlags *flags, GError **error);
+qcheck_job *qc_job_open_with_flags(const char *path, const QcSuiteFlags *flags, GError **error);
 
 /* Parses the options, and gives the operands. `entries` and `flags` may be NULL. --help prints and exits. */
 GStrv qc_command_parse(const QcCommand *command, char **argv, const GOptionEntry *entries,

@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "harness/cli/command.h"
-#include "harness/evaluate.h"
 
 static int eval_main(const QcCommand *command, char **argv, GError **error) {
     g_auto(QcSuiteFlags) flags = {"inputs preprocess weights"};
@@ -17,11 +16,10 @@ static int eval_main(const QcCommand *command, char **argv, GError **error) {
     g_auto(GStrv) paths = qc_command_parse(command, argv, entries, &flags, error);
     if (paths && !out)
         return qc_fail(error, "`qcheck eval` needs a file to write; pass --out FILE.h5");
-    g_autoptr(QcSuite) suite = paths ? qc_suite_open_with_flags(paths[0], &flags, error) : NULL;
-    g_autoptr(QcJob) job = suite ? qc_job_open(suite, true, error) : NULL;
-    if (!job || !qc_evaluate_to_file(job, out, all, error))
+    g_autoptr(qcheck_job) job = paths ? qc_job_open_with_flags(paths[0], &flags, error) : NULL;
+    int64_t samples = job ? qcheck_job_eval(job, out, all, QC_API_ERROR(error)) : 0;
+    if (samples == 0)
         return QC_EXIT_COULD_NOT_RUN;
-    int64_t samples = qc_dataset_count(job->inputs);
     printf("wrote %s: %" PRId64 " sample%s\n", out, samples, samples == 1 ? "" : "s");
     return QC_EXIT_PASS;
 }

@@ -4,7 +4,6 @@
 #include "harness/cli/command.h"
 #include "harness/cli/suite_list.h"
 #include "harness/inject.h"
-#include "harness/job.h"
 #include "reports/summary.h"
 #include "reports/terminal.h"
 
@@ -34,60 +33,44 @@ static char *quote_command_line(char **argv) {
     return g_string_free(line, FALSE);
 }
 
-static QcResult *run_suite(const QcSuite *suite, const RunOptions *options, const char *out,
-                           const char *baseline_path, GError **error) {
-    g_autoptr(QcResult) baseline = NULL;
-    if (baseline_path && !(baseline = qc_result_load(baseline_path, error)))
-        return NULL;
-    g_autoptr(QcJob) job = qc_job_open(suite, true, error);
-    g_autoptr(QcRunFolder) folder = job ? qc_run_folder_open(out, error) : NULL;
-    if (!folder)
-        return NULL;
-    job->baseline = baseline;
-    job->command = options->command_line;
-    g_autoptr(QcResult) result = qc_job_run(job, folder, error);
-    return result && qc_run_folder_commit(folder, result, error) ? g_steal_pointer(&result) : NULL;
+static qcheck_result *run_job(qcheck_job *job, const RunOptions *options, const char *out,
+                              const char *baseline, GError **error) {
+    qc_api_job_set_command(job, options->command_line);
+    bool ready = qcheck_job_set(job, "out", out, QC_API_ERROR(error)) &&
+                 qcheck_job_set(job, "baseline", baseline, QC_API_ERROR(error));
+    return ready ? qcheck_job_check(job, QC_API_ERROR(error)) : NULL;
 }
 
-static int exit_code(const QcResult *result) {
-    static const int CODES[] = {[QC_VERDICT_PASS] = QC_EXIT_PASS,
-                                [QC_VERDICT_FAIL] = QC_EXIT_FAIL,
-                                [QC_VERDICT_INCONCLUSIVE] = QC_EXIT_INCONCLUSIVE};
-    return result ? CODES[result->verdict] : QC_EXIT_COULD_NOT_RUN;
+static int exit_code(const qcheck_result *result) {
+    return (int)qcheck_result_verdict(result);
 }
 
 static int run_one(const char *path, const RunOptions *options, GError **error) {
-    g_autoptr(QcSuite) suite = qc_suite_open_with_flags(path, &options->flags, error);
-    if (!suite)
+    g_autoptr(qcheck_job) job = qc_job_open_with_flags(path, &options->flags, error);
+    if (!job)
         return QC_EXIT_COULD_NOT_RUN;
-    g_autofree char *out =
-        options->out ? g_strdup(options->out) : g_build_filename(QC_RUNS_FOLDER, suite->name, NULL);
-    g_autoptr(QcResult) result = run_suite(suite, options, out, options->baseline, error);
-    if (result)
-        qc_terminal_print_result(stdout, result, out);
+    g_autofree char *out = options->out ? g_strdup(options->out)
+                                        : g_build_filename(QC_RUNS_FOLDER, qc_api_job_suite(job)->name, NULL);
+    g_autoptr(qcheck_result) result = run_job(job, options, out, options->baseline, error);
+    qcheck_result_print(result, stdout);
     return exit_code(result);
 }
 
 /* A suite that the baseline lacks is new, which is no failure. */
-static QcResult *run_listed(const QcListedSuite *listed, const RunOptions *options, const char *out,
-                            GError **error) {
-    g_autoptr(QcSuite) suite = qc_suite_open_with_flags(listed->path, &options->flags, error);
+static qcheck_result *run_listed(const QcListedSuite *listed, const RunOptions *options, const char *out,
+                                 GError **error) {
+    g_autoptr(qcheck_job) job = qc_job_open_with_flags(listed->path, &options->flags, error);
     g_autofree char *baseline =
         options->baseline ? g_build_filename(options->baseline, listed->name, "result.json", NULL) : NULL;
     bool is_new = baseline && !g_file_test(baseline, G_FILE_TEST_EXISTS);
     if (is_new)
         (void)fprintf(stderr, "note: the baseline has no run of %s\n", listed->name);
-    return suite ? run_suite(suite, options, out, is_new ? NULL : baseline, error) : NULL;
-}
-
-static void free_result(void *result) {
-    if (result)
-        qc_result_free(result);
+    return job ? run_job(job, options, out, is_new ? NULL : baseline, error) : NULL;
 }
 
 static int run_several(const GArray *suites, const RunOptions *options, GError **error) {
     const char *parent = options->out ? options->out : QC_RUNS_FOLDER;
-    g_autoptr(GPtrArray) results = g_ptr_array_new_with_free_func(free_result);
+    g_autoptr(GPtrArray) results = g_ptr_array_new_with_free_func((GDestroyNotify)qcheck_result_free);
     g_autoptr(GPtrArray) strings = g_ptr_array_new_with_free_func(g_free);
     g_autofree QcSuiteOutcome *outcomes = g_new0(QcSuiteOutcome, suites->len + 1);
     int code = QC_EXIT_PASS;
@@ -99,9 +82,9 @@ static int run_several(const GArray *suites, const RunOptions *options, GError *
         const QcListedSuite *listed = &g_array_index(suites, QcListedSuite, i);
         g_autoptr(GError) problem = NULL;
         char *out = g_build_filename(parent, listed->name, NULL);
-        QcResult *result = run_listed(listed, options, out, &problem);
+        qcheck_result *result = run_listed(listed, options, out, &problem);
         char *message = problem ? g_strdup(problem->message) : NULL;
-        outcomes[i] = (QcSuiteOutcome){listed->name, out, result, message};
+        outcomes[i] = (QcSuiteOutcome){listed->name, out, qc_api_result_inside(result), message};
         g_ptr_array_add(results, result);
         g_ptr_array_add(strings, out);
         g_ptr_array_add(strings, message);
