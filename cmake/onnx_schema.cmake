@@ -1,5 +1,6 @@
 # Compiles our schema of the ONNX fields into ${generated}, and adds it to ${sources}.
-find_program(PROTOC_C protoc-c REQUIRED)
+# Newer protobuf-c ships only a plug-in for protoc.
+find_program(PROTOC_C NAMES protoc-c protoc REQUIRED)
 set(schema_folder ${PROJECT_SOURCE_DIR}/reference/onnx)
 add_custom_command(OUTPUT ${generated}/schema.pb-c.c ${generated}/schema.pb-c.h
                    COMMAND ${PROTOC_C} --proto_path=${schema_folder} --c_out=${generated} schema.proto
