@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "harness/ladder/form.h"
+#include "reference/layer.h"
 
 const QcCause QC_WEIGHT_COLLAPSE = {
     "weight-collapse",
@@ -17,11 +18,39 @@ const QcCause QC_WEIGHT_COLLAPSE = {
 };
 
 static const double FLATTENED_DB = 6;
-static const double LIVE_SHARE = 1e-4; /* of the median channel's variance */
+static const double LIVE_SHARE = 1e-4; /* of the median channel's variance, as the next layer weighs it */
 static const double CLIPPED_DB = 20, CLIPPED_SHARE = 0.02;
 
 static int ascending(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* A small channel still matters if the layer that reads it has large weights for it. */
+static void weigh_by_reader(const QcProbe *probe, double *variances, int64_t channels) {
+    const QcGraph *graph = probe->check->pipeline->reference;
+    int value = probe->node->segment->reference_value;
+    for (int n = graph->values[value]->producer + 1, end = MIN(n + 16, graph->n_nodes); n < end; n++) {
+        const QcNode *reader = graph->nodes[n];
+        if (qc_node_input(reader, 0) == value &&
+            (qc_is_activation(reader) ||
+             qc_node_is_any(reader, "MaxPool AveragePool GlobalAveragePool Flatten")))
+            value = reader->outputs[0];
+        const QcTensor *weight = qc_is_weighted(graph, reader) && reader->inputs[0] == value
+                                     ? qc_graph_constant(graph, reader->inputs[1])
+                                     : NULL;
+        int axis = !weight || qc_node_int(reader, "group", 1) == channels
+                       ? 0
+                       : 1 - qc_layer_weight_axis(reader, weight->shape.rank);
+        if (!weight || weight->shape.dims[axis] != channels)
+            continue;
+        g_autofree double *gains = g_new0(double, channels);
+        size_t run = qc_shape_product(weight->shape, axis + 1, weight->shape.rank);
+        for (size_t i = 0; i < weight->count; i++)
+            gains[i / run % channels] += pow(qc_tensor_get(weight, i), 2);
+        for (int64_t c = 0; c < channels; c++)
+            variances[c] *= gains[c];
+        return;
+    }
 }
 
 static bool *live_channels(const QcProbe *probe, int64_t channels) {
@@ -30,14 +59,17 @@ static bool *live_channels(const QcProbe *probe, int64_t channels) {
     qc_error_stats_add(&stats, probe->expected, probe->expected, QC_UNQUANTIZED,
                        axis < probe->expected->shape.rank ? axis : QC_NONE);
     bool *live = g_new0(bool, channels);
-    g_autofree double *variances = g_new0(double, 2 * channels);
-    for (int64_t c = 0; stats.channels == channels && c < channels; c++)
-        variances[c] = variances[channels + c] =
+    g_autofree double *variances = g_new0(double, channels);
+    for (int64_t c = 0; stats.channels == channels && c < channels; c++) {
+        double variance =
             stats.channel_signal[c] - pow(stats.channel_reference_sum[c], 2) * (double)channels / stats.count;
-    qsort(variances + channels, channels, sizeof(double), ascending);
-    for (int64_t c = 0; stats.channels == channels && c < channels; c++)
-        live[c] = variances[c] > LIVE_SHARE * variances[channels + channels / 2] &&
-                  variances[c] > 1e-9 * stats.channel_signal[c];
+        variances[c] = variance > 1e-9 * stats.channel_signal[c] ? variance : 0;
+    }
+    weigh_by_reader(probe, variances, channels);
+    g_autofree double *sorted = g_memdup2(variances, channels * sizeof(double));
+    qsort(sorted, channels, sizeof(double), ascending);
+    for (int64_t c = 0; c < channels; c++)
+        live[c] = variances[c] > LIVE_SHARE * sorted[channels / 2];
     qc_error_stats_clear(&stats);
     return live;
 }
@@ -91,6 +123,9 @@ void qc_check_weight_collapse(const QcForm *form) {
     qc_finding_detail(finding, "channel %d keeps %.1f dB of its weights, and its output varies in float",
                       (int)first, channel_sqnr_db(comparison, first, scratch));
     qc_finding_figure(finding, "channels", (double)flattened);
+    /* One huge channel flattens the rest and keeps the tensor's SQNR high, so channels are counted too. */
+    finding->impact = fmax(comparison->weight_noise / comparison->weight_signal,
+                           pow((double)flattened / (double)layer->channels, 2));
     if (layer->weight.axis != QC_NONE)
         qc_finding_help(finding, "take each channel's scale from its own largest weight");
 }

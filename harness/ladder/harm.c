@@ -73,12 +73,6 @@ static bool measure_harm(const QcCheck *check, const QcNodeCheck *node, double *
     return harmed != NULL;
 }
 
-static double tensor_db(const QcNodeCheck *node, const QcFinding *finding) {
-    if (qc_finding_is(finding, &QC_WEIGHT_COLLAPSE))
-        return fmin(qc_sqnr_db(node->loss.signal, node->loss.weight), node->row->weight_sqnr_db);
-    return -10 * log10(finding->impact);
-}
-
 bool qc_weigh_poor_choices(QcCheck *check, GError **error) {
     const QcCause *const POOR_CHOICES[] = {&QC_RANGE_CLIPPED, &QC_RANGE_WASTED, &QC_WEIGHT_COLLAPSE};
     int weighed = 0;
@@ -87,8 +81,9 @@ bool qc_weigh_poor_choices(QcCheck *check, GError **error) {
             QcFinding *finding = qc_reported(node, POOR_CHOICES[i]);
             double sqnr = 0;
             if (finding && POOR_CHOICES[i] == &QC_WEIGHT_COLLAPSE)
-                finding->impact = node->loss.signal > 0 ? node->loss.weight / node->loss.signal : 0;
-            if (!finding || !(tensor_db(node, finding) < DESTROYED_DB) ||
+                finding->impact =
+                    fmax(finding->impact, node->loss.signal > 0 ? node->loss.weight / node->loss.signal : 0);
+            if (!finding || !(-10 * log10(finding->impact) < DESTROYED_DB) ||
                 (weighed++ >= MAX_WEIGHED && qc_result_has_error(check->result)))
                 continue;
             if (!measure_harm(check, node, &sqnr, error))

@@ -108,8 +108,29 @@ static bool clips_on_purpose(const QcCheck *check, const QcNodeCheck *node) {
     return qconfig && qconfig->activation.observer == QC_OBSERVER_PERCENTILE;
 }
 
+/* The SQNR that rounding leaves the typical channel, if it drowns most of them; else NAN. One huge channel
+ * sets the range and keeps the whole tensor's SQNR high. */
+static double drowned_channels_db(const QcNodeCheck *node) {
+    const QcErrorStats *shadow = &node->row->shadow;
+    double step_noise =
+               pow(node->segment->qparams.scale, 2) / 6 * shadow->count / (double)MAX(shadow->channels, 1),
+           signal = 0, noise = 0;
+    int64_t live = 0, drowned = 0;
+    for (int64_t c = 0; c < shadow->channels; c++) {
+        live += shadow->channel_signal[c] > 0;
+        if (shadow->channel_signal[c] > 0 && shadow->channel_noise[c] > shadow->channel_signal[c] / 10 &&
+            shadow->channel_noise[c] < step_noise) {
+            drowned++;
+            signal += shadow->channel_signal[c];
+            noise += shadow->channel_noise[c];
+        }
+    }
+    return 2 * drowned > live && !qc_reported(node, &QC_WEIGHT_COLLAPSE) ? qc_sqnr_db(signal, noise) : NAN;
+}
+
 typedef struct {
     double rounding_db, clipping_db, levels_share;
+    double drowned_db;
 } Fit;
 
 static const QcCause *judge_fit(const QcCheck *check, const QcNodeCheck *node, const QcQuantizerUse *use,
@@ -126,7 +147,8 @@ static const QcCause *judge_fit(const QcCheck *check, const QcNodeCheck *node, c
     if (fit.clipping_db < fit.rounding_db - 6 && (many_clipped || fit.clipping_db < POOR_DB - 5))
         return &QC_RANGE_CLIPPED;
     if (fit.rounding_db < POOR_DB ||
-        (own_range && fit.rounding_db < SUSPECT_DB && fit.levels_share < FEW_LEVELS))
+        (own_range &&
+         ((fit.rounding_db < SUSPECT_DB && fit.levels_share < FEW_LEVELS) || !isnan(fit.drowned_db))))
         return &QC_RANGE_WASTED;
     return NULL;
 }
@@ -157,7 +179,8 @@ static void check_range(QcCheck *check, QcNodeCheck *node, const QcQuantizerUse 
     double low = qc_qparams_low(qparams), high = qc_qparams_high(qparams);
     Fit fit = {qc_sqnr_db(use->signal, use->rounding_noise),
                qc_sqnr_db(use->range.signal, use->range.clip_noise),
-               (fmin(fmax(use->range.max, 0), high) - fmax(fmin(use->range.min, 0), low)) / (high - low)};
+               (fmin(fmax(use->range.max, 0), high) - fmax(fmin(use->range.min, 0), low)) / (high - low),
+               use->name ? NAN : drowned_channels_db(node)};
     const QcCause *cause = judge_fit(check, node, use, fit);
     const QcNodeCheck *input = sharer(check, node, qparams);
     bool inherited = input && input->range_judged_poor;
@@ -166,6 +189,11 @@ static void check_range(QcCheck *check, QcNodeCheck *node, const QcQuantizerUse 
         return;
     QcFinding *finding = report_range(check, node, cause, use, fit);
     double sqnr = cause == &QC_RANGE_WASTED ? fit.rounding_db : fmin(fit.rounding_db, fit.clipping_db);
+    if (cause == &QC_RANGE_WASTED && fit.rounding_db >= POOR_DB && !isnan(fit.drowned_db)) {
+        qc_finding_detail(finding,
+                          "most channels lie within a step or two of zero; the figure below is theirs");
+        sqnr = fit.drowned_db;
+    }
     if (use->name)
         qc_finding_detail(finding, "the quantizer is inside the node, and writes '%s'", use->name);
     qc_finding_detail(finding, "the range is %.4g to %.4g, and the values run from %.4g to %.4g", low, high,

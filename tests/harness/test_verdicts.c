@@ -45,16 +45,24 @@ static void other_preprocessing_clips_the_input(G_GNUC_UNUSED void **state) {
 }
 
 static void a_flattened_channel_counts_only_if_it_lives(G_GNUC_UNUSED void **state) {
-    const char *model =
-        "m (float[N,2] x) => (float[] y) <float[3,2] w = {9, -7, 8, 5, %s}> { y = Gemm <transB = 1> (x, w) }";
-    test_write("rules.yaml", "weight: {per_channel: false, bits: 7}\n");
-    g_auto(GStrv) halves = g_strsplit(model, "%s", 2);
-    g_autofree char *live = g_strjoinv("0.069, -0.069", halves);
-    g_autofree char *dead = g_strjoinv("1e-9, 1e-9", halves);
-    g_autoptr(TestRun) first = run_model(live, "--qconfig rules.yaml");
-    assert_string_equal(test_findings("run", "warning"), "weight-collapse@y");
-    g_autoptr(TestRun) second = run_model(dead, "--qconfig rules.yaml");
+#define ONE_SMALL_CHANNEL(weight_for_it)                                                                     \
+    "m (float[N,2] x) => (float[] y) <float[2,4] up = {9, 8, 5, 0.001, -7, 5, 6, 0.002}, float[4,1] down = " \
+    "{1, 1, 1, " weight_for_it "}>"                                                                          \
+    "{ t = MatMul(x, up) y = MatMul(t, down) }"
+    test_write("rules.yaml", "global: {weight: {per_channel: false}}\nname: {y: null}\n");
+    g_autoptr(TestRun) live = run_model(ONE_SMALL_CHANNEL("500"), "--qconfig rules.yaml");
+    assert_string_equal(test_findings("run", "warning"), "weight-collapse@t");
+    g_autoptr(TestRun) dead = run_model(ONE_SMALL_CHANNEL("1"), "--qconfig rules.yaml");
     assert_string_equal(test_findings("run", "warning"), "");
+}
+
+static void one_huge_channel_drowns_the_rest(G_GNUC_UNUSED void **state) {
+    g_autoptr(TestRun) run = run_model("m (float[N,2] x) => (float[] y) <float[2,3] up = {900, 1, 0.5, 700, "
+                                       "-1, 1}, float[3,2] down = {0.001, 0, 1, 0, 0, 1}>"
+                                       "{ t = MatMul(x, up) y = MatMul(t, down) }",
+                                       "");
+    assert_exit(run, 1);
+    assert_string_equal(test_findings("run", "error"), "range-wasted@t");
 }
 
 static void a_rule_that_matches_nothing_is_a_warning(G_GNUC_UNUSED void **state) {
@@ -136,6 +144,7 @@ int main(void) {
         cmocka_unit_test(a_mask_is_no_finding_and_stays_float),
         cmocka_unit_test(other_preprocessing_clips_the_input),
         cmocka_unit_test(a_flattened_channel_counts_only_if_it_lives),
+        cmocka_unit_test(one_huge_channel_drowns_the_rest),
         cmocka_unit_test(a_rule_that_matches_nothing_is_a_warning),
         cmocka_unit_test(the_loss_is_itemised_in_full),
         cmocka_unit_test(a_missed_expectation_fails),
