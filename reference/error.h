@@ -12,6 +12,7 @@ typedef enum {
     QC_ERROR_UNSUPPORTED, /* the input is legal, and qcheck cannot handle it */
     QC_ERROR_LIMIT,       /* the input is past a stated limit */
     QC_ERROR_IO,
+    QC_ERROR_OFFLINE, /* a download's host cannot be reached */
 } QcErrorCode;
 
 GQuark qc_error_quark(void);

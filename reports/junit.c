@@ -86,6 +86,10 @@ static void append_suite(GString *xml, const QcSuiteOutcome *outcome) {
     if (outcome->result) {
         add_verdict_case(&suite, outcome);
         add_node_cases(&suite, outcome);
+    } else if (outcome->skipped) {
+        open_case(&suite, outcome->name, "verdict");
+        suite.skipped++;
+        qc_markup_append(cases, "<skipped message=\"%s\"/></testcase>\n", outcome->error);
     } else {
         open_case(&suite, outcome->name, "verdict");
         append_problem(&suite, false, "broken", "the suite could not run",

@@ -11,8 +11,8 @@
 #include "reports/text.h"
 #include "reports/wording.h"
 
-/* The verdicts, and one more. */
-enum { BROKEN = QC_VERDICT_INCONCLUSIVE + 1, STATES };
+/* The verdicts, and two more. */
+enum { BROKEN = QC_VERDICT_INCONCLUSIVE + 1, SKIPPED, STATES };
 
 static const struct {
     const char *name, *word, *counted, *style;
@@ -21,10 +21,11 @@ static const struct {
     {"fail", "FAIL", "failed", "1;31"},
     {"inconclusive", "INCONCLUSIVE", "inconclusive", "1;33"},
     {"broken", "BROKEN", "could not run", "1;31"},
+    {"inconclusive", "SKIPPED", "skipped", "1;33"},
 };
 
 static int state_of(const QcSuiteOutcome *outcome) {
-    return outcome->result ? (int)outcome->result->verdict : BROKEN;
+    return outcome->result ? (int)outcome->result->verdict : outcome->skipped ? SKIPPED : BROKEN;
 }
 
 /* Gives the state of the whole, which goes by the same order as the exit status. */
@@ -82,7 +83,8 @@ static char *reason_of(const QcSuiteOutcome *outcome) {
     return g_string_free(text, FALSE);
 }
 
-void qc_summary_print(FILE *stream, const QcSuiteOutcome *outcomes, int count, const char *folder) {
+void qc_summary_print(FILE *stream, const QcSuiteOutcome *outcomes, int count, const char *folder,
+                      const char *part) {
     bool colour = qc_terminal_has_colour(stream);
     g_autoptr(QcTable) table = qc_table_new("suite|verdict|>checked|>output SQNR|>seconds|");
     for (int i = 0; i < count; i++) {
@@ -98,7 +100,8 @@ void qc_summary_print(FILE *stream, const QcSuiteOutcome *outcomes, int count, c
     qc_table_append_to(table, out, colour);
     g_string_append_c(out, '\n');
     if (folder) {
-        g_autofree char *path = g_build_filename(folder, "index.html", NULL);
+        g_autofree char *name = g_strconcat("index", part, ".html", NULL);
+        g_autofree char *path = g_build_filename(folder, name, NULL);
         g_autofree char *printable = qc_text_printable(path);
         g_string_append_printf(out, "index: %s\n", printable);
     }
@@ -147,7 +150,7 @@ static char *render_index(const char *folder, const QcSuiteOutcome *outcomes, in
         page, "<header id=\"verdict\" class=\"%s\"><h1><span class=\"tone\">%s</span> %s</h1></header>\n",
         STATE[whole].name, STATE[whole].word, counts->str);
     qc_html_begin_table(page, "suites", "suite|verdict|>nodes checked|>output SQNR|>seconds|finding");
-    const int order[STATES] = {QC_VERDICT_FAIL, BROKEN, QC_VERDICT_INCONCLUSIVE, QC_VERDICT_PASS};
+    const int order[STATES] = {QC_VERDICT_FAIL, BROKEN, QC_VERDICT_INCONCLUSIVE, SKIPPED, QC_VERDICT_PASS};
     for (int k = 0; k < STATES; k++)
         for (int i = 0; i < count; i++)
             if (state_of(&outcomes[i]) == order[k])
@@ -156,11 +159,14 @@ static char *render_index(const char *folder, const QcSuiteOutcome *outcomes, in
     return qc_html_end(page);
 }
 
-bool qc_summary_write(const char *folder, const QcSuiteOutcome *outcomes, int count, GError **error) {
+bool qc_summary_write(const char *folder, const char *part, const QcSuiteOutcome *outcomes, int count,
+                      GError **error) {
     g_autofree char *index = render_index(folder, outcomes, count);
     g_autofree char *junit = qc_junit_render(outcomes, count);
+    g_autofree char *index_name = g_strconcat("index", part, ".html", NULL);
+    g_autofree char *junit_name = g_strconcat("junit", part, ".xml", NULL);
     g_autoptr(QcStaging) staging =
-        qc_staging_open(folder, (const char *[]){"index.html", "junit.xml", NULL}, true, error);
-    return staging && qc_staging_write(staging, "index.html", index, error) &&
-           qc_staging_write(staging, "junit.xml", junit, error) && qc_staging_commit(staging, error);
+        qc_staging_open(folder, (const char *[]){index_name, junit_name, NULL}, true, error);
+    return staging && qc_staging_write(staging, index_name, index, error) &&
+           qc_staging_write(staging, junit_name, junit, error) && qc_staging_commit(staging, error);
 }

@@ -12,7 +12,11 @@ typedef struct {
     const char *folder;     /* where its run is stored */
     const QcResult *result; /* NULL if it could not run */
     const char *error;      /* and then why */
+    bool skipped;           /* it did not run, and that fails nothing */
 } QcSuiteOutcome;
 
-void qc_summary_print(FILE *stream, const QcSuiteOutcome *outcomes, int count, const char *folder);
-bool qc_summary_write(const char *folder, const QcSuiteOutcome *outcomes, int count, GError **error);
+/* `part` goes into the names of the files, as in index<part>.html, so that shards can share a folder. */
+void qc_summary_print(FILE *stream, const QcSuiteOutcome *outcomes, int count, const char *folder,
+                      const char *part);
+bool qc_summary_write(const char *folder, const char *part, const QcSuiteOutcome *outcomes, int count,
+                      GError **error);

@@ -1,9 +1,11 @@
 /* qcheck run */
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "harness/cli/command.h"
 #include "harness/cli/suite_list.h"
 #include "harness/inject.h"
+#include "reports/staging.h"
 #include "reports/summary.h"
 #include "reports/terminal.h"
 
@@ -33,8 +35,23 @@ static char *quote_command_line(char **argv) {
     return g_string_free(line, FALSE);
 }
 
+static bool is_stored_in(const char *run, const char *folder) {
+    g_autofree char *file =
+        g_file_test(run, G_FILE_TEST_IS_DIR) ? g_build_filename(run, "result.json", NULL) : g_strdup(run);
+    g_autofree char *replaced = g_build_filename(folder, "result.json", NULL);
+    struct stat a, b;
+    return stat(file, &a) == 0 && stat(replaced, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
 static qcheck_result *run_job(qcheck_job *job, const RunOptions *options, const char *out,
                               const char *baseline, GError **error) {
+    if (baseline && is_stored_in(baseline, out)) {
+        qc_fail(error,
+                "%s: the run would replace its own baseline, and a regression would pass the next time; "
+                "choose another --out",
+                baseline);
+        return NULL;
+    }
     qc_api_job_set_command(job, options->command_line);
     bool ready = qcheck_job_set(job, "out", out, QC_API_ERROR(error)) &&
                  qcheck_job_set(job, "baseline", baseline, QC_API_ERROR(error));
@@ -56,44 +73,72 @@ static int run_one(const char *path, const RunOptions *options, GError **error) 
     return exit_code(result);
 }
 
-/* A suite that the baseline lacks is new, which is no failure. */
-static qcheck_result *run_listed(const QcListedSuite *listed, const RunOptions *options, const char *out,
-                                 GError **error) {
-    g_autoptr(qcheck_job) job = qc_job_open_with_flags(listed->path, &options->flags, error);
-    g_autofree char *baseline =
-        options->baseline ? g_build_filename(options->baseline, listed->name, "result.json", NULL) : NULL;
-    bool is_new = baseline && !g_file_test(baseline, G_FILE_TEST_EXISTS);
-    if (is_new)
-        (void)fprintf(stderr, "note: the baseline has no run of %s\n", listed->name);
-    return job ? run_job(job, options, out, is_new ? NULL : baseline, error) : NULL;
+/* NULL if the baseline has no run of this suite. */
+static char *baseline_of(const QcListedSuite *listed, const RunOptions *options) {
+    if (!options->baseline)
+        return NULL;
+    g_autofree char *folder = g_build_filename(options->baseline, listed->name, NULL);
+    g_autofree char *file = qc_staging_find(folder, "result.json");
+    return g_file_test(file, G_FILE_TEST_EXISTS) ? g_steal_pointer(&folder) : NULL;
 }
 
-static int run_several(const GArray *suites, const RunOptions *options, GError **error) {
+/* A suite that the baseline lacks is new, but a baseline that lacks them all is the wrong folder. */
+static bool check_baselines(const GArray *suites, const RunOptions *options, GError **error) {
+    bool found = !options->baseline;
+    for (guint i = 0; !found && i < suites->len; i++) {
+        g_autofree char *baseline = baseline_of(&g_array_index(suites, QcListedSuite, i), options);
+        found = baseline != NULL;
+    }
+    return found || qc_fail(error,
+                            "%s: for several suites, --baseline is the folder that holds their earlier runs, "
+                            "such as %s/result.json",
+                            options->baseline, g_array_index(suites, QcListedSuite, 0).name);
+}
+
+/* Offline, a suite is skipped only if nobody counts on it: it was not named, and has no baseline. */
+static qcheck_result *run_listed(const QcListedSuite *listed, const RunOptions *options, const char *out,
+                                 bool *skipped, GError **error) {
+    g_autoptr(qcheck_job) job = qc_job_open_with_flags(listed->path, &options->flags, error);
+    g_autofree char *baseline = baseline_of(listed, options);
+    qcheck_result *result = job ? run_job(job, options, out, baseline, error) : NULL;
+    if (result && options->baseline && !baseline)
+        (void)fprintf(stderr, "note: the baseline has no run of %s\n", listed->name);
+    *skipped = listed->found_below && !baseline && g_error_matches(*error, QC_ERROR, QC_ERROR_OFFLINE);
+    return result;
+}
+
+static int run_several(const GArray *suites, const char *part, const RunOptions *options, GError **error) {
     const char *parent = options->out ? options->out : QC_RUNS_FOLDER;
     g_autoptr(GPtrArray) results = g_ptr_array_new_with_free_func((GDestroyNotify)qcheck_result_free);
     g_autoptr(GPtrArray) strings = g_ptr_array_new_with_free_func(g_free);
     g_autofree QcSuiteOutcome *outcomes = g_new0(QcSuiteOutcome, suites->len + 1);
     int code = QC_EXIT_PASS;
-    if (options->baseline && !g_file_test(options->baseline, G_FILE_TEST_IS_DIR))
-        return qc_fail(error,
-                       "%s: for several suites, --baseline is the folder that holds their earlier runs",
-                       options->baseline);
+    guint skips = 0;
     for (guint i = 0; i < suites->len; i++) {
         const QcListedSuite *listed = &g_array_index(suites, QcListedSuite, i);
         g_autoptr(GError) problem = NULL;
         char *out = g_build_filename(parent, listed->name, NULL);
-        qcheck_result *result = run_listed(listed, options, out, &problem);
+        bool skipped = false;
+        qcheck_result *result = run_listed(listed, options, out, &skipped, &problem);
+        skips += skipped;
         char *message = problem ? g_strdup(problem->message) : NULL;
-        outcomes[i] = (QcSuiteOutcome){listed->name, out, qc_api_result_inside(result), message};
+        outcomes[i] = (QcSuiteOutcome){listed->name, out, qc_api_result_inside(result), message, skipped};
         g_ptr_array_add(results, result);
         g_ptr_array_add(strings, out);
         g_ptr_array_add(strings, message);
         /* Of the codes that are not 0, the lowest wins. */
-        if (exit_code(result) != QC_EXIT_PASS && (code == QC_EXIT_PASS || exit_code(result) < code))
+        if (!skipped && exit_code(result) != QC_EXIT_PASS &&
+            (code == QC_EXIT_PASS || exit_code(result) < code))
             code = exit_code(result);
     }
-    qc_summary_print(stdout, outcomes, (int)suites->len, parent);
-    qc_summary_write(parent, outcomes, (int)suites->len, error);
+    /* Skipping every suite is no pass. A shard cannot tell, as it sees only some. */
+    if (skips == suites->len && !*part) {
+        for (guint i = 0; i < suites->len; i++)
+            outcomes[i].skipped = false;
+        code = QC_EXIT_COULD_NOT_RUN;
+    }
+    bool written = qc_summary_write(parent, part, outcomes, (int)suites->len, error);
+    qc_summary_print(stdout, outcomes, (int)suites->len, written ? parent : NULL, part);
     return code;
 }
 
@@ -122,9 +167,10 @@ static int run_main(const QcCommand *command, char **argv, GError **error) {
         return QC_EXIT_COULD_NOT_RUN;
     if (!paths[1] && !options.shard && !g_array_index(suites, QcListedSuite, 0).found_below)
         return run_one(g_array_index(suites, QcListedSuite, 0).path, &options, error);
-    if (options.shard && !qc_suite_list_shard(suites, options.shard, error))
+    if (!check_baselines(suites, &options, error))
         return QC_EXIT_COULD_NOT_RUN;
-    return run_several(suites, &options, error);
+    g_autofree char *part = options.shard ? qc_suite_list_shard(suites, options.shard, error) : g_strdup("");
+    return part ? run_several(suites, part, &options, error) : QC_EXIT_COULD_NOT_RUN;
 }
 
 const QcCommand QC_RUN_COMMAND = {

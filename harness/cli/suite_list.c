@@ -94,14 +94,16 @@ GArray *qc_suite_list(char *const *paths, GError **error) {
     return g_steal_pointer(&suites);
 }
 
-bool qc_suite_list_shard(GArray *suites, const char *shard, GError **error) {
+char *qc_suite_list_shard(GArray *suites, const char *shard, GError **error) {
     g_auto(GStrv) parts = g_strsplit(shard, "/", -1);
     guint64 index = 0, count = 0;
     if (g_strv_length(parts) != 2 || !g_ascii_string_to_unsigned(parts[1], 10, 1, MAX_SHARDS, &count, NULL) ||
-        !g_ascii_string_to_unsigned(parts[0], 10, 1, count, &index, NULL))
-        return qc_fail(error, "--shard %s: write I/N with I from 1 to N, as in --shard 1/4", shard);
+        !g_ascii_string_to_unsigned(parts[0], 10, 1, count, &index, NULL)) {
+        qc_fail(error, "--shard %s: write I/N with I from 1 to N, as in --shard 1/4", shard);
+        return NULL;
+    }
     for (guint i = suites->len; i-- > 0;)
         if (i % count != index - 1)
             g_array_remove_index(suites, i);
-    return true;
+    return count == 1 ? g_strdup("") : g_strdup_printf("-%d-of-%d", (int)index, (int)count);
 }

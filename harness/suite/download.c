@@ -18,6 +18,12 @@ static char *sha256_of(const char *path) {
     return file && !ferror(file) ? g_strdup(g_checksum_get_string(checksum)) : NULL;
 }
 
+/* curl's codes for a proxy or host without an address, a refused connection, and a timeout. */
+static bool is_unreachable(int status) {
+    int code = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+    return code == 5 || code == 6 || code == 7 || code == 28;
+}
+
 static bool run_curl(const char *url, const char *path, GError **error) {
     /* A transfer that stalls for a minute is given up. */
     g_auto(GStrv) options =
@@ -39,8 +45,8 @@ static bool run_curl(const char *url, const char *path, GError **error) {
                       &complaint, &status, NULL))
         return qc_fail_as(error, QC_ERROR_IO, "curl is needed to fetch it; install curl");
     if (!WIFEXITED(status) || WEXITSTATUS(status) != 0)
-        return qc_fail_as(error, QC_ERROR_IO, "the download failed (%.*s); try again",
-                          (int)strcspn(complaint, "\n"), complaint);
+        return qc_fail_as(error, is_unreachable(status) ? QC_ERROR_OFFLINE : QC_ERROR_IO,
+                          "the download failed (%.*s); try again", (int)strcspn(complaint, "\n"), complaint);
     return true;
 }
 

@@ -219,10 +219,10 @@ static void several_suites_get_one_summary(G_GNUC_UNUSED void **state) {
                                 "\nFAIL 4 suites: 1 passed, 1 failed, 1 inconclusive, 1 could not run\n"};
     for (int count = 1; count <= 4; count++) {
         Capture capture;
-        qc_summary_print(capture_start(&capture), outcomes, count, parent);
+        qc_summary_print(capture_start(&capture), outcomes, count, parent, "");
         g_autofree char *text = capture_end(&capture);
         assert_contains(text, last_lines[count - 1]);
-        assert_true(qc_summary_write(parent, outcomes, count, NULL));
+        assert_true(qc_summary_write(parent, "", outcomes, count, NULL));
     }
     g_autofree char *index = sample_read(parent, "index.html");
     assert_contains(index, "href=\"a%20good%23one/report.html\"");
