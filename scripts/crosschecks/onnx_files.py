@@ -23,8 +23,8 @@ import onnx.parser
 import onnxruntime
 from numpy.typing import NDArray
 from onnxruntime import quantization
+from support.literal import Arrays, run_literally
 
-Arrays = dict[str, NDArray[Any]]
 ALLOWED = 1e-5  # of an output's largest value; one quantization step is 4e-3
 RANDOM = np.random.default_rng(1)
 
@@ -192,14 +192,6 @@ def cases(folder: Path) -> Iterator[tuple[Path, Arrays]]:
     path = folder / "dynamic.onnx"
     quantization.quantize_dynamic(folder / "lookup.onnx", path, weight_type=quantization.QuantType.QUInt8)
     yield path, data
-
-
-def run_literally(model: onnx.ModelProto, data: Arrays) -> Arrays:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return dict(zip([output.name for output in session.get_outputs()], session.run(None, data), strict=True))
 
 
 def differences(what: str, actual: Arrays, expected: Arrays) -> Iterator[str]:
