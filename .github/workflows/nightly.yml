@@ -1,0 +1,65 @@
+# Runs every suite against its baseline. docs/nightly.md explains the files.
+name: nightly
+
+on:
+  schedule:
+    - cron: "23 2 * * *"
+  workflow_dispatch:
+    inputs:
+      accept:
+        description: A glob of the suites whose change was meant; if they pass, this run is their baseline
+        default: ""
+
+permissions:
+  contents: read
+
+concurrency:
+  group: nightly
+
+jobs:
+  suites:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    env:
+      MEMORY: |
+        reports/nightly/baseline
+        reports/nightly/history.jsonl
+        ~/.cache/qcheck
+    steps:
+      - uses: actions/checkout@v4
+
+      # A cache entry never changes, so each night saves a new one and restores the newest.
+      - name: Restore the baselines, the history and downloaded weights
+        uses: actions/cache/restore@v4
+        with:
+          path: ${{ env.MEMORY }}
+          key: nightly-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: nightly-
+
+      - name: Build
+        run: scripts/qcheck --version
+
+      - name: Run the suites
+        env:
+          ACCEPT: ${{ inputs.accept }}
+        run: scripts/nightly --accept "$ACCEPT" suites
+
+      - name: Publish the summary
+        if: ${{ !cancelled() && hashFiles('reports/nightly/summary.md') != '' }}
+        run: cat reports/nightly/summary.md >> "$GITHUB_STEP_SUMMARY"
+
+      - name: Save the baselines and the history
+        if: ${{ !cancelled() && hashFiles('reports/nightly/summary.md') != '' }}
+        uses: actions/cache/save@v4
+        with:
+          path: ${{ env.MEMORY }}
+          key: nightly-${{ github.run_id }}-${{ github.run_attempt }}
+
+      - name: Upload the runs
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: nightly
+          path: reports/nightly
+          retention-days: 14
+          overwrite: true
