@@ -50,6 +50,9 @@ target_link_libraries(qcheck_core PUBLIC qcheck_dependencies)
 add_executable(qcheck harness/cli/main.c)
 target_link_libraries(qcheck PRIVATE qcheck_core)
 
+include(cmake/library.cmake)
+include(cmake/install.cmake)
+
 if(QCHECK_TESTS AND CMOCKA_FOUND)
   enable_testing()
   add_subdirectory(tests)
