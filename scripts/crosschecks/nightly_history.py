@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 NAME = "<b>|net"  # must stay text in Markdown and SVG
 COARSE = "qconfig: {activation: {bits: 7}}"
 FAULT = "inject: shift-one-bias@bn3"
-SMALL_LOSS = "qconfig: {name: {head: {activation: {observer: percentile, percentile: 99.9}}}}"
+SMALL_LOSS = "qconfig: {name: {head: {weight: {per_channel: false}}}}"
 
 
 class Night(NamedTuple):
