@@ -1,0 +1,226 @@
+"""Mistakes in a quantized file, QDQ or QOperator. Each gives the node that it spoilt."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from onnx import NodeProto
+
+from support import float_faults
+from support.editing import Array, Editor, attribute, require, set_attribute
+
+Slot = tuple[NodeProto, int]  # the integers; their scale and zero point are the next two operands
+
+
+@dataclass
+class Layer:
+    node: NodeProto
+    data: Slot
+    weight: Slot
+    bias: Slot | None
+
+    @property
+    def stores_bias_scale(self) -> bool:
+        return self.bias is not None and self.bias[0] is not self.node
+
+
+def layers(editor: Editor) -> list[Layer]:
+    found = []
+    for node in editor.nodes("QLinearConv QLinearMatMul QGemm"):
+        index = 6 if node.op_type == "QGemm" else 8
+        has_bias = len(node.input) > index and node.input[index]
+        found.append(Layer(node, (node, 0), (node, 3), (node, index) if has_bias else None))
+    for node in editor.nodes("Conv ConvTranspose Gemm MatMul"):
+        writers = [editor.producer(name) for name in node.input] + [None]
+        data, weight, bias = ((w, 0) if w and w.op_type == "DequantizeLinear" else None for w in writers[:3])
+        if data and weight:
+            found.append(Layer(node, data, weight, bias))
+    return [layer for layer in found if editor.is_constant(layer.weight[0].input[layer.weight[1]])]
+
+
+def scale_by(editor: Editor, slot: Slot, offset: int, factor: Array | float) -> None:
+    values = editor.get(slot[0], slot[1] + offset)
+    editor.put(slot[0], slot[1] + offset, values * factor if values.dtype.kind == "f" else np.rint(values * factor))
+
+
+def biased_layer(editor: Editor) -> tuple[Layer, Slot]:
+    return editor.pick([(layer, layer.bias) for layer in layers(editor) if layer.bias])
+
+
+def bias_times(editor: Editor, factor: float) -> NodeProto:
+    layer, bias = biased_layer(editor)
+    scale_by(editor, bias, 0, factor)
+    return layer.node
+
+
+def bias_one_channel(editor: Editor) -> NodeProto:
+    layer, bias = biased_layer(editor)
+    values = editor.get(*bias)
+    channel = np.abs(values).argmax()
+    values[channel] += values[channel] // 8
+    editor.put(*bias, values)
+    return layer.node
+
+
+def bias_scale(editor: Editor, factor: float, *, requantized: bool) -> NodeProto:
+    """Requantized, the file is right when run literally."""
+    layer, bias = biased_layer(editor)
+    if layer.stores_bias_scale:
+        scale_by(editor, bias, 1, factor)
+    if requantized or not layer.stores_bias_scale:
+        scale_by(editor, bias, 0, 1 / factor)
+    return layer.node
+
+
+def weight_scale(editor: Editor, factor: float) -> NodeProto:
+    layer = editor.pick(layers(editor))
+    scale_by(editor, layer.weight, 1, factor)
+    return layer.node
+
+
+def weight_scales_rolled(editor: Editor) -> NodeProto:
+    layer = editor.pick(layers(editor))
+    scales = editor.get(layer.weight[0], layer.weight[1] + 1)
+    require(scales.size > 2)
+    editor.put(layer.weight[0], layer.weight[1] + 1, np.roll(scales, 1))
+    return layer.node
+
+
+def weight_zero_point(editor: Editor) -> NodeProto:
+    layer = editor.pick(layers(editor))
+    editor.put(layer.weight[0], layer.weight[1] + 2, editor.get(layer.weight[0], layer.weight[1] + 2) + 2)
+    return layer.node
+
+
+def weight_axis(editor: Editor) -> NodeProto:
+    layer = editor.pick([layer for layer in layers(editor) if layer.weight[0] is not layer.node])
+    reader = layer.weight[0]
+    require(editor.get(reader, 1).size == editor.get(reader, 0).shape[0] == editor.get(reader, 0).shape[1])
+    set_attribute(reader, "axis", 1 - attribute(reader, "axis", 1))
+    return layer.node
+
+
+def weight_layout(editor: Editor) -> NodeProto:
+    layer = editor.pick(layers(editor))
+    editor.put(*layer.weight, float_faults.rearranged(editor, editor.get(*layer.weight)))
+    return layer.node
+
+
+def weight_channel_halved(editor: Editor) -> NodeProto:
+    layer = editor.pick([layer for layer in layers(editor) if layer.node.op_type in ("Conv", "QLinearConv")])
+    values = editor.get(*layer.weight)
+    require(values.dtype.kind == "i")
+    channel = editor.random.integers(len(values))
+    values[channel] = np.rint(values[channel] / 2)
+    editor.put(*layer.weight, values)
+    return layer.node
+
+
+def writer_of(editor: Editor, slot: Slot) -> NodeProto:
+    """The node that computes what these integers hold; a QuantizeLinear for a graph input."""
+    writer = editor.producer(slot[0].input[slot[1]])
+    assert writer is not None
+    return (editor.producer(writer.input[0]) or writer) if writer.op_type == "QuantizeLinear" else writer
+
+
+def reader_differs(editor: Editor, factor: float, offset: int) -> NodeProto:
+    node, index = slot = editor.pick(layers(editor)).data
+    zero_point = editor.get(node, index + 2)
+    scale_by(editor, slot, 1, factor)
+    editor.put(node, index + 2, zero_point - offset if zero_point > offset else zero_point + offset)
+    return writer_of(editor, slot)
+
+
+def recalibrate(editor: Editor, new_scale: Callable[[float], float]) -> NodeProto:
+    """Another scale for the writer and all readers of a tensor, with the biases that depend on it redone."""
+    slot = editor.pick(layers(editor)).data
+    name, old = slot[0].input[slot[1] + 1], float(editor.get(slot[0], slot[1] + 1).item())
+    new = new_scale(old)
+    for layer in layers(editor):
+        if layer.bias and layer.data[0].input[1] == name and 0 < new < np.inf:
+            scale_by(editor, layer.bias, 0, old / new)
+            if layer.stores_bias_scale:
+                scale_by(editor, layer.bias, 1, new / old)
+    first = editor.readers(name)[0]
+    for node in editor.readers(name):
+        for index in [i for i, operand in enumerate(node.input) if operand == name]:
+            editor.put(node, index, new)
+    return (editor.producer(first.input[0]) or first) if first.op_type == "QuantizeLinear" else first
+
+
+def miswire(editor: Editor) -> NodeProto:
+    """Reads the input of another layer, with that tensor's own scale and zero point."""
+    every = layers(editor)
+    order = {id(node): i for i, node in enumerate(list(editor.graph.node))}
+    shapes = {name.removesuffix("_quantized"): shape for name, shape in editor.shapes().items()}
+
+    def shape(layer: Layer) -> list[int] | None:
+        return shapes.get(layer.data[0].input[0].removesuffix("_quantized"))
+
+    layer, other = editor.pick(
+        [
+            (layer, other)
+            for layer in every
+            for other in every
+            if order[id(other.node)] < order[id(layer.node)]
+            and shape(layer)
+            and shape(layer) == shape(other)
+            and layer.data[0].input[0] != other.data[0].input[0]
+        ]
+    )
+    count = 3 if layer.data[0] is layer.node else 1
+    layer.node.input[:count] = other.node.input[:count]
+    return layer.node
+
+
+def dangling_input(editor: Editor) -> NodeProto:
+    node = editor.pick(layers(editor)).node
+    node.input[0] = "nothing"
+    return node
+
+
+def cycle(editor: Editor) -> NodeProto:
+    node = editor.pick(layers(editor)).node
+    node.input[0] = node.output[0]
+    return node
+
+
+def too_many_scales(editor: Editor) -> NodeProto:
+    layer = editor.pick(layers(editor))
+    editor.put(layer.weight[0], layer.weight[1] + 1, np.full(101, 0.01))
+    return layer.node
+
+
+# By name: the cause, and the edit.
+FAULTS: dict[str, tuple[str, Callable[[Editor], NodeProto]]] = {
+    "bias-zeroed": ("bias-mismatch", partial(bias_times, factor=0)),
+    "bias-doubled": ("bias-mismatch", partial(bias_times, factor=2)),
+    "bias-one-channel": ("bias-mismatch", bias_one_channel),
+    "bias-scale-loud": ("bias-scale", partial(bias_scale, factor=3, requantized=False)),
+    "bias-scale-quiet": ("bias-scale", partial(bias_scale, factor=1.1, requantized=True)),
+    "scale-loud": ("weight-qparams", partial(weight_scale, factor=2)),
+    "scale-quiet": ("weight-qparams", partial(weight_scale, factor=1.03)),
+    "scale-smaller": ("weight-qparams", partial(weight_scale, factor=0.95)),
+    "scales-rolled": ("weight-qparams", weight_scales_rolled),
+    "zero-point": ("weight-qparams", weight_zero_point),
+    "axis": ("weight-qparams", weight_axis),
+    "layout": ("weight-layout", weight_layout),
+    "channel-halved": ("weight-factor", weight_channel_halved),
+    "reader-loud": ("qparams-mismatch", partial(reader_differs, factor=2, offset=0)),
+    "reader-quiet": ("qparams-mismatch", partial(reader_differs, factor=1.01, offset=0)),
+    "reader-zero-point": ("qparams-mismatch", partial(reader_differs, factor=1, offset=1)),
+    "scale-one": ("uncalibrated", partial(recalibrate, new_scale=lambda _: 1)),
+    "scale-zero": ("uncalibrated", partial(recalibrate, new_scale=lambda _: 0)),
+    "scale-infinite": ("uncalibrated", partial(recalibrate, new_scale=lambda _: np.inf)),
+    "range-narrow": ("range-clipped", partial(recalibrate, new_scale=lambda scale: scale / 20)),
+    "range-wide": ("range-wasted", partial(recalibrate, new_scale=lambda scale: scale * 100)),
+    "activation-tweaked": ("activation-changed", float_faults.tweak_activation),
+    "pads": ("attribute-changed", float_faults.shift_pads),
+    "shape": ("attribute-changed", float_faults.change_shape),
+    "swapped": ("input-miswired", float_faults.swap_operands),
+    "miswired": ("input-miswired", miswire),
+    "dangling": ("invalid-model", dangling_input),
+    "cycle": ("invalid-model", cycle),
+    "too-many-scales": ("invalid-model", too_many_scales),
+}
