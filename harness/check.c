@@ -117,6 +117,7 @@ void qc_check_free(QcCheck *check) {
         g_free(node->unchecked);
     }
     qc_frame_free(check->scratch);
+    g_free(check->breakdown);
     g_free(check->nodes);
     g_free(check);
 }

@@ -50,6 +50,7 @@ typedef struct {
     int n_nodes;
     QcNodeCheck *nodes; /* by segment */
     QcSaturationWatch *saturation;
+    char *breakdown;  /* why a candidate could not run end to end; or NULL */
     QcFrame *scratch; /* of the reference's values, and empty between replays */
     QcLeaves *leaves; /* NULL if the suite has none */
 } QcCheck;

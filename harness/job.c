@@ -19,9 +19,20 @@ static bool open_data(QcJob *job, GError **error) {
     return !job->inputs || qc_dataset_labels(job->inputs, suite->labels, &job->labels, error);
 }
 
+static bool open_candidate(QcJob *job, GError **error) {
+    g_autoptr(GError) problem = NULL;
+    bool invalid = false;
+    job->candidate = qc_onnx_load_suspect(job->suite->candidate, &invalid, &problem);
+    if (invalid)
+        job->candidate_flaw = g_strdup(problem->message);
+    else if (problem)
+        g_propagate_error(error, g_steal_pointer(&problem));
+    return job->candidate || invalid;
+}
+
 bool qc_job_open_rest(QcJob *job, bool need_inputs, GError **error) {
     const QcSuite *suite = job->suite;
-    if ((suite->candidate && !(job->candidate = qc_onnx_load(suite->candidate, error))) ||
+    if ((suite->candidate && !open_candidate(job, error)) ||
         (suite->recorded && !(job->recording = qc_recording_open(suite->recorded, error))) ||
         !open_data(job, error))
         return false;
@@ -47,6 +58,7 @@ void qc_job_free(QcJob *job) {
     qc_recording_free(job->recording);
     qc_tensor_unref(job->labels);
     qc_graph_free(job->candidate);
+    g_free(job->candidate_flaw);
     qc_graph_free(job->model);
     g_free(job);
 }

@@ -8,8 +8,9 @@
 /* Owns all but the suite and the baseline. */
 typedef struct {
     const QcSuite *suite;
-    QcGraph *model;     /* folded */
-    QcGraph *candidate; /* as loaded; or NULL */
+    QcGraph *model;       /* folded */
+    QcGraph *candidate;   /* as loaded; or NULL */
+    char *candidate_flaw; /* in its place, how its file breaks the specification */
     QcDataset *inputs;
     QcDataset *calibration; /* NULL: calibrate on the inputs */
     QcTensor *labels;       /* this and the rest may be NULL */

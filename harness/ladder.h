@@ -10,7 +10,8 @@
 
 /* What needs no samples. */
 void qc_ladder_begin(QcCheck *check);
-/* Replays one batch at one node. `shadow` holds its values in the shadow run, and `actual` its output. */
+/* Replays one batch at one node. `shadow` holds its values in the shadow run, and `actual` its output; both
+ * are NULL if it could not run. */
 void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats, const QcFrame *shadow,
                        const QcTensor *actual);
 /* What needs all samples; then it keeps one finding for each fault. */

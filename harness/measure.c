@@ -91,6 +91,17 @@ static bool visit_quantized(int index, QcFrame *values, void *data, GError **err
     return qc_saturation_watch(run->check, index, values, true, error);
 }
 
+/* That a candidate cannot run is a finding. Takes the problem, and passes on any other. */
+static bool note_breakdown(QcCheck *check, GError *problem, GError **error) {
+    if (!check->job->candidate || !g_error_matches(problem, QC_ERROR, QC_ERROR_INVALID)) {
+        g_propagate_error(error, problem);
+        return false;
+    }
+    check->breakdown = check->breakdown ? check->breakdown : g_strdup(problem->message);
+    g_error_free(problem);
+    return true;
+}
+
 static void feed_segment(Measurement *run, const QcSegment *segment) {
     for (guint i = 0; i < segment->inputs->len; i++) {
         int value = g_array_index(segment->inputs, int, i);
@@ -126,8 +137,13 @@ static bool shadow_node(Measurement *run, QcNodeCheck *node, GError **error) {
     feed_segment(run, segment);
     for (guint i = 0; i < segment->steps->len; i++) {
         int step = g_array_index(segment->steps, int, i);
-        if (!qc_step_run(&run->check->pipeline->plan->steps[step], run->shadow, error) ||
-            !qc_saturation_watch(run->check, step, run->shadow, false, error))
+        GError *problem = NULL;
+        if (!qc_step_run(&run->check->pipeline->plan->steps[step], run->shadow, &problem)) {
+            qc_ladder_descend(run->check, node, run->floats, NULL, NULL);
+            clear_segment(run, segment);
+            return note_breakdown(run->check, problem, error);
+        }
+        if (!qc_saturation_watch(run->check, step, run->shadow, false, error))
             return false;
     }
     const QcTensor *constant = qc_graph_constant(run->check->pipeline->lowered, segment->subject_value);
@@ -202,9 +218,12 @@ static bool measure_batch(Measurement *run, GError **error) {
     if (!qc_leaves_shadow(check, floats, &run->batch, run->logged ? run->folder : NULL, run->number, error))
         return false;
     g_autoptr(QcFrame) inputs = qc_subject_inputs(check, floats);
-    g_autoptr(QcFrame) quantized =
-        qc_plan_run(pipeline->plan, inputs->at, (QcRunOptions){.visit = visit_quantized, .data = run}, error);
-    return quantized && (!run->recorded || measure_recording(run, inputs, error)) &&
+    g_autoptr(GError) problem = NULL;
+    g_autoptr(QcFrame) quantized = qc_plan_run(
+        pipeline->plan, inputs->at, (QcRunOptions){.visit = visit_quantized, .data = run}, &problem);
+    if (!quantized)
+        return note_breakdown(check, g_steal_pointer(&problem), error);
+    return (!run->recorded || measure_recording(run, inputs, error)) &&
            measure_outputs(run, quantized, error);
 }
 

@@ -16,6 +16,7 @@ typedef struct {
     QcGraph *subject;                /* with the quantizers that feed it and a dequantizer after it */
     GArray *reference_steps, *steps; /* of the two plans, in running order */
     GArray *inputs;                  /* the anchors that it reads, as values of the lowered graph */
+    bool rewritten;                  /* it spans changes that a replay showed to cancel */
 } QcSegment;
 
 typedef struct {

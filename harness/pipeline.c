@@ -128,13 +128,43 @@ static bool quantize(QcPipeline *pipeline, const QcJob *job, QcStage stage, QcFa
     return true;
 }
 
+/* A wrong stride makes shapes clash far from its node. With the sizes unknown, the ladder can find that node.
+ */
+static QcGraph *fold_candidate(QcPipeline *pipeline, const QcGraph *candidate, GError **error) {
+    g_autoptr(GError) problem = NULL;
+    QcGraph *folded = qc_graph_fold(candidate, &problem);
+    if (folded)
+        return folded;
+    g_autoptr(QcGraph) sizeless = qc_graph_copy(candidate);
+    for (int i = 0; i < sizeless->n_inputs; i++) {
+        QcValue *input = sizeless->values[sizeless->inputs[i]];
+        for (int axis = 0; axis < input->shape.rank; axis++)
+            input->shape.dims[axis] = QC_UNKNOWN;
+    }
+    if (problem->code == QC_ERROR_INVALID && (folded = qc_graph_fold(sizeless, NULL)))
+        pipeline->shape_clash = g_strdup(problem->message);
+    else
+        g_propagate_error(error, g_steal_pointer(&problem));
+    return folded;
+}
+
+/* QLinearConv has no operand for it, and QGemm's was made up when the file was loaded. */
+static bool implies_bias_scale(const QcGraph *graph, const QcNode *node) {
+    const QcNode *bias = qc_node_is_any(node, "Conv ConvTranspose Gemm")
+                             ? qc_graph_producer(graph, qc_node_input(node, 2))
+                             : NULL;
+    return qc_node_is(node, "QLinearConv") ||
+           (qc_node_is(bias, "DequantizeLinear") &&
+            qc_node_is(qc_graph_producer(graph, qc_node_input(bias, 1)), "Mul"));
+}
+
 static bool import_candidate(QcPipeline *pipeline, const QcGraph *candidate, GError **error) {
-    g_autoptr(QcGraph) folded = qc_graph_fold(candidate, error);
+    g_autoptr(QcGraph) folded = fold_candidate(pipeline, candidate, error);
     g_autoptr(QcGraph) imported = folded ? qc_qdq_import(folded, error) : NULL;
     if (!imported)
         return false;
-    for (int n = 0; n < folded->n_nodes; n++)
-        pipeline->implied_bias_scales |= qc_node_is_any(folded->nodes[n], "QLinearConv QLinearMatMul");
+    for (int n = 0; n < candidate->n_nodes; n++)
+        pipeline->implied_bias_scales |= implies_bias_scale(candidate, candidate->nodes[n]);
     pipeline->quantized = qc_label_groups(imported, pipeline->backend->patterns);
     return true;
 }
@@ -144,6 +174,11 @@ static bool build_subject(QcPipeline *pipeline, const QcJob *job, QcStage stage,
     g_autoptr(GError) problem = NULL;
     if (!pipeline->foreign)
         return quantize(pipeline, job, stage, fault, error);
+    if (job->candidate_flaw) {
+        if (invalid)
+            *invalid = true;
+        return qc_fail(error, "%s", job->candidate_flaw);
+    }
     if (import_candidate(pipeline, job->candidate ? job->candidate : job->model, &problem))
         return true;
     if (invalid)
@@ -156,7 +191,7 @@ static bool build_subject(QcPipeline *pipeline, const QcJob *job, QcStage stage,
 QcPipeline *qc_pipeline_new(const QcJob *job, QcStage stage, bool *invalid, GError **error) {
     const QcSuite *suite = job->suite;
     g_autoptr(QcPipeline) pipeline = g_new0(QcPipeline, 1);
-    pipeline->foreign = job->candidate || job->recording;
+    pipeline->foreign = job->candidate || job->candidate_flaw || job->recording;
     pipeline->backend = qc_backend_find(suite->backend      ? suite->backend
                                         : pipeline->foreign ? "exact"
                                                             : "onednn");
@@ -197,5 +232,6 @@ void qc_pipeline_free(QcPipeline *pipeline) {
     qc_assignment_free(pipeline->assignment);
     g_array_unref(pipeline->conflicts);
     g_hash_table_unref(pipeline->masked);
+    g_free(pipeline->shape_clash);
     g_free(pipeline);
 }

@@ -20,6 +20,7 @@ typedef struct {
     /* The subject. One that another tool made is `foreign`, and starts at `quantized`. */
     bool foreign;
     bool implied_bias_scales; /* its file stores biases as bare integers, as QOperator does */
+    char *shape_clash;        /* why its shapes do not fit together, if they had to be forgotten */
     QcAssignment *assignment;
     GArray *conflicts;  /* QcMatch in the source, refused because their qconfigs differ */
     GHashTable *masked; /* names of nodes left float because they handle attention masks */

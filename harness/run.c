@@ -5,8 +5,10 @@
 #include "harness/environment.h"
 #include "harness/expect.h"
 #include "harness/ladder.h"
+#include "harness/ladder/rewrites.h"
 #include "harness/leaves.h"
 #include "harness/measure.h"
+#include "harness/unpaired.h"
 
 const QcCause QC_INVALID_MODEL = {
     "invalid-model",
@@ -83,16 +85,28 @@ static void settle_verdict(QcResult *result, bool constant_outputs) {
 }
 
 static QcPairing *pair(const QcJob *job, const QcPipeline *pipeline, GError **error) {
-    g_autofree const char **matches = NULL;
+    g_autofree const char **matches = job->candidate ? NULL : qc_match_by_name(pipeline);
+    if (matches)
+        return qc_pairing_new(pipeline, matches, error);
     QcBatch batch = {0};
     int64_t size = 0;
-    if (!job->candidate)
-        matches = qc_match_by_name(pipeline);
-    else if (qc_batch_size(job->inputs, &size, error) &&
-             qc_dataset_read(job->inputs, 0, MIN(size, 2), &batch, error))
-        matches = qc_match_by_values(pipeline, batch.inputs, error);
-    qc_frame_free(batch.inputs);
-    return matches ? qc_pairing_new(pipeline, matches, error) : NULL;
+    if (!qc_batch_size(job->inputs, &size, error) ||
+        !qc_dataset_read(job->inputs, 0, CLAMP(size, 2, 4), &batch, error))
+        return NULL;
+    g_autoptr(QcFrame) inputs = batch.inputs;
+    matches = qc_match_by_values(pipeline, inputs, error);
+    return matches ? qc_pair_past_rewrites(job, pipeline, matches, inputs, error) : NULL;
+}
+
+/* A candidate that cannot run is invalid, unless the ladder found the node that is to blame. */
+static void report_breakdown(const QcCheck *check) {
+    const char *reason = check->pipeline->shape_clash ? check->pipeline->shape_clash : check->breakdown;
+    if (reason && qc_result_has_error(check->result))
+        g_ptr_array_add(check->result->notes,
+                        g_strdup_printf("the candidate cannot run to its end: %s", reason));
+    else if (reason)
+        qc_report_general(check->result, &QC_INVALID_MODEL, "the candidate cannot run to its end: %s",
+                          reason);
 }
 
 static bool check_pipeline(const QcJob *job, const QcPipeline *pipeline, QcRunFolder *folder,
@@ -106,6 +120,9 @@ static bool check_pipeline(const QcJob *job, const QcPipeline *pipeline, QcRunFo
     qc_ladder_begin(check);
     if (!qc_measure(check, folder, constant_outputs, error) || !qc_ladder_finish(check, error))
         return false;
+    report_breakdown(check);
+    if (job->candidate)
+        qc_report_unpaired(check);
     add_notes(check);
     qc_leaves_merge_rows(check);
     return true;

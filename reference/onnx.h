@@ -8,6 +8,8 @@
  * Runtime's own operators spelled in standard ones. Tensor names are kept, and node names made unique.
  * Errors name the file. */
 QcGraph *qc_onnx_load(const char *path, GError **error); /* either form, told by content */
+/* The same; *invalid tells that the file is an ONNX model, and that its graph breaks the specification. */
+QcGraph *qc_onnx_load_suspect(const char *path, bool *invalid, GError **error);
 QcGraph *qc_onnx_parse_binary(const void *bytes, size_t size, const char *folder, GError **error);
 QcGraph *qc_onnx_parse_text(const char *text, GError **error);
 /* A TensorProto file. *name, if asked for, receives its name, which may be empty. */

@@ -87,6 +87,7 @@ typedef struct {
     json_t *environment;
     json_t *settings; /* an object: the suite as it ran, from which the run can be repeated */
     int64_t samples, calibration_samples, samples_replayed, samples_kept;
+    int64_t unpaired_nodes, unpaired_candidate_nodes, unpaired_candidate_outputs;
     bool synthetic;                               /* the data or the weights come from a seed */
     double float_top1, quantized_top1, agreement; /* in percent */
     double seconds;

@@ -173,6 +173,9 @@ static json_t *coverage(const QcResult *result) {
     set(object, "quantized", json_integer(tally.quantized));
     set(object, "fused", json_integer(tally.fused));
     set(object, "quantized_multiply_adds_percent", real(tally.quantized_multiply_adds_percent));
+    set(object, "unpaired_nodes", json_integer(result->unpaired_nodes));
+    set(object, "unpaired_candidate_nodes", json_integer(result->unpaired_candidate_nodes));
+    set(object, "unpaired_candidate_outputs", json_integer(result->unpaired_candidate_outputs));
     set(object, "samples", json_integer(result->samples));
     set(object, "calibration_samples", json_integer(result->calibration_samples));
     set(object, "samples_replayed", json_integer(result->samples_replayed));

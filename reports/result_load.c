@@ -201,6 +201,9 @@ static bool read_heading(QcResult *result, const json_t *root, GError **error) {
     result->samples = integer_or(coverage, "samples", 0);
     result->calibration_samples = integer_or(coverage, "calibration_samples", 0);
     result->samples_replayed = integer_or(coverage, "samples_replayed", 0);
+    result->unpaired_nodes = integer_or(coverage, "unpaired_nodes", 0);
+    result->unpaired_candidate_nodes = integer_or(coverage, "unpaired_candidate_nodes", 0);
+    result->unpaired_candidate_outputs = integer_or(coverage, "unpaired_candidate_outputs", 0);
     result->samples_kept = integer_or(coverage, "samples_kept", 0);
     result->float_top1 = real(accuracy, "float_top1");
     result->quantized_top1 = real(accuracy, "quantized_top1");

@@ -59,6 +59,9 @@ typedef struct {
 void qc_judge_forms(const QcProbe *probe);
 bool qc_form_agrees(const QcForm *form, const QcGraph *edited);
 
+/* The graph's input for a tensor of the reference, which is added if it has none (structure.c). */
+int qc_input_named(QcGraph *graph, const QcValue *wanted);
+
 /* Each of these reports what it can confirm, and says whether it did. */
 bool qc_explain_structure(const QcForm *form);     /* structure.c */
 bool qc_explain_weights(const QcForm *form);       /* weights.c */

@@ -54,7 +54,7 @@ void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats,
     probe.typical = qc_mean_magnitude(expected);
     if (!node->misformed)
         qc_judge_forms(&probe);
-    g_autoptr(QcTensor) unrounded = descend_kernels(&probe, shadow);
+    g_autoptr(QcTensor) unrounded = shadow ? descend_kernels(&probe, shadow) : NULL;
     qc_quantizer_see(&node->output, expected);
     if (unrounded && qc_shape_equal(unrounded->shape, expected->shape))
         qc_itemise_loss(&probe, unrounded, actual);
@@ -72,7 +72,8 @@ static int count_layers(const QcGraph *graph) {
 static void settle_coverage(QcCheck *check, QcNodeCheck *node) {
     enum { MAX_LAYERS_BY_OUTPUT = 8 };
     int layers = count_layers(node->segment->source);
-    if (node->only_by_output && layers > MAX_LAYERS_BY_OUTPUT && node->row->quantized && !node->unchecked)
+    if (node->only_by_output && layers > MAX_LAYERS_BY_OUTPUT && node->row->quantized &&
+        !node->segment->rewritten && !node->unchecked)
         node->unchecked = g_strdup_printf("its %d layers could not be paired one by one", layers);
     node->row->checked = !node->unchecked;
     if (node->unchecked)

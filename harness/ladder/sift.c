@@ -24,22 +24,33 @@ static bool has_other_error(const QcNodeCheck *node, const QcCause *cause) {
 
 /* A bias is stored in its input's scale, and a dropped ReLU relies on its output's zero point. */
 static void sift_qparams_echoes(QcCheck *check, QcNodeCheck *node, bool *unsound) {
-    bool reads_unsound = node->misled;
+    bool reads_unsound = node->misled, reads_unusable = false;
     for (guint i = 0; i < node->segment->inputs->len; i++) {
         const QcNodeCheck *input = qc_check_input_node(check, node, i);
         if (!input || !unsound[input->segment->index])
             continue;
         reads_unsound = true;
+        reads_unusable |= !qc_scale_is_usable(input->segment->qparams.scale);
         unsound[node->segment->index] |= qc_qparams_equal(input->segment->qparams, node->segment->qparams);
     }
     if (reads_unsound && check->pipeline->foreign)
         withdraw_all(check, node, (const QcCause *[]){&QC_BIAS_MISMATCH, &QC_BIAS_OVERFLOW, NULL});
     if (reads_unsound)
         qc_withdraw(check, node, &QC_BIAS_SCALE);
+    if (reads_unusable)
+        qc_withdraw(check, node, &QC_UNEXPLAINED);
     if (has_unsound_qparams(node)) {
         unsound[node->segment->index] = true;
         qc_withdraw(check, node, &QC_ACTIVATION_CHANGED);
     }
+}
+
+/* A node that reads the wrong integers still has the qparams of the right ones. */
+static void sift_miswired_reader(QcCheck *check, QcNodeCheck *node) {
+    const QcFinding *finding = qc_reported(node, &QC_QPARAMS_MISMATCH);
+    const char *reader = finding ? json_string_value(json_object_get(finding->evidence, "reader")) : NULL;
+    if (reader && qc_reported(qc_check_node_of(check, reader), &QC_INPUT_MISWIRED))
+        qc_withdraw(check, node, &QC_QPARAMS_MISMATCH);
 }
 
 void qc_sift_findings(QcCheck *check) {
@@ -49,6 +60,7 @@ void qc_sift_findings(QcCheck *check) {
     g_autofree bool *unsound = g_new0(bool, check->n_nodes + 1);
     for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
         bool after_a_fault = false;
+        sift_miswired_reader(check, node);
         sift_qparams_echoes(check, node, unsound);
         for (guint i = 0; i < node->segment->inputs->len; i++) {
             const QcNodeCheck *input = qc_check_input_node(check, node, i);

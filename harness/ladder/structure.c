@@ -207,13 +207,21 @@ static GPtrArray *input_uses(const QcGraph *graph) {
     return uses;
 }
 
-static int input_named(QcGraph *graph, const QcValue *wanted) {
+int qc_input_named(QcGraph *graph, const QcValue *wanted) {
     int value = qc_graph_find_value(graph, wanted->name);
     if (value != QC_NONE && !qc_graph_producer(graph, value) && !qc_graph_constant(graph, value))
         return value;
     if (value != QC_NONE)
         qc_graph_rename_value(graph, value, "namesake");
     return qc_graph_add_input(graph, wanted->name, wanted->dtype, wanted->shape);
+}
+
+/* A bias that is stored as bare integers takes its scale from whichever tensor the layer reads. */
+static bool leaves_only_the_bias(const QcForm *form, const QcGraph *edited) {
+    g_autoptr(QcTensor) output =
+        form->probe->check->pipeline->implied_bias_scales ? qc_replay(form->probe, edited, NULL) : NULL;
+    return output && qc_residual(form->probe, output, form->window, form->comparison->epsilon).energy <
+                         form->before / 10;
 }
 
 static bool explain_sources(const QcForm *form) {
@@ -230,9 +238,9 @@ static bool explain_sources(const QcForm *form) {
             continue;
         g_ptr_array_add(changes, g_strdup_printf("it reads '%s' where the source reads '%s'",
                                                  edited->values[*operand]->name, wanted->name));
-        *operand = input_named(edited, wanted);
+        *operand = qc_input_named(edited, wanted);
     }
-    if (changes->len == 0 || !qc_form_agrees(form, edited))
+    if (changes->len == 0 || !(qc_form_agrees(form, edited) || leaves_only_the_bias(form, edited)))
         return false;
     QcFinding *finding =
         qc_report(probe->check, probe->node, &QC_INPUT_MISWIRED, "the node is fed the wrong tensor");
@@ -257,8 +265,9 @@ static bool explain_bypass(const QcForm *form) {
             if (use >= uses->len)
                 break;
             const char *read = edited->values[*(int *)uses->pdata[use]]->name;
-            *(int *)uses->pdata[use] = input_named(edited, skipped);
-            if (!qc_output_within_rounding(probe, edited, form->window))
+            *(int *)uses->pdata[use] = qc_input_named(edited, skipped);
+            if (!qc_output_within_rounding(probe, edited, form->window) &&
+                !leaves_only_the_bias(form, edited))
                 continue;
             QcFinding *finding =
                 qc_report(probe->check, probe->node, &QC_INPUT_MISWIRED, "the node is fed the wrong tensor");

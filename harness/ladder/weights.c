@@ -215,20 +215,21 @@ static bool blames_the_scale(const Weights *weights, const double *factors, bool
             largest = fmax(largest, fabs(weights->expected[i]));
         }
     }
-    double bias_factor = actual->bias[worst] / expected->bias[worst];
+    double bias_factor = actual->bias[worst] / expected->bias[worst],
+           step = weights->steps[worst * weights->width];
     bool has_bias = fabs(expected->bias[worst] * (factor - 1)) > 4 * actual->bias_slack[worst];
     bool uniform = true;
     for (size_t c = 0; c < weights->channels; c++)
         uniform &= !comparison->weights.in_channel[c] || fabs(factors[c] - factor) < 0.25 * fabs(factor - 1);
-    /* The scale is the one that the right weights call for, or is shared by channels that are right. */
-    double full_level = largest / weights->steps[worst * weights->width];
-    if (fabs(full_level - 127.25) < 0.3 ||
-        (actual->weight.axis == QC_NONE && (!uniform || 2 * comparison->weights.channels < actual->channels)))
-        return false;
-    if (has_bias && fabs(bias_factor - factor) > 0.25 * fabs(factor - 1))
+    /* One scale cannot be wrong for some of its channels only. */
+    if (actual->weight.axis == QC_NONE && (!uniform || 2 * comparison->weights.channels < actual->channels))
         return false;
     *certain = false;
-    return has_bias || uniform;
+    if (fabs(largest / step - 127.25) < 0.3) /* the scale that the right weights call for */
+        return false;
+    /* Only an int32 bias has a scale that follows the weight's. */
+    bool follows = has_bias && actual->stored_bias.scale && actual->stored_bias.stored->dtype == QC_I32;
+    return follows ? fabs(bias_factor - factor) <= 0.25 * fabs(factor - 1) : uniform;
 }
 
 static bool explain_row_factors(const Weights *weights, double *predicted) {
@@ -255,7 +256,7 @@ static bool explain_row_factors(const Weights *weights, double *predicted) {
     qc_finding_figure(finding, "factor", factors[weights->comparison->weights.worst_channel]);
     if (!certain)
         qc_finding_detail(finding, "the files cannot tell a wrong scale (weight-qparams) from weights that "
-                                   "were scaled before rounding (weight-factor)");
+                                   "were scaled (weight-factor)");
     return confirm(weights, finding, "dividing it out");
 }
 

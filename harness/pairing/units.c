@@ -43,6 +43,10 @@ const QcNode *qc_unit_last(const QcUnits *units, int head) {
     return units->graph->nodes[head];
 }
 
+int qc_unit_output(const QcUnits *units, int head) {
+    return qc_unit_last(units, head)->outputs[0];
+}
+
 GArray *qc_unit_operands(const QcUnits *units, int head) {
     const QcNode *node = units->graph->nodes[head];
     GArray *operands = g_array_new(FALSE, FALSE, sizeof(int));

@@ -16,6 +16,7 @@ QcUnits qc_units_of(const QcGraph *graph);
 void qc_units_clear(QcUnits *units);
 
 const QcNode *qc_unit_last(const QcUnits *units, int head);
+int qc_unit_output(const QcUnits *units, int head);
 /* The operands of a node that carry data, as a new array of values. */
 GArray *qc_unit_operands(const QcUnits *units, int head);
 /* Whether one could be the other, rightly or by a slip: Gemm and MatMul, two pools, two activations. */

@@ -111,11 +111,20 @@ static QcModel *read_file(const char *path, GError **error) {
     return qc_model_read_text(text, folder, error);
 }
 
-QcGraph *qc_onnx_load(const char *path, GError **error) {
-    QcGraph *graph = link_model(read_file(path, error), error);
+QcGraph *qc_onnx_load_suspect(const char *path, bool *invalid, GError **error) {
+    GError *problem = NULL;
+    QcModel *model = read_file(path, &problem);
+    bool parsed = model != NULL;
+    QcGraph *graph = link_model(model, &problem);
+    *invalid = parsed && !graph && problem->code == QC_ERROR_INVALID;
     if (!graph)
-        g_prefix_error(error, "%s: ", path);
+        g_propagate_prefixed_error(error, problem, "%s: ", path);
     return graph;
+}
+
+QcGraph *qc_onnx_load(const char *path, GError **error) {
+    bool invalid;
+    return qc_onnx_load_suspect(path, &invalid, error);
 }
 
 QcTensor *qc_onnx_load_tensor(const char *path, char **name, GError **error) {

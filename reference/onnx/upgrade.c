@@ -77,6 +77,14 @@ QcGraph *qc_graph_upgrade(QcGraph *graph, const GArray *opsets, GError **error) 
                     "the model does not state its opset; it may be cut short, so copy or export it again");
             return NULL;
         }
+        if (e.opset < 13 && qc_node_is_any(node, "QuantizeLinear DequantizeLinear") &&
+            qc_node_attribute(node, "axis")) {
+            qc_fail(error,
+                    "node '%s' (%s) has an axis, which needs opset 13, and the model has opset %d; raise the "
+                    "opset before quantizing per channel",
+                    node->name, node->op, (int)e.opset);
+            return NULL;
+        }
         mend_float_attributes(node);
         drop_idle_attributes(node, e.opset);
         const QcExpansionRule *rule = find_rule(node, e.opset);

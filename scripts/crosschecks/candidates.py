@@ -22,7 +22,7 @@ from support import cases
 from support.cases import Case, Expectation
 
 TENSOR_SHARE, CAUSE_SHARE = 0.98, 0.95
-SLICE = {"healthy": 50, "rewrite": 12, "file": 90, "float": 45, "recording": 24, "device": 12}
+SLICE = {"healthy": 50, "rewrite": 12, "tuned": 4, "overflow": 2, "file": 90, "float": 45, "recording": 24, "device": 12}
 FULL = {"file": 1200, "float": 600}
 
 
@@ -46,6 +46,7 @@ def run_qcheck(qcheck: Path, arguments: list[str], out: Path) -> tuple[int, dict
 
 
 def judge(expected: Expectation, code: int, findings: list[dict[str, Any]]) -> dict[str, bool]:
+    """A cause is right too if the finding says that the files cannot tell it from its own; not `outright`."""
     if expected.cause is None:
         return {"pass": code == 0}
     if expected.cause in cases.POOR_CHOICES:  # these may stay warnings, beside those that the healthy file has
@@ -58,6 +59,7 @@ def judge(expected: Expectation, code: int, findings: list[dict[str, Any]]) -> d
     return {
         "tensor": first["tensor"] in expected.tensors or first["cause"] == expected.cause == "invalid-model",
         "cause": first["cause"] == expected.cause or admits_doubt,
+        "outright": first["cause"] == expected.cause,
         "alone": sum(finding["severity"] == "error" for finding in findings) <= 1,
     }
 
@@ -96,7 +98,7 @@ def main() -> int:
             verdicts = judge(expected, code, result["findings"])
             total.update((case.kind, test) for test in verdicts)
             right.update((case.kind, test) for test, passed in verdicts.items() if passed)
-            if not all(verdicts.values()):
+            if not all(passed for test, passed in verdicts.items() if test != "outright"):
                 found = [f"{f['cause']}@{f['tensor']}" for f in result["findings"] if f["severity"] == "error"]
                 wrong = ", ".join(test for test, passed in verdicts.items() if not passed)
                 wanted = f"{expected.cause}@{expected.tensors[0]}" if expected.cause else "a pass"

@@ -86,7 +86,7 @@ class UNet(nn.Module):
         self.first = block(3, 8, 3, nn.LeakyReLU(0.2))
         self.second = nn.Sequential(nn.MaxPool2d(2), block(8, 8, 3, nn.ReLU()))
         self.bottom = nn.Sequential(nn.AvgPool2d(2), block(8, 8, 3, nn.ReLU()), nn.ConvTranspose2d(8, 8, 2, 2))
-        self.rise = nn.Sequential(block(16, 8, 3, nn.ReLU()), nn.Upsample(scale_factor=2, mode="bilinear"))
+        self.rise = nn.Sequential(block(16, 8, 3, nn.ReLU()), nn.Upsample(size=16, mode="bilinear"))
         self.head = nn.Sequential(nn.Conv2d(16, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 2, 1), nn.Sigmoid())
 
     def forward(self, x: Tensor) -> Tensor:

@@ -3,13 +3,13 @@
 import itertools
 import json
 import sys
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 
-from support import converters, faulty_device, file_faults, float_faults, rewrites
+from support import converters, faulty_device, file_faults, float_faults, rewrites, tuning
 from support.editing import Editor, require
 
 sys.path.append(str(Path(__file__).resolve().parents[2]))
@@ -54,6 +54,8 @@ def every_case(*, both_exporters: bool) -> dict[str, list[Case]]:
     axes = {
         "healthy": ([""], models, converters.STYLES, both, [False]),
         "rewrite": (rewrites.REWRITES, ["resnet", "mlp", "encoder"], ["qdq-channel", "qoperator", "dynamic"], both, both),
+        "tuned": (tuning.TUNINGS, models, ["qdq-reduced", "qdq"], [True], both),
+        "overflow": (["bias-overflow"], [m for m in models if "encoder" not in m], ["qdq-unguarded"], both, both),
         "file": (file_faults.FAULTS, models, STATIC_STYLES, both, both),
         "float": (float_faults.FAULTS, models, STATIC_STYLES + other_styles, both, both),
         "recording": (["all", "some", "outputs"], models, RECORDED_STYLES, both, [False]),
@@ -121,6 +123,17 @@ class Workshop:
                 return editor.model
         raise LookupError
 
+    def overflow(self, case: Case, source: Editor, expected: Expectation, stem: Path) -> onnx.ModelProto:
+        """A model with a dead channel, quantized without the guard that widens such a channel's scale."""
+        node = source.pick([node for node in source.nodes("Conv Gemm") if len(node.input) > 2])
+        weight = source.get(node, 1)
+        weight[1] *= 1e-8
+        source.put(node, 1, weight)
+        expected.cause, expected.tensors = case.variant, group_tensors(source, node)
+        expected.arguments[0] = f"{stem}.source.onnx"
+        onnx.save(source.model, expected.arguments[0])
+        return self.convert(case, source.model)
+
     def changes_outputs(self, case: Case, model: onnx.ModelProto, edited: onnx.ModelProto) -> bool:
         before, after = (recorder.run(m, self.data(case, "inputs"), ["CPUExecutionProvider"]) for m in (model, edited))
         return any(np.abs(before[name] - after[name]).max() > 1e-3 * np.abs(before[name]).max() for name in before)
@@ -146,6 +159,12 @@ class Workshop:
         expected = Expectation([str(folder / "model.onnx"), "--inputs", str(folder / "inputs.npz")])
         if case.kind == "float":
             model = self.convert(case, self.plant(case, source.model, source, expected))
+        elif case.variant == "bias-overflow":
+            model = self.overflow(case, source, expected, stem)
+        elif case.kind == "tuned":
+            editor = Editor(self.healthy(case, source.model), source.random)
+            tuning.TUNINGS[case.variant](editor, self.healthy(replace(case, style="float-basic"), source.model), self.data(case, "calibration"))
+            model = editor.model
         elif case.kind == "rewrite":
             rewritten = Editor(source.model, source.random)
             rewrites.REWRITES[case.variant](rewritten)
@@ -153,6 +172,8 @@ class Workshop:
             model = self.convert(case, rewritten.model)
         else:
             model = self.healthy(case, source.model)
+        if case.variant == "epsilon" and not case.fused and case.style != "float-extended":
+            expected.cause = "attribute-changed"  # the BatchNorm is still there to show it
         if case.kind == "file":
             model = self.plant(case, model, source, expected)
         if case.kind in ("recording", "device"):

@@ -67,6 +67,7 @@ STYLES: dict[str, Converter] = {
     "qdq-entropy": partial(qdq, calibrate_method=CalibrationMethod.Entropy, per_channel=True),
     "qdq-pairs": partial(qdq, extra_options={"AddQDQPairToWeight": True, "DedicatedQDQPair": True}),
     "qdq-layers": partial(qdq, op_types_to_quantize=["Conv", "Gemm", "MatMul"], extra_options={"QuantizeBias": False}),
+    "qdq-unguarded": partial(qdq, per_channel=True, extra_options={"QDQDisableWeightAdjustForInt32Bias": True}),
     "qoperator": qoperator,
     "qoperator-channel": partial(qoperator, per_channel=True),
     "qoperator-reduced": partial(qoperator, per_channel=True, reduce_range=True),

@@ -117,6 +117,22 @@ def weight_channel_halved(editor: Editor) -> NodeProto:
     return layer.node
 
 
+def rescale_bias(editor: Editor, layer: Layer, factor: float) -> None:
+    """With an odd factor, rounding twice gives what rounding once would."""
+    if layer.bias:
+        scale_by(editor, layer.bias, 0, 1 / factor)
+        if layer.stores_bias_scale:
+            scale_by(editor, layer.bias, 1, factor)
+
+
+def coarse_weights(editor: Editor) -> NodeProto:
+    layer = editor.pick(layers(editor))
+    scale_by(editor, layer.weight, 0, 1 / 201)
+    scale_by(editor, layer.weight, 1, 201)
+    rescale_bias(editor, layer, 201)
+    return layer.node
+
+
 def writer_of(editor: Editor, slot: Slot) -> NodeProto:
     """The node that computes what these integers hold; a QuantizeLinear for a graph input."""
     writer = editor.producer(slot[0].input[slot[1]])
@@ -139,9 +155,8 @@ def recalibrate(editor: Editor, new_scale: Callable[[float], float]) -> NodeProt
     new = new_scale(old)
     for layer in layers(editor):
         if layer.bias and layer.data[0].input[1] == name and 0 < new < np.inf:
-            scale_by(editor, layer.bias, 0, old / new)
-            if layer.stores_bias_scale:
-                scale_by(editor, layer.bias, 1, new / old)
+            require(new > old)  # a finer scale would need the float bias
+            rescale_bias(editor, layer, new / old)
     first = editor.readers(name)[0]
     for node in editor.readers(name):
         for index in [i for i, operand in enumerate(node.input) if operand == name]:
@@ -152,7 +167,7 @@ def recalibrate(editor: Editor, new_scale: Callable[[float], float]) -> NodeProt
 def miswire(editor: Editor) -> NodeProto:
     """Reads the input of another layer, with that tensor's own scale and zero point."""
     every = layers(editor)
-    order = {id(node): i for i, node in enumerate(list(editor.graph.node))}
+    order = {node.output[0]: i for i, node in enumerate(editor.graph.node)}
     shapes = {name.removesuffix("_quantized"): shape for name, shape in editor.shapes().items()}
 
     def shape(layer: Layer) -> list[int] | None:
@@ -163,7 +178,7 @@ def miswire(editor: Editor) -> NodeProto:
             (layer, other)
             for layer in every
             for other in every
-            if order[id(other.node)] < order[id(layer.node)]
+            if order[other.node.output[0]] < order[layer.node.output[0]]
             and shape(layer)
             and shape(layer) == shape(other)
             and layer.data[0].input[0] != other.data[0].input[0]
@@ -172,6 +187,14 @@ def miswire(editor: Editor) -> NodeProto:
     count = 3 if layer.data[0] is layer.node else 1
     layer.node.input[:count] = other.node.input[:count]
     return layer.node
+
+
+def miswire_integers(editor: Editor) -> NodeProto:
+    """The same, but the layer keeps its own scale and zero point."""
+    before = {node.output[0]: list(node.input) for node in editor.nodes("QLinearConv QLinearMatMul QGemm")}
+    node = miswire(editor)
+    node.input[1:3] = before[node.output[0]][1:3]
+    return node
 
 
 def dangling_input(editor: Editor) -> NodeProto:
@@ -213,13 +236,15 @@ FAULTS: dict[str, tuple[str, Callable[[Editor], NodeProto]]] = {
     "scale-one": ("uncalibrated", partial(recalibrate, new_scale=lambda _: 1)),
     "scale-zero": ("uncalibrated", partial(recalibrate, new_scale=lambda _: 0)),
     "scale-infinite": ("uncalibrated", partial(recalibrate, new_scale=lambda _: np.inf)),
-    "range-narrow": ("range-clipped", partial(recalibrate, new_scale=lambda scale: scale / 20)),
-    "range-wide": ("range-wasted", partial(recalibrate, new_scale=lambda scale: scale * 100)),
+    "range-narrow": ("range-clipped", partial(recalibrate, new_scale=lambda scale: scale / 21)),
+    "weight-coarse": ("weight-collapse", coarse_weights),
+    "range-wide": ("range-wasted", partial(recalibrate, new_scale=lambda scale: scale * 101)),
     "activation-tweaked": ("activation-changed", float_faults.tweak_activation),
     "pads": ("attribute-changed", float_faults.shift_pads),
     "shape": ("attribute-changed", float_faults.change_shape),
     "swapped": ("input-miswired", float_faults.swap_operands),
     "miswired": ("input-miswired", miswire),
+    "miswired-integers": ("input-miswired", miswire_integers),
     "dangling": ("invalid-model", dangling_input),
     "cycle": ("invalid-model", cycle),
     "too-many-scales": ("invalid-model", too_many_scales),

@@ -1,0 +1,236 @@
+/* Every search is bounded, so that matching takes linear time. */
+#include "harness/pairing/matching.h"
+#include "reference/eval.h"
+
+enum { MAX_REWIRINGS = 24, MAX_AHEAD = 12 };
+
+static double score(const QcTensor *expected, const QcTensor *actual) {
+    if (!expected || !actual || !qc_shape_equal(expected->shape, actual->shape))
+        return -2 * QC_MAX_SQNR_DB;
+    QcErrorStats stats = {0};
+    qc_error_stats_add(&stats, expected, actual, QC_UNQUANTIZED, QC_NONE);
+    double db = stats.non_finite > stats.count ? -QC_MAX_SQNR_DB : qc_error_stats_sqnr_db(&stats);
+    qc_error_stats_clear(&stats);
+    return isnan(db) ? QC_LIKELY_DB - 1 : db; /* zeros match anything, and so prove nothing */
+}
+
+static bool has_operands(const QcNode *node, const QcFrame *values) {
+    for (int i = 0; i < node->n_inputs; i++)
+        if (node->inputs[i] != QC_NONE && !values->at[node->inputs[i]])
+            return false;
+    return true;
+}
+
+bool qc_run_unit(QcMatching *matching, int head) {
+    for (int n = head; n != QC_NONE; n = matching->theirs.next[n]) {
+        const QcNode *node = matching->theirs.graph->nodes[n];
+        /* Parameters are dequantized as they are needed, so that only one layer's are held. */
+        for (int pass = 0; pass < 2; pass++) {
+            for (int i = 0; i < node->n_inputs; i++) {
+                QcParameter parameter;
+                if (node->inputs[i] != QC_NONE &&
+                    qc_parameter_of(matching->theirs.graph, node->inputs[i], &parameter) && parameter.scale)
+                    qc_frame_take(matching->values, node->inputs[i],
+                                  pass == 0 ? qc_parameter_real(&parameter, QC_F32) : NULL);
+            }
+            if (pass == 0 && (!has_operands(node, matching->values) ||
+                              !qc_node_eval(node, matching->values, QC_AS_DECLARED, NULL)))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool is_free(const QcMatching *matching, int head) {
+    int output = matching->ours.is_head[head] ? qc_unit_output(&matching->ours, head) : QC_NONE;
+    return output != QC_NONE && matching->claimant[output] == QC_NONE;
+}
+
+static bool reads_the_twins(const QcMatching *matching, int our_head, const GArray *their_operands) {
+    g_autoptr(GArray) operands = qc_unit_operands(&matching->ours, our_head);
+    guint found = 0;
+    for (guint i = 0; operands->len == their_operands->len && i < their_operands->len; i++) {
+        for (guint j = 0; j < operands->len; j++) {
+            if (g_array_index(operands, int, j) ==
+                matching->tensors[g_array_index(their_operands, int, i)].twin) {
+                g_array_index(operands, int, j) = G_MAXINT;
+                found++;
+                break;
+            }
+        }
+    }
+    return found == operands->len;
+}
+
+QcChoice qc_find_by_structure(const QcMatching *matching, int head, const GArray *operands) {
+    const QcNode *node = matching->theirs.graph->nodes[head];
+    const QcReaders *readers = matching->ours.readers;
+    int twin = matching->tensors[g_array_index(operands, int, 0)].twin,
+        output = qc_unit_output(&matching->theirs, head);
+    QcChoice best = QC_NO_CHOICE;
+    for (int i = twin == QC_NONE ? 0 : readers->first[twin], tried = 0;
+         twin != QC_NONE && i < readers->first[twin + 1] && tried < QC_MAX_NEARBY; i++) {
+        int reader = readers->nodes[i];
+        const QcNode *ours = matching->ours.graph->nodes[reader];
+        if (!is_free(matching, reader) || !qc_nodes_are_akin(node, ours) ||
+            !reads_the_twins(matching, reader, operands))
+            continue;
+        double db = score(matching->floats->at[qc_unit_output(&matching->ours, reader)],
+                          matching->values->at[output]);
+        /* Another shape is a fault in a layer or a pool; of a Reshape or a Transpose, it is another step. */
+        if (db < -QC_MAX_SQNR_DB && matching->values->at[output] &&
+            !qc_node_is_any(node, "Conv ConvTranspose MaxPool AveragePool LpPool Resize Pad"))
+            continue;
+        db += g_str_equal(node->name, ours->name) ? 1e-3 : 0;
+        best = db > best.score ? (QcChoice){reader, db} : best;
+        tried++;
+    }
+    return best;
+}
+
+/* Nodes of the reference that follow the given values, nearest first. */
+static GArray *nearby_nodes(const QcMatching *matching, const int *values, int count) {
+    const QcReaders *readers = matching->ours.readers;
+    GArray *nodes = g_array_new(FALSE, FALSE, sizeof(int));
+    g_autoptr(GArray) queue = g_array_append_vals(g_array_new(FALSE, FALSE, sizeof(int)), values, count);
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    for (guint next = 0; next < queue->len && nodes->len < QC_MAX_NEARBY; next++) {
+        int value = g_array_index(queue, int, next);
+        for (int i = value == QC_NONE ? 0 : readers->first[value];
+             value != QC_NONE && i < readers->first[value + 1] && nodes->len < QC_MAX_NEARBY; i++) {
+            QcNode *node = matching->ours.graph->nodes[readers->nodes[i]];
+            if (g_hash_table_add(seen, node)) {
+                g_array_append_val(nodes, readers->nodes[i]);
+                g_array_append_vals(queue, node->outputs, node->n_outputs);
+            }
+        }
+    }
+    return nodes;
+}
+
+static void consider_value(const QcMatching *matching, int output, int value, QcChoice *best) {
+    int claimant = value == QC_NONE ? QC_NONE : matching->claimant[value];
+    if (value == QC_NONE || !matching->ours.is_data[value] ||
+        (claimant != QC_NONE && matching->tensors[claimant].by_structure))
+        return;
+    double db = score(matching->floats->at[value], matching->values->at[output]);
+    if (db > best->score + 1 && (claimant == QC_NONE || db > matching->tensors[claimant].score + 3))
+        *best = (QcChoice){value, db};
+}
+
+QcChoice qc_find_by_value(const QcMatching *matching, int output) {
+    const QcTwin *tensor = &matching->tensors[output];
+    g_autoptr(GArray) nodes = nearby_nodes(matching, tensor->bases, tensor->n_bases);
+    QcChoice best = QC_NO_CHOICE;
+    for (int i = 0; i < tensor->n_bases; i++)
+        consider_value(matching, output, tensor->bases[i], &best);
+    for (guint n = 0; n < nodes->len; n++) {
+        const QcNode *node = matching->ours.graph->nodes[g_array_index(nodes, int, n)];
+        for (int i = 0; i < node->n_outputs; i++)
+            consider_value(matching, output, node->outputs[i], &best);
+    }
+    return best;
+}
+
+/* What the unit gives when fed the inputs of one of the reference's. */
+static double score_rewired(QcMatching *matching, int head, const GArray *operands, int our_head) {
+    g_autoptr(GArray) ours = qc_unit_operands(&matching->ours, our_head);
+    QcFrame *values = matching->values;
+    int output = qc_unit_output(&matching->theirs, head);
+    g_autoptr(QcFrame) saved = qc_frame_new((int)operands->len + 1);
+    if (ours->len != operands->len)
+        return -INFINITY;
+    for (guint i = 0; i <= operands->len; i++)
+        saved->at[i] =
+            qc_tensor_ref(values->at[i < operands->len ? g_array_index(operands, int, i) : output]);
+    for (guint i = 0; i < operands->len; i++)
+        qc_frame_take(values, g_array_index(operands, int, i),
+                      qc_tensor_ref(matching->floats->at[g_array_index(ours, int, i)]));
+    bool repeats = operands->len == 2 && g_array_index(operands, int, 0) == g_array_index(operands, int, 1);
+    double db =
+        repeats ? QC_LIKELY_DB
+        : qc_run_unit(matching, head)
+            ? score(matching->floats->at[qc_unit_output(&matching->ours, our_head)], values->at[output])
+            : -INFINITY;
+    for (guint i = 0; i <= operands->len; i++)
+        qc_frame_take(values, i < operands->len ? g_array_index(operands, int, i) : output,
+                      qc_tensor_ref(saved->at[i]));
+    return db;
+}
+
+static size_t weight_count(const QcGraph *graph, const QcNode *layer) {
+    QcParameter weight;
+    return qc_parameter_of(graph, layer->inputs[1], &weight) ? weight.stored->count : 0;
+}
+
+QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *operands) {
+    const QcNode *node = matching->theirs.graph->nodes[head];
+    g_autoptr(GArray) starts = g_array_new(FALSE, FALSE, sizeof(int));
+    /* Any node without weights gives what another of its kind gives, so it must be the next one due. */
+    bool has_weights = qc_is_weighted(matching->theirs.graph, node);
+    for (guint i = 0; i < operands->len; i++) {
+        const QcTwin *operand = &matching->tensors[g_array_index(operands, int, i)];
+        if (operand->twin == QC_NONE && !has_weights)
+            return QC_NO_CHOICE;
+        g_array_append_vals(starts, operand->bases, operand->n_bases);
+    }
+    for (guint i = matching->recent->len; i > 0 && i + 8 > matching->recent->len; i--)
+        g_array_append_val(starts, g_array_index(matching->recent, int, i - 1));
+    g_autoptr(GArray) nodes = nearby_nodes(matching, (int *)starts->data, (int)starts->len);
+    const QcTensor *output = matching->values->at[qc_unit_output(&matching->theirs, head)];
+    for (guint i = 0, tried = 0; i < nodes->len && tried < MAX_REWIRINGS; i++) {
+        int ours = g_array_index(nodes, int, i);
+        if (!is_free(matching, ours) ||
+            !(has_weights ? qc_nodes_are_akin(matching->ours.graph->nodes[ours], node)
+                          : matching->ours.graph->nodes[ours]->op == node->op) ||
+            (!has_weights &&
+             (!output ||
+              !qc_shape_equal(output->shape,
+                              matching->floats->at[qc_unit_output(&matching->ours, ours)]->shape))))
+            continue;
+        g_autoptr(GArray) needs = qc_unit_operands(&matching->ours, ours);
+        guint ready = 0;
+        for (guint j = 0; j < needs->len; j++)
+            ready += matching->claimant[g_array_index(needs, int, j)] != QC_NONE;
+        if (!has_weights &&
+            (ready == 0 || (needs->len == 1 && qc_node_is_any(node, "Add Sub Mul Div Transpose Reshape"))))
+            continue;
+        if (has_weights && weight_count(matching->theirs.graph, node) !=
+                               weight_count(matching->ours.graph, matching->ours.graph->nodes[ours]))
+            continue;
+        tried++;
+        double db = score_rewired(matching, head, operands, ours);
+        if (db >= QC_LIKELY_DB)
+            return (QcChoice){ours, db};
+    }
+    return QC_NO_CHOICE;
+}
+
+static bool is_ready(const QcMatching *matching, int head) {
+    const QcGraph *graph = matching->theirs.graph;
+    const QcNode *node = graph->nodes[head];
+    QcParameter parameter;
+    for (int i = 0; i < node->n_inputs; i++)
+        if (node->inputs[i] != QC_NONE && !matching->values->at[node->inputs[i]] &&
+            !qc_parameter_of(graph, node->inputs[i], &parameter))
+            return false;
+    return matching->theirs.is_head[head] && !matching->done[head] && !qc_is_weighted(graph, node) &&
+           node->outputs[0] != QC_NONE;
+}
+
+bool qc_comes_nearer_later(QcMatching *matching, int output, int ours, double so_far) {
+    const QcReaders *readers = matching->theirs.readers;
+    int queue[MAX_AHEAD] = {output}, count = 1;
+    for (int next = 0; next < count; next++) {
+        for (int i = readers->first[queue[next]]; i < readers->first[queue[next] + 1] && count < MAX_AHEAD;
+             i++) {
+            if (!is_ready(matching, readers->nodes[i]) || !qc_run_unit(matching, readers->nodes[i]))
+                continue;
+            int later = queue[count++] = qc_unit_output(&matching->theirs, readers->nodes[i]);
+            double db = score(matching->floats->at[ours], matching->values->at[later]);
+            if (db >= QC_SURE_DB && db > so_far + QC_CLEARLY_BETTER_DB)
+                return true;
+        }
+    }
+    return false;
+}
