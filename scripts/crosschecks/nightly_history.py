@@ -5,6 +5,7 @@ Usage: nightly_history.py QCHECK
 """
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -60,6 +61,8 @@ def play(qcheck: str, folder: Path, number: int, night: Night) -> Iterator[str]:
         f"calibration: {{seed: 2, samples: 256}}\ninputs: {{seed: 3, samples: 64}}\n{night.keys}\n"
     )
     before = run_id(history / "baseline" / NAME)
+    if before:  # a suite that no longer runs must not get in the way
+        shutil.copytree(history / "baseline" / NAME, history / "baseline" / "retired", dirs_exist_ok=True)
     options = ["--qcheck", qcheck, "--history", str(history), "--name", f"n{number}", "--nights", "2"]
     command = [sys.executable, str(ROOT / "scripts/nightly"), str(suite), *options, *night.flags]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
