@@ -1,10 +1,24 @@
 #include <locale.h>
 #include <malloc.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "harness/cli/command.h"
 
+/* An idle OpenMP thread spins for milliseconds by default. On a busy machine it then holds the core that its
+ * partner needs, and a run takes twenty times as long. libgomp reads its settings only while it loads, so the
+ * program starts itself again; if it cannot, it just goes on. */
+static void restart_with_brief_spinning(char **argv) {
+    if (getenv("GOMP_SPINCOUNT") || getenv("OMP_WAIT_POLICY"))
+        return;
+    g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
+    if (program && setenv("GOMP_SPINCOUNT", "3000", 1) == 0)
+        execv(program, argv);
+}
+
 int main(G_GNUC_UNUSED int argc, char **argv) {
+    restart_with_brief_spinning(argv);
     /* Only the character set: numbers in files keep their point in every locale. */
     (void)setlocale(LC_CTYPE, "");
     /* A file past its size limit is then an error that can be reported. */
