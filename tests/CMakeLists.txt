@@ -21,3 +21,5 @@ endforeach()
 add_executable(qcheck-sweep sweep/main.c)
 target_link_libraries(qcheck-sweep PRIVATE qcheck_test_support)
 set_target_properties(qcheck-sweep PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_subdirectory(fuzz)
