@@ -165,3 +165,14 @@ void qc_node_set_reference(QcNode *node, const char *name, const char *referred)
     g_autofree char *marked = g_strdup_printf("%c%s", QC_REFERENCE_MARK, name);
     qc_node_set_string(node, marked, referred);
 }
+
+/* Not g_intern_string: each 2,048 strings it abandons a copy of its table, which takes quadratic memory. */
+const char *qc_model_dim_name(const char *name) {
+    static GMutex lock;
+    static GStringChunk *names;
+    g_mutex_lock(&lock);
+    names = names ? names : g_string_chunk_new(1024);
+    const char *kept = g_string_chunk_insert_const(names, name);
+    g_mutex_unlock(&lock);
+    return kept;
+}

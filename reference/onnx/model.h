@@ -86,3 +86,6 @@ void qc_body_print(const QcBody *function, GString *text); /* all that follows i
 GString *qc_model_print(const QcModel *model, bool elide_weights);
 GString *qc_model_pack(const QcModel *model);
 GString *qc_tensor_pack(const QcTensor *tensor, const char *name);
+
+/* The one copy of a symbolic dimension's name, which lasts as long as the process (model.c). */
+const char *qc_model_dim_name(const char *name);

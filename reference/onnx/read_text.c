@@ -66,7 +66,7 @@ static void parse_dimension(QcScanner *scanner, QcValue *type) {
     type->shape.dims[axis] = QC_UNKNOWN;
     if (qc_scan_at_name(scanner)) {
         g_autofree char *name = qc_scan_name(scanner);
-        type->dim_names[axis] = *name ? g_intern_string(name) : NULL;
+        type->dim_names[axis] = *name ? qc_model_dim_name(name) : NULL;
     } else if (!qc_scan_accept(scanner, '?')) {
         type->shape.dims[axis] = qc_scan_integer(scanner, QC_UNKNOWN, INT64_MAX);
     }

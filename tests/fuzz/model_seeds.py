@@ -7,11 +7,13 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx.parser
 import onnx.printer
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -42,17 +44,19 @@ Act <slope: float = 0.2> (a) => (b) { b = LeakyRelu <alpha: float = @slope> (a) 
 
 def draw_node(schema: onnx.defs.OpSchema) -> onnx.ModelProto:
     """The first operand is the graph's input, and the others are constants."""
-    arrays = []
+    arrays: list[NDArray[Any]] = []
     for formal in schema.inputs[: RANDOM.randint(schema.min_input, len(schema.inputs))]:
         dtype = next((code for name, code in DTYPES.items() if name in formal.types), "?")
         shape = RANDOM.choice(SHAPES if arrays else SHAPES[-4:])
         array = np.array(RANDOM.choices([0, 1, 1, 2], k=int(np.prod(shape))), dtype).reshape(shape)
-        arrays += [array] * (2 if formal.option.name == "Variadic" else 1)
+        arrays += [array] * (2 if formal.option == schema.FormalParameterOption.Variadic else 1)
     names = [f"x{index}" for index in range(len(arrays))]
     node = helper.make_node(schema.name, names, [f"y{index}" for index in range(schema.min_output)])
-    for name, formal in sorted(schema.attributes.items()):
-        value = REQUIRED.get(name, formal.default_value.s or VALUES.get(formal.type.name))
-        if value is not None and (formal.required or RANDOM.random() < 0.5):
+    for name, attribute in sorted(schema.attributes.items()):
+        value = REQUIRED.get(
+            name, attribute.default_value.s or VALUES.get(str(attribute.type).split(".")[-1])
+        )
+        if value is not None and (attribute.required or RANDOM.random() < 0.5):
             node.attribute.append(helper.make_attribute(name, value))
     first, *constants = map(numpy_helper.from_array, arrays, names)
     graph = helper.make_graph(

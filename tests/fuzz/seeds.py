@@ -37,7 +37,7 @@ def numpy_seeds() -> Iterator[bytes]:
     for arrays in [*array_sets(), {"x": np.array(["text"]), "z": np.zeros((0, 2))}]:
         for save in (np.savez, np.savez_compressed):
             file = io.BytesIO()
-            save(file, **arrays)
+            save(file, allow_pickle=False, **arrays)
             yield file.getvalue()
         for version in (1, 2, 3):
             file = io.BytesIO()
@@ -62,7 +62,7 @@ def safetensors_seeds() -> Iterator[bytes]:
 
 
 def label_seeds() -> Iterator[bytes]:
-    rows = list(zip(["17.png", "cat/a.jpg", "b.JPEG", "photos\\dog\\a.jpg"], "0312"))
+    rows = list(zip(["17.png", "cat/a.jpg", "b.JPEG", "photos\\dog\\a.jpg"], "0312", strict=True))
     yield b"0\n3.0\n1\n2.000e+00\n"
     for separator in ",;\t| ":
         table = "".join(f'"{name}"{separator}{label}\n' for name, label in rows)

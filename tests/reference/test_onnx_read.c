@@ -56,6 +56,14 @@ static void reads_the_whole_syntax(G_GNUC_UNUSED void **state) {
     assert_int_equal(graph->nodes[1]->inputs[1], QC_NONE);
 }
 
+/* GLib's table of interned strings leaks a copy of itself as it grows, and a file may name millions. */
+static void names_of_axes_are_shared_outside_glibs_table(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) one = parse("g (float[beams] x) => (x) {}"),
+                       other = parse("g (float[beams] z) => (z) {}");
+    assert_ptr_equal(value_named(one, "x")->dim_names[0], value_named(other, "z")->dim_names[0]);
+    assert_int_equal(g_quark_try_string("beams"), 0);
+}
+
 static void sorts_and_names_nodes(G_GNUC_UNUSED void **state) {
     g_autoptr(QcGraph) graph = parse("g (float x) => (y) { [n] y = Add(a, b) b = Abs(a) [n] a = Neg(x) }");
     assert_string_equal(graph->nodes[0]->name, "n");
@@ -246,6 +254,7 @@ static void every_rule_survives_a_misused_node(G_GNUC_UNUSED void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reads_the_whole_syntax),
+        cmocka_unit_test(names_of_axes_are_shared_outside_glibs_table),
         cmocka_unit_test(sorts_and_names_nodes),
         cmocka_unit_test(inlines_nested_functions),
         cmocka_unit_test(keeps_unsupported_nodes_for_inference_to_list),
