@@ -25,6 +25,7 @@ void qc_archive_free(QcArchive *archive) {
     g_hash_table_unref(archive->indices);
     g_ptr_array_unref(archive->arrays);
     g_ptr_array_unref(archive->skipped);
+    g_hash_table_unref(archive->skip_reasons);
     qc_stream_free(archive->stream);
     g_free(archive->path);
     g_free(archive);
@@ -57,6 +58,7 @@ QcArray *qc_archive_add(QcArchive *archive, const char *name, QcDtype dtype, QcS
 
 void qc_archive_skip(QcArchive *archive, const char *name, const char *why) {
     g_ptr_array_add(archive->skipped, *name ? g_strdup_printf("%s (%s)", name, why) : g_strdup(why));
+    g_hash_table_insert(archive->skip_reasons, g_strdup(name), g_strdup(why));
 }
 
 static bool list_file(QcArchive *archive, GError **error) {
@@ -86,6 +88,7 @@ QcArchive *qc_archive_open(const char *path, GError **error) {
     archive->arrays = g_ptr_array_new_with_free_func(free_array);
     archive->indices = g_hash_table_new(g_str_hash, g_str_equal);
     archive->skipped = g_ptr_array_new_with_free_func(g_free);
+    archive->skip_reasons = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     archive->read = qc_array_read_bytes;
     bool is_folder = g_file_test(path, G_FILE_TEST_IS_DIR);
     archive->stream = is_folder ? NULL : qc_stream_of_file(path, error);

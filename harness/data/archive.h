@@ -22,6 +22,7 @@ struct QcArchive {
     GPtrArray *arrays; /* of QcArray */
     GHashTable *indices;
     GPtrArray *skipped;
+    GHashTable *skip_reasons; /* by name */
     QcStream *stream;
     struct zip *zip;
     int64_t handle; /* an open HDF5 file */

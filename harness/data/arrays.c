@@ -6,6 +6,7 @@
 #include "harness/data/archive.h"
 #include "harness/data/dataset.h"
 #include "harness/data/labels.h"
+#include "harness/data/preprocess.h"
 #include "harness/suggest.h"
 
 /* The array that feeds one input. */
@@ -126,6 +127,37 @@ static bool try_shape(const QcDataset *dataset, const QcPort *port, Feed *feed, 
     return (shape.rank > 0 || port->sample_axis == QC_NONE) && qc_convert_accepts(dataset, port, shape);
 }
 
+/* Preprocessing could turn [3,H,W] into one grey image, but three grey images are likelier. */
+static bool lacks_channel_axis(const QcDataset *dataset, const QcPort *port, QcShape stored) {
+    QcShape declared = port->value->shape;
+    if (declared.rank != 4 || declared.dims[port->channel_axis] != 1 || port->sample_axis != 0 ||
+        stored.rank < 2 || stored.rank > 3)
+        return false;
+    bool told_colour = port->preprocessed && dataset->preprocess->channels == QC_CHANNELS_GREY;
+    return stored.rank == 2 ||
+           !(stored.dims[0] == 1 || stored.dims[2] == 1 || (stored.dims[2] == 3 && port->preprocessed) ||
+             (stored.dims[0] == 3 && told_colour));
+}
+
+/* One sample without its axis, grey images without theirs, or both. */
+static bool fit_with_more_axes(QcDataset *dataset, const QcPort *port, Feed *feed) {
+    QcShape shape = feed->stored;
+    bool grey = lacks_channel_axis(dataset, port, shape);
+    bool single = shape.rank + grey == port->value->shape.rank - 1;
+    if (!grey && !single)
+        return false;
+    shape = single ? with_axis(shape, port->sample_axis) : shape;
+    if (!try_shape(dataset, port, feed, grey ? with_axis(shape, port->channel_axis) : shape, !single))
+        return false;
+    if (single)
+        qc_dataset_note(dataset, "the data for '%s' has no sample axis, and is taken as one sample",
+                        port->value->name);
+    if (grey)
+        qc_dataset_note(dataset, "the data for '%s' has no channel axis, and is taken as greyscale",
+                        port->value->name);
+    return true;
+}
+
 /* Finds the reading of the array that has the model's rank. */
 static bool fit(QcDataset *dataset, const QcPort *port, Feed *feed, GError **error) {
     QcShape stored = feed->stored, declared = port->value->shape;
@@ -135,19 +167,8 @@ static bool fit(QcDataset *dataset, const QcPort *port, Feed *feed, GError **err
     if (port->sample_axis == QC_NONE && qc_shape_product(stored, 0, stored.rank) == 1 &&
         try_shape(dataset, port, feed, declared.rank == 1 ? QC_SHAPE(1) : QC_SCALAR, 0))
         return true;
-    if (port->sample_axis != QC_NONE && stored.rank == declared.rank - 1) {
-        if (try_shape(dataset, port, feed, with_axis(stored, port->sample_axis), 0)) {
-            qc_dataset_note(dataset, "the data for '%s' has no sample axis, and is taken as one sample",
-                            name);
-            return true;
-        }
-        if (declared.rank == 4 && declared.dims[port->channel_axis] == 1 &&
-            try_shape(dataset, port, feed, with_axis(stored, port->channel_axis), 1)) {
-            qc_dataset_note(dataset, "the data for '%s' has no channel axis, and is taken as greyscale",
-                            name);
-            return true;
-        }
-    }
+    if (port->sample_axis != QC_NONE && fit_with_more_axes(dataset, port, feed))
+        return true;
     if (port->sample_axis == 0 && stored.rank >= 2 && stored.rank == declared.rank + 1 &&
         (stored.dims[1] == 1 || stored.dims[1] == dataset->fixed_batch || stored.rank >= 5) &&
         try_shape(dataset, port, feed, with_batches_joined(stored), stored.dims[1])) {
@@ -172,7 +193,16 @@ static bool may_be_shared(const QcDataset *dataset, const QcPort *port, const Fe
     return own && own != samples;
 }
 
+/* One input may be empty, as a cache is before the first token. */
+static bool holds_values(const QcDataset *dataset, const Part *part) {
+    bool holds = dataset->graph->n_inputs == 0;
+    for (int i = 0; i < dataset->graph->n_inputs; i++)
+        holds |= qc_shape_product(part->feeds[i].shape, 0, part->feeds[i].shape.rank) > 0;
+    return holds;
+}
+
 static bool count_samples(QcDataset *dataset, Part *part, GError **error) {
+    const char *origin = dataset->path ? dataset->path : "the inputs";
     part->first = dataset->total;
     part->samples = dataset->lead == QC_NONE ? 1 : part->feeds[dataset->lead].shape.dims[0];
     for (int i = 0; i < dataset->graph->n_inputs; i++) {
@@ -183,16 +213,19 @@ static bool count_samples(QcDataset *dataset, Part *part, GError **error) {
         if (!may_be_shared(dataset, port, feed))
             return qc_fail(
                 error, "%s: '%s' has %" PRId64 " samples and '%s' has %" PRId64 "; give each input as many",
-                dataset->path ? dataset->path : "the inputs", dataset->ports[dataset->lead].value->name,
-                part->samples, port->value->name, feed->shape.dims[port->sample_axis]);
+                origin, dataset->ports[dataset->lead].value->name, part->samples, port->value->name,
+                feed->shape.dims[port->sample_axis]);
         qc_dataset_note(dataset, "every batch gets the same '%s'", port->value->name);
         port->sample_axis = QC_NONE;
         feed->per_row = 0;
     }
-    return g_uint64_checked_add((guint64 *)&dataset->total, dataset->total, part->samples) &&
-                   dataset->total >= 0
-               ? true
-               : qc_fail_as(error, QC_ERROR_LIMIT, "%s: there are too many samples", dataset->path);
+    if (part->samples > QC_MAX_SAMPLES - dataset->total)
+        return qc_fail_as(error, QC_ERROR_LIMIT, "%s: its samples are past the limit of %d", origin,
+                          QC_MAX_SAMPLES);
+    if (part->samples > 0 && !holds_values(dataset, part))
+        return qc_fail(error, "%s: the samples are empty, as an axis has the length 0", origin);
+    dataset->total += part->samples;
+    return true;
 }
 
 static Part *add_part(QcDataset *dataset) {
@@ -246,10 +279,11 @@ static bool fail_missing(const QcDataset *dataset, int input, const char *set, G
 static int find_sole_array(QcDataset *dataset) {
     int found = QC_NONE, others = 0, other = QC_NONE;
     guint notes = dataset->notes->len;
+    bool alone = qc_archive_count(dataset->archive) == 1 && dataset->archive->skipped->len == 0;
     for (int i = 0; i < qc_archive_count(dataset->archive); i++) {
         const QcArrayInfo *info = qc_archive_info(dataset->archive, i);
         Feed feed = {info->name, i, info->shape};
-        if (qc_archive_count(dataset->archive) > 1 && qc_is_label_name(info->name))
+        if (!alone && qc_is_label_name(info->name))
             continue;
         others++;
         other = i;
@@ -269,6 +303,13 @@ static int find_array(const QcArchive *archive, const char *name) {
     return array == QC_NONE && name[0] == '/' ? qc_archive_find(archive, name + 1) : array;
 }
 
+/* No other array may stand in for the one that bears the input's name. */
+static bool check_readable(const QcArchive *archive, const char *name, GError **error) {
+    const char *why = g_hash_table_lookup(archive->skip_reasons, name);
+    why = !why && name[0] == '/' ? g_hash_table_lookup(archive->skip_reasons, name + 1) : why;
+    return !why || qc_unsupported(error, "%s: the array '%s' cannot be read: %s", archive->path, name, why);
+}
+
 bool qc_arrays_open(QcDataset *dataset, GError **error) {
     dataset->archive = qc_archive_open(dataset->path, error);
     if (!dataset->archive)
@@ -281,6 +322,8 @@ bool qc_arrays_open(QcDataset *dataset, GError **error) {
     for (int i = 0; i < n_inputs; i++) {
         const char *name = dataset->ports[i].value->name;
         int array = find_array(dataset->archive, name);
+        if (array == QC_NONE && !check_readable(dataset->archive, name, error))
+            return false;
         if (array == QC_NONE && n_inputs == 1) {
             array = find_sole_array(dataset);
             if (array != QC_NONE && *qc_archive_info(dataset->archive, array)->name)

@@ -125,6 +125,17 @@ static bool check_not_scaled(const QcPreprocess *preprocess, const QcTensor *bat
                    peak, preprocess->divide);
 }
 
+void qc_convert_note_pixel_scale(QcDataset *dataset, const QcPort *port) {
+    if (!port->preprocessed || dataset->preprocess->divide != 1 || dataset->preprocess->mean->len == 0)
+        return;
+    double mean = g_array_index(dataset->preprocess->mean, double, 0);
+    if (mean > 0 && mean < 1)
+        qc_dataset_note(
+            dataset,
+            "the pixels run from 0 to 255, and `preprocess` has a mean of %g; is `divide: 255` missing?",
+            mean);
+}
+
 QcTensor *qc_convert_batch(QcDataset *dataset, const QcPort *port, const QcTensor *batch, GError **error) {
     int channel_axis = find_channel_axis(dataset, port, batch->shape);
     g_assert(channel_axis != QC_NONE);
@@ -136,6 +147,8 @@ QcTensor *qc_convert_batch(QcDataset *dataset, const QcPort *port, const QcTenso
                         qc_dtype_name(batch->dtype), qc_dtype_name(port->value->dtype));
     if (port->preprocessed && !check_not_scaled(dataset->preprocess, batch, error))
         return NULL;
+    if (batch->dtype == QC_U8)
+        qc_convert_note_pixel_scale(dataset, port);
     if (moves_pixels(dataset, port))
         return convert_each(dataset, port, batch, channel_axis, error);
     g_autoptr(QcTensor) moved = qc_move_axis(batch, channel_axis, port->channel_axis);

@@ -1,9 +1,11 @@
 /* Picks a source for the samples, takes the range, and fills batches of a fixed size. */
 #include "harness/data/dataset.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "harness/data/archive.h"
 #include "harness/data/files.h"
@@ -100,6 +102,8 @@ static bool holds_protos(const char *folder) {
 }
 
 static bool open_files(QcDataset *dataset, GError **error) {
+    if (access(dataset->path, F_OK) != 0)
+        return qc_file_fail(dataset->path, errno, error);
     if (g_file_test(dataset->path, G_FILE_TEST_IS_DIR))
         return holds_protos(dataset->path) ? qc_test_sets_open(dataset, error)
                                            : qc_images_open(dataset, error);

@@ -5,6 +5,7 @@
 #include "harness/data.h"
 
 #define QC_IMAGE_ENDINGS ".jpg .jpeg .jpe .jfif .png"
+#define QC_MAX_SAMPLES 1000000000
 
 /* How the model takes one input. */
 typedef struct {
@@ -45,6 +46,8 @@ bool qc_dataset_check_bound(const QcDataset *dataset, int input, GError **error)
 /* "[N,3,224,224]", with the names of symbolic axes. */
 char *qc_port_shape(const QcPort *port);
 bool qc_port_accepts(const QcPort *port, QcShape shape); /* with any number of samples */
+/* Refuses a shape of which even the smallest batch is too large; unknown dimensions count as 1. */
+bool qc_port_check_size(const QcPort *port, QcShape shape, int64_t times, GError **error);
 /* Joins tensors of one shape and dtype along a new first axis. */
 QcTensor *qc_stack(QcTensor *const *samples, int64_t count, GError **error);
 QcTensor *qc_move_axis(const QcTensor *tensor, int from, int to);
@@ -55,6 +58,8 @@ QcTensor *qc_convert_batch(QcDataset *dataset, const QcPort *port, const QcTenso
 /* One [height, width, channels] image, to one sample without a sample axis. Threads may share it. */
 QcTensor *qc_convert_image(const QcDataset *dataset, const QcPort *port, const QcTensor *image,
                            GError **error);
+/* For uint8 pixels: notes a `mean` that is meant for pixels from 0 to 1, where nothing divides them. */
+void qc_convert_note_pixel_scale(QcDataset *dataset, const QcPort *port);
 /* Whether a batch of this shape could be converted. */
 bool qc_convert_accepts(const QcDataset *dataset, const QcPort *port, QcShape shape);
 

@@ -28,6 +28,9 @@ GStrv qc_folder_names(const char *path, GError **error) {
 bool qc_file_fail(const char *path, int code, GError **error) {
     if (code != ENOENT)
         return qc_fail_as(error, QC_ERROR_IO, "%s: cannot read it: %s", path, g_strerror(code));
+    if (strchr(path, '*'))
+        return qc_fail_as(error, QC_ERROR_IO, "%s: no such file or folder; name a folder, not a pattern",
+                          path);
     g_autofree char *folder = g_path_get_dirname(path), *name = g_path_get_basename(path);
     g_auto(GStrv) neighbours = qc_folder_names(folder, NULL);
     const char *nearest = neighbours ? qc_suggest(name, (const char *const *)neighbours) : NULL;
@@ -76,9 +79,12 @@ const char *qc_file_stand_in(const char *head, size_t size) {
 
 bool qc_file_has_ending(const char *name, const char *endings) {
     const char *dot = strrchr(name, '.');
-    g_auto(GStrv) choices = g_strsplit(endings, " ", -1);
-    g_autofree char *ending = g_ascii_strdown(dot ? dot : "", -1);
-    return g_strv_contains((const char *const *)choices, ending);
+    for (size_t length = 0; dot && *endings; endings += length + (endings[length] == ' ')) {
+        length = strcspn(endings, " ");
+        if (g_ascii_strncasecmp(dot, endings, length) == 0 && dot[length] == '\0')
+            return true;
+    }
+    return false;
 }
 
 static const char *encoding_of(const GString *bytes) {

@@ -45,13 +45,15 @@ static bool shape_of(hid_t dataset, QcShape *shape) {
     return usable;
 }
 
-static const char *storage_problem(hid_t dataset) {
+static const char *storage_problem(hid_t dataset, QcShape shape) {
     hid_t creation = H5Dget_create_plist(dataset);
     const char *problem = NULL;
     if (H5Pget_external_count(creation) > 0 || H5Pget_layout(creation) == H5D_VIRTUAL)
         problem = "its values lie in other files";
     else if (H5Pall_filters_avail(creation) <= 0)
         problem = "its compression needs a plug-in; write it with gzip or none";
+    else if (qc_shape_product(shape, 0, shape.rank) > 0 && H5Dget_storage_size(dataset) == 0)
+        problem = "it was created and never written"; /* HDF5 would give zeros */
     H5Pclose(creation);
     return problem;
 }
@@ -64,7 +66,7 @@ static bool list_dataset(QcArchive *archive, hid_t dataset, const char *name, GE
     QcShape shape = {0};
     const char *problem = dtype == QC_UNDEFINED        ? "strings or records"
                           : !shape_of(dataset, &shape) ? "no shape, or too many axes"
-                                                       : storage_problem(dataset);
+                                                       : storage_problem(dataset, shape);
     if (problem) {
         qc_archive_skip(archive, name, problem);
         return true;
@@ -88,7 +90,7 @@ static herr_t visit(hid_t root, const char *name, const H5L_info_t *link, void *
         return -1;
     }
     if (link->type != H5L_TYPE_HARD) {
-        qc_archive_skip(listing->archive, name, "a link");
+        qc_archive_skip(listing->archive, name, "a link; store the array itself under that name");
         return 0;
     }
     hid_t object = H5Oopen(root, name, H5P_DEFAULT);

@@ -147,6 +147,7 @@ static bool read_png(Decoder *decoder, png_structp png, png_infop info) {
     for (int pass = 0; pass < passes; pass++)
         for (uint32_t row = 0; row < height; row++)
             png_read_row(png, row_of(decoder->image, row), NULL);
+    png_read_end(png, info); /* EXIF data may follow the pixels */
     png_uint_32 size = 0;
     png_bytep exif = NULL;
     if (png_get_eXIf_1(png, info, &size, &exif))

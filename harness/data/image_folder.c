@@ -4,6 +4,7 @@
 #include "harness/data/dataset.h"
 #include "harness/data/files.h"
 #include "harness/data/image.h"
+#include "harness/data/preprocess.h"
 #include "harness/suggest.h"
 
 enum { MOST_DEPTH = 8, MOST_ENTRIES = 5000000 };
@@ -49,6 +50,12 @@ static bool read_images(QcDataset *dataset, int64_t first, int64_t *count, QcFra
     for (int i = 0; i < wanted; i++) /* a second try, in order, gives the same error for any thread count */
         if (!samples->at[i] && !(samples->at[i] = load_sample(dataset, first + i, &changes, error)))
             return false;
+    if ((changes & QC_IMAGE_16_BITS) && dataset->preprocess && dataset->preprocess->divide > 256)
+        return qc_fail(error,
+                       "%s: 16-bit images are read as 0 to 255, yet `preprocess` divides by %g; divide by "
+                       "255, or save the pixels with numpy.save to keep all their bits",
+                       dataset->path, dataset->preprocess->divide);
+    qc_convert_note_pixel_scale(dataset, &dataset->ports[0]);
     for (size_t i = 0; i < G_N_ELEMENTS(NOTES); i++)
         if (changes & NOTES[i].change)
             qc_dataset_note(dataset, "%s: %s", dataset->path, NOTES[i].note);

@@ -7,7 +7,7 @@
 #include "harness/data/files.h"
 #include "harness/data/labels.h"
 
-enum { MOST_COLUMNS = 256, AMBIGUOUS = -1 };
+enum { MOST_COLUMNS = 256, MOST_PATH_BYTES = 4096, AMBIGUOUS = -1 };
 
 typedef struct {
     QcDataset *dataset;
@@ -61,6 +61,8 @@ static GHashTable *index_images(const GPtrArray *files) {
 
 /* A cell may hold more of the path than lies within the folder. */
 static int find_image(const Sheet *sheet, const char *cell) {
+    if (g_hash_table_size(sheet->images) == 0 || strnlen(cell, MOST_PATH_BYTES) == MOST_PATH_BYTES)
+        return 0;
     g_autofree char *path = normal_name(cell);
     for (const char *rest = path; rest; rest = strchr(rest, '/') ? strchr(rest, '/') + 1 : NULL) {
         int number = GPOINTER_TO_INT(g_hash_table_lookup(sheet->images, rest));
@@ -85,7 +87,7 @@ static bool is_header(const QcRow *row) {
 }
 
 static bool is_data(const Sheet *sheet, const QcRow *row) {
-    for (int column = 0; column < row->count; column++)
+    for (int column = 0; column < MIN(row->count, sheet->width); column++)
         if (is_number(row->cells[column]) || qc_file_has_ending(row->cells[column], QC_IMAGE_ENDINGS))
             return row->count >= sheet->width || column == 0;
     return false;

@@ -50,6 +50,14 @@ static QcDtype parse_dtype(const char *text, bool *swapped) {
     return QC_UNDEFINED;
 }
 
+static const char *unreadable_kind(const char *code) {
+    if (g_str_has_prefix(code, "|O"))
+        return "pickled Python objects; save plain arrays with numpy.savez";
+    if (*code && g_str_has_prefix(code + 1, "V"))
+        return "raw bytes, as numpy saves bfloat16; save it as float32, or with safetensors";
+    return "strings, records or complex numbers";
+}
+
 static char *read_header(QcStream *stream, uint64_t *end, GError **error) {
     uint8_t start[12];
     if (!qc_stream_read(stream, 0, sizeof start, start, error))
@@ -81,10 +89,7 @@ static bool list_array(QcArchive *archive, const char *name, QcStream *stream, Q
         return qc_fail(error, "the .npy header is malformed; write the file again");
     QcDtype dtype = parse_dtype(descr, &swapped);
     if (dtype == QC_UNDEFINED) {
-        qc_archive_skip(archive, name,
-                        g_str_has_prefix(descr + 1, "|O")
-                            ? "pickled Python objects; save plain arrays with numpy.savez"
-                            : "strings, records or complex numbers");
+        qc_archive_skip(archive, name, unreadable_kind(descr + 1));
         return true;
     }
     QcArray *array = parse_shape(after_colon(field(header, "shape")), &shape, error)
@@ -140,12 +145,8 @@ static bool list_member(QcArchive *archive, const zip_stat_t *member, GError **e
     return true;
 }
 
-bool qc_npz_open(QcArchive *archive, GError **error) {
-    archive->zip = zip_open(archive->path, ZIP_RDONLY, NULL);
-    if (!archive->zip)
-        return qc_fail(error, "the zip file is cut short or damaged; write or fetch it again");
-    archive->close = close_zip;
-    uint64_t count = (uint64_t)zip_get_num_entries(archive->zip, 0);
+/* From the directory alone, before anything is unpacked. A stream never gives more than its stated size. */
+static bool check_directory(QcArchive *archive, uint64_t count, GError **error) {
     uint64_t room = MAX((uint64_t)FREE_EXPANSION_BYTES, qc_stream_size(archive->stream) * MOST_EXPANSION);
     if (count > QC_MAX_ARRAYS)
         return qc_fail_as(error, QC_ERROR_LIMIT, "its members are past the limit of %d", QC_MAX_ARRAYS);
@@ -160,8 +161,21 @@ bool qc_npz_open(QcArchive *archive, GError **error) {
                 "save it without compression",
                 MOST_EXPANSION);
         room -= member.size;
-        if (!list_member(archive, &member, error))
-            return false;
     }
     return true;
+}
+
+bool qc_npz_open(QcArchive *archive, GError **error) {
+    archive->zip = zip_open(archive->path, ZIP_RDONLY, NULL);
+    if (!archive->zip)
+        return qc_fail(error, "the zip file is cut short or damaged; write or fetch it again");
+    archive->close = close_zip;
+    uint64_t count = (uint64_t)zip_get_num_entries(archive->zip, 0);
+    bool listed = check_directory(archive, count, error);
+    for (uint64_t index = 0; listed && index < count; index++) {
+        zip_stat_t member;
+        zip_stat_index(archive->zip, index, 0, &member);
+        listed = list_member(archive, &member, error);
+    }
+    return listed;
 }

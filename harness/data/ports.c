@@ -66,6 +66,19 @@ static bool mark_preprocessed(QcDataset *dataset, GError **error) {
     return first || qc_fail(error, "`preprocess` is given, and the model has no image or float input for it");
 }
 
+bool qc_port_check_size(const QcPort *port, QcShape shape, int64_t times, GError **error) {
+    double bytes = (double)qc_dtype_size(port->value->dtype) * (double)MAX(times, 1);
+    for (int axis = 0; axis < shape.rank; axis++)
+        bytes *= (double)MAX(shape.dims[axis], 1);
+    if (bytes <= (double)QC_MAX_TENSOR_BYTES)
+        return true;
+    g_autofree char *declared = qc_port_shape(port);
+    return qc_fail_as(error, QC_ERROR_LIMIT,
+                      "one batch of the model's input '%s', which is %s, takes %.3g GiB, past the limit of "
+                      "4 GiB; use smaller dimensions",
+                      port->value->name, declared, bytes / (1 << 30));
+}
+
 bool qc_dataset_plan_ports(QcDataset *dataset, GError **error) {
     const QcGraph *graph = dataset->graph;
     dataset->lead = find_lead(graph);
@@ -78,6 +91,8 @@ bool qc_dataset_plan_ports(QcDataset *dataset, GError **error) {
                              !could_be_channels(value->shape.dims[1]);
         dataset->ports[i] = (QcPort){
             value, lead ? sample_axis_of(value, lead, dataset->fixed_batch) : QC_NONE, channels_last ? 3 : 1};
+        if (!qc_port_check_size(&dataset->ports[i], value->shape, 1, error))
+            return false;
     }
     return !dataset->preprocess || mark_preprocessed(dataset, error);
 }

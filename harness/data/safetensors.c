@@ -52,6 +52,18 @@ static bool list_array(QcArchive *archive, const char *name, json_t *entry, uint
     return true;
 }
 
+/* An array takes one object and two lists. Counting them is far cheaper than building them. */
+static bool has_too_many_arrays(const char *json, size_t length) {
+    size_t containers = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < length; i++) {
+        containers += !quoted && (json[i] == '{' || json[i] == '[');
+        quoted ^= json[i] == '"';
+        i += json[i] == '\\';
+    }
+    return containers / 3 > QC_MAX_ARRAYS;
+}
+
 bool qc_safetensors_open(QcArchive *archive, GError **error) {
     uint64_t length = 0;
     if (!qc_stream_read(archive->stream, 0, sizeof length, &length, error))
@@ -62,6 +74,8 @@ bool qc_safetensors_open(QcArchive *archive, GError **error) {
     g_autofree char *text = g_malloc(length + 1);
     if (!qc_stream_read(archive->stream, sizeof length, length, text, error))
         return false;
+    if (has_too_many_arrays(text, length))
+        return qc_fail_as(error, QC_ERROR_LIMIT, "its arrays are past the limit of %d", QC_MAX_ARRAYS);
     json_error_t problem;
     json_auto_t *table = json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem);
     if (!table)

@@ -199,6 +199,9 @@ bool qc_seeded_open(QcDataset *dataset, const QcDataSpec *spec, GError **error) 
             g_prefix_error(error, "seeded data for the input '%s': ", value->name);
             return false;
         }
+        int64_t rows = dataset->ports[i].sample_axis == QC_NONE ? 1 : dataset->fixed_batch;
+        if (!qc_port_check_size(&dataset->ports[i], recipes[i].shape, rows, error))
+            return false;
     }
     return true;
 }

@@ -1,9 +1,10 @@
 /* The keys that name a file or a seed: `inputs`, `calibration` and `weights`. */
 #include <string.h>
 
+#include "harness/data/dataset.h"
 #include "harness/suite/keys.h"
 
-enum { DEFAULT_SAMPLES = 8, MOST_SAMPLES = 1000000000, SHA256_DIGITS = 64 };
+enum { DEFAULT_SAMPLES = 8, SHA256_DIGITS = 64 };
 
 static bool is_url(const char *text) {
     return g_str_has_prefix(text, "https://") || g_str_has_prefix(text, "http://");
@@ -89,7 +90,7 @@ bool qc_read_data(const QcSetting *setting, const char *folder, QcDataSpec *spec
     const QcSetting *ranges = qc_setting_get(setting, qc_setting_get(setting, "range") ? "range" : "ranges");
     return qc_setting_map(setting, QC_NAMES("seed", "samples", "dims", "range", "ranges"), error) &&
            read_seed(setting, &spec->seed, error) &&
-           qc_setting_int(qc_setting_get(setting, "samples"), 1, MOST_SAMPLES, &spec->samples, error) &&
+           qc_setting_int(qc_setting_get(setting, "samples"), 1, QC_MAX_SAMPLES, &spec->samples, error) &&
            read_dims(qc_setting_get(setting, "dims"), spec, error) && read_ranges(ranges, spec, error);
 }
 

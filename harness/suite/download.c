@@ -44,7 +44,10 @@ static bool run_curl(const char *url, const char *path, GError **error) {
     if (!g_spawn_sync(NULL, command, NULL, G_SPAWN_SEARCH_PATH | G_SPAWN_STDOUT_TO_DEV_NULL, NULL, NULL, NULL,
                       &complaint, &status, NULL))
         return qc_fail_as(error, QC_ERROR_IO, "curl is needed to fetch it; install curl");
-    if (!WIFEXITED(status) || WEXITSTATUS(status) != 0)
+    if (!WIFEXITED(status))
+        return qc_fail_as(error, QC_ERROR_IO,
+                          "the download failed (curl was stopped by a signal); try again");
+    if (WEXITSTATUS(status) != 0)
         return qc_fail_as(error, is_unreachable(status) ? QC_ERROR_OFFLINE : QC_ERROR_IO,
                           "the download failed (%.*s); try again", (int)strcspn(complaint, "\n"), complaint);
     return true;

@@ -9,10 +9,13 @@ static bool read_size(const QcSetting *setting, QcImageSize *size, GError **erro
     bool is_pair = setting && setting->kind == QC_SETTING_LIST;
     if (is_pair && qc_setting_count(setting) != 2)
         return qc_setting_fail(setting, error, "expected one size, or [height, width]");
-    return qc_setting_int(is_pair ? qc_setting_at(setting, 0) : setting, 1, QC_MAX_IMAGE_SIDE, &size->height,
-                          error) &&
-           qc_setting_int(is_pair ? qc_setting_at(setting, 1) : setting, 1, QC_MAX_IMAGE_SIDE, &size->width,
-                          error);
+    if (!qc_setting_int(is_pair ? qc_setting_at(setting, 0) : setting, 1, QC_MAX_IMAGE_SIDE, &size->height,
+                        error) ||
+        !qc_setting_int(is_pair ? qc_setting_at(setting, 1) : setting, 1, QC_MAX_IMAGE_SIDE, &size->width,
+                        error))
+        return false;
+    return size->height * size->width <= QC_MAX_IMAGE_PIXELS ||
+           qc_setting_fail(setting, error, "this size is past the limit of %d pixels", QC_MAX_IMAGE_PIXELS);
 }
 
 /* `letterbox` holds the size itself, or is true beside a `resize` that does. */

@@ -238,17 +238,31 @@ static QcMoments seed_node(Seeder *seeder, const QcNode *node) {
     return qc_moments_after(seeder->graph, node, seeder->moments);
 }
 
+static bool check_elements(const QcGraph *graph, const GArray *parameters, GError **error) {
+    double total = 0;
+    for (guint i = 0; i < parameters->len; i++) {
+        QcShape shape = graph->values[g_array_index(parameters, int, i)]->shape;
+        double elements = 1;
+        for (int axis = 0; axis < shape.rank; axis++)
+            elements *= (double)shape.dims[axis];
+        total += elements;
+    }
+    return total <= 5e8 ||
+           qc_fail_as(
+               error, QC_ERROR_LIMIT,
+               "the %.3g elements of the weights are past the limit of 500 million for a seed; give a file",
+               total);
+}
+
 QcFrame *qc_weights_seeded(const QcGraph *graph, uint64_t seed, GError **error) {
     g_autoptr(GArray) parameters = qc_parameter_values(graph);
+    if (!check_elements(graph, parameters, error))
+        return NULL;
     g_autoptr(QcFrame) drawn = qc_frame_new(graph->n_values);
-    double elements = 0;
     for (guint i = 0; i < parameters->len; i++) {
         int id = g_array_index(parameters, int, i);
         qc_frame_take(drawn, id, qc_tensor_new(graph->values[id]->dtype, graph->values[id]->shape, error));
-        elements += drawn->at[id] ? (double)drawn->at[id]->count : 0;
-        if (!drawn->at[id] ||
-            (elements > 5e8 && !qc_fail_as(error, QC_ERROR_LIMIT,
-                                           "seeded weights are past the limit of 500 million elements"))) {
+        if (!drawn->at[id]) {
             g_prefix_error(error, "parameter '%s': ", graph->values[id]->name);
             return NULL;
         }

@@ -149,6 +149,10 @@ static QcSuite *open_suite_file(const char *path, GError **error) {
     g_autoptr(QcSetting) root = qc_setting_of_file(path, error);
     g_autofree char *folder = g_path_get_dirname(path), *absolute = g_canonicalize_filename(folder, NULL);
     g_autofree char *name = g_path_get_basename(absolute);
+    if (root && root->kind == QC_SETTING_NULL) {
+        qc_fail(error, "%s: the file holds no settings; add a line such as `model: model.onnx`", path);
+        return NULL;
+    }
     g_autoptr(QcSuite) suite = root ? read_suite(root, name, folder, error) : NULL;
     if (suite && !suite->model) {
         qc_fail(error, "%s: the key `model` is missing; add a line such as `model: model.onnx`", path);

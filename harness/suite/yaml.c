@@ -5,12 +5,12 @@
 #include "harness/data/files.h"
 #include "harness/suite/setting.h"
 
-enum { MOST_FILE_BYTES = 4 << 20, MOST_DEPTH = 16, MOST_TREE_BYTES = 64 << 20 };
+enum { MOST_FILE_BYTES = 4 << 20, MOST_DEPTH = 16, MOST_TREE_BYTES = 64 << 20, MOST_DIRECTIVES = 100 };
 
 typedef struct {
     yaml_parser_t parser;
     yaml_event_t event; /* the current one */
-    const char *origin;
+    const char *text, *origin;
     bool has_lines;
     GHashTable *anchors; /* finished settings, lent, by name */
     size_t bytes;        /* roughly what the tree takes so far */
@@ -57,6 +57,17 @@ static bool fail_here(Builder *builder, QcErrorCode code, const char *what) {
     return fail_at(builder, builder->event.start_mark, code, what, "");
 }
 
+static const char *remedy_for_line(const char *text, size_t line) {
+    for (; line > 0 && strchr(text, '\n'); line--)
+        text = strchr(text, '\n') + 1;
+    char first = text[strspn(text, " ")];
+    if (first == '\t')
+        return "; this line is indented with a tab, and YAML takes only spaces";
+    if (first == '`')
+        return "; remove the Markdown fence around it";
+    return "; indent with spaces, close each bracket, and quote a value that holds any of [ ] * : #";
+}
+
 static bool advance(Builder *builder) {
     yaml_event_delete(&builder->event);
     if (yaml_parser_parse(&builder->parser, &builder->event))
@@ -64,7 +75,7 @@ static bool advance(Builder *builder) {
     const yaml_parser_t *parser = &builder->parser;
     g_autofree char *what = g_strdup_printf("this is not valid YAML (%s)", parser->problem);
     return fail_at(builder, parser->problem_mark, QC_ERROR_INVALID, what,
-                   "; indent with spaces, close each bracket, and quote a value that holds any of [ ] * : #");
+                   remedy_for_line(builder->text, parser->problem_mark.line));
 }
 
 static bool spend(Builder *builder, const QcSetting *setting, int depth) {
@@ -181,10 +192,25 @@ static bool build_document(Builder *builder, QcSetting *root) {
     return false;
 }
 
+/* libyaml compares each %TAG directive with all before it. */
+static bool check_directives(const char *yaml, const char *origin, GError **error) {
+    int count = 0;
+    for (const char *at = strchr(yaml, '%'); at; at = strchr(at + 1, '%'))
+        count += strncmp(at, "%TAG", 4) == 0;
+    return count <= MOST_DIRECTIVES ||
+           qc_fail_as(error, QC_ERROR_LIMIT, "%s: its %%TAG directives are past the limit of %d; remove them",
+                      origin, MOST_DIRECTIVES);
+}
+
 static QcSetting *parse(const char *yaml, const char *origin, bool has_lines, GError **error) {
+    if (!check_directives(yaml, origin, error))
+        return NULL;
     g_autoptr(GHashTable) anchors = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    Builder builder = {
-        .origin = g_intern_string(origin), .has_lines = has_lines, .anchors = anchors, .error = error};
+    Builder builder = {.text = yaml,
+                       .origin = g_intern_string(origin),
+                       .has_lines = has_lines,
+                       .anchors = anchors,
+                       .error = error};
     g_autoptr(QcSetting) root = new_setting(builder.origin, 0, NULL, NULL);
     if (!yaml_parser_initialize(&builder.parser))
         g_error("out of memory");
@@ -195,9 +221,21 @@ static QcSetting *parse(const char *yaml, const char *origin, bool has_lines, GE
     return built ? g_steal_pointer(&root) : NULL;
 }
 
+/* Text copied from a web page has no-break spaces as indentation and after punctuation. */
+static const char *with_plain_spaces(char *text) {
+    char *to = text;
+    for (const char *from = text; *from; from++) {
+        bool separates = from[0] == '\xc2' && from[1] == '\xa0' && (to == text || strchr("\n :,-", to[-1]));
+        *to++ = separates ? ' ' : *from;
+        from += separates;
+    }
+    *to = '\0';
+    return text;
+}
+
 QcSetting *qc_setting_of_file(const char *path, GError **error) {
     g_autofree char *yaml = qc_file_text(path, MOST_FILE_BYTES, error);
-    return yaml ? parse(yaml, path, true, error) : NULL;
+    return yaml ? parse(with_plain_spaces(yaml), path, true, error) : NULL;
 }
 
 QcSetting *qc_setting_of_yaml(const char *yaml, const char *flag, GError **error) {

@@ -3,7 +3,7 @@
 
 #include "harness/suite.h"
 #include "reference/eval.h"
-#include "tests/support/testing.h"
+#include "tests/support/data_files.h"
 
 static void mistakes_get_their_line_and_a_remedy(void **state) {
     (void)state;
@@ -12,6 +12,16 @@ static void mistakes_get_their_line_and_a_remedy(void **state) {
         {"\xef\xbb\xbfmodel: m\r\nqconfig: fbgem\r\n",
          ":2: qconfig: unknown value 'fbgem'; did you mean 'fbgemm'?"},
         {"model: m\nmodel: n\n", ":2: model: this key is given twice"},
+        {"model: m\nexpect:\n\tfindings: []\n", ":3: this is not valid YAML"},
+        {"model: m\nexpect:\n\tfindings: []\n", "indented with a tab"},
+        {"```yaml\nmodel: m\n```\n", "remove the Markdown fence"},
+        {"# to come\n", "the file holds no settings"},
+        {"inputs: x\n", "the key `model` is missing"},
+        {"model: m\npreprocess:\n  resize: 8\n  crpo: 4\n",
+         ":4: preprocess: unknown key 'crpo'; did you mean 'crop'?"},
+        {"model: m\npreprocess: {std: [0,229, 0,224]}\n", "written with a decimal point"},
+        {"model: m\nleaf: *.attention\n", "quote"},
+        {"model: m\nweights: https://example.invalid/w.npz\n", "they need their checksum"},
         {"novel: 1\nformat: 2\n", "upgrade qcheck"},
         {"leaf: [[[[[[[[[[[[[[[[[[a]]]]]]]]]]]]]]]]]]\n", "limit of 16 levels"},
     };
@@ -20,6 +30,34 @@ static void mistakes_get_their_line_and_a_remedy(void **state) {
         assert_null(qc_suite_open(test_write("bad/suite.yaml", cases[i][0]), &error));
         assert_contains(error->message, cases[i][1]);
     }
+}
+
+static json_t *settings_of(const char *path) {
+    g_autoptr(GError) error = NULL;
+    g_autoptr(QcSuite) suite = qc_suite_open(path, &error);
+    assert_no_error(error);
+    return qc_suite_to_json(suite);
+}
+
+static void every_spelling_of_a_suite_gives_the_same(void **state) {
+    (void)state;
+    const char *clean = "model: é.onnx\ninputs: {seed: 1}\ncalibration: {seed: 1}\n";
+    const char *spellings[] = {
+        "\xef\xbb\xbfmodel: é.onnx\r\ninputs: {seed: 1}\r\ncalibration: {seed: 1}\r\n",
+        "model: \xe9.onnx\rinputs: {seed: 1}\rcalibration: {seed: 1}",
+        "model:\u00a0é.onnx\ninputs:\n\u00a0\u00a0seed: 1\ncalibration: {seed:\u00a0+1}\n",
+        "---\nmodel: ./é.onnx # float\ninputs: &noise {seed: 1}\ncalibration: *noise\nlabels:\n...\n",
+        "{\"model\": \"é.onnx\", \"inputs\": {\"seed\": 1}, \"calibration\": {\"seed\": 1}}",
+    };
+    json_auto_t *expected = settings_of(test_write("same/suite.yaml", clean));
+    for (size_t i = 0; i < G_N_ELEMENTS(spellings); i++) {
+        json_auto_t *actual = settings_of(test_write("same/suite.yaml", spellings[i]));
+        assert_true(json_equal(actual, expected));
+    }
+    gsize size = 0;
+    g_autofree char *utf16 = g_convert(clean, -1, "UTF-16", "UTF-8", NULL, &size, NULL);
+    json_auto_t *wide = settings_of(test_write_bytes("same/suite.yaml", utf16, size));
+    assert_true(json_equal(wide, expected));
 }
 
 static void flags_override_and_survive_json(void **state) {
@@ -78,6 +116,7 @@ static void a_seed_gives_the_same_numbers_for_ever(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_seed_gives_the_same_numbers_for_ever),
                                        cmocka_unit_test(mistakes_get_their_line_and_a_remedy),
+                                       cmocka_unit_test(every_spelling_of_a_suite_gives_the_same),
                                        cmocka_unit_test(flags_override_and_survive_json),
                                        cmocka_unit_test(seeded_activations_stay_of_order_one)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,110 @@
+/* Labels from tables as people and spreadsheets save them, from arrays, and from class folders. */
+#include <inttypes.h>
+
+#include "tests/support/data_files.h"
+
+#define THREE_CLASSES "float[N,3] x"
+
+/* "2 0 1", "none", or the error. */
+static const char *labels_of(QcDataset *data, const char *path) {
+    g_autoptr(GError) error = NULL;
+    g_autoptr(QcTensor) labels = NULL;
+    if (!qc_dataset_labels(data, path, &labels, &error))
+        return g_intern_string(error->message);
+    g_autoptr(GString) text = g_string_new(labels ? "" : "none");
+    for (size_t i = 0; labels && i < labels->count; i++)
+        g_string_append_printf(text, "%s%" PRId64, i ? " " : "", qc_tensor_get_int(labels, i));
+    return g_intern_string(text->str);
+}
+
+/* Names are separated by spaces. */
+static QcDataset *images_in(const char *folder, const char *names) {
+    g_autoptr(QcTensor) pixels = qc_tensor_zeros(QC_U8, QC_SHAPE(1, 1, 1));
+    g_auto(GStrv) files = g_strsplit(names, " ", -1);
+    for (int i = 0; files[i]; i++) {
+        g_autofree char *name = g_build_filename(folder, files[i], NULL);
+        test_write_png(name, pixels, (TestImageStyle){0});
+    }
+    return test_data("uint8[N,1,1,1] x", test_path(folder), NULL);
+}
+
+static void every_spelling_of_a_table_gives_the_same(G_GNUC_UNUSED void **state) {
+    const char *tables[] = {
+        "file,label\nc.png,1\na.png,2\nbé.png,0\nabsent.png,5\n",
+        "\xef\xbb\xbf"
+        "file,label\r\nc.png,1\r\na.png,2\r\nbé.png,0\r\n",
+        "file;label\rc.png;1,0\ra.png;2,0\rb\xe9.png;0,0\r",
+        "Validation set, March 2024;;\n\nClass ID;File;Width\n1;c.png;640\n2;a.png;640\n;;\n0;bé.png;640",
+        "c.png 1\na.png 2\nbe\xcc\x81.png 0\n",
+        "c\t1\na\t2\nbé\t0\n",
+        ",path,target\n0,\"C:\\my, photos\\c.png\",1\n1, \"/x/a.png\" , 2\n2,bé.png,0\n",
+        "2\n0\n1\n",
+        "Labels 2024\n2.000000e+00\n0.000000e+00\n1.000000e+00\n\n",
+    };
+    QcDataset *data = images_in("flat", "a.png bé.png c.png");
+    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
+        assert_string_equal(labels_of(data, test_write("labels.csv", tables[i])), "2 0 1");
+    const char utf16[] = {'\xff', '\xfe', '2', 0, '\n', 0, '0', 0, '\n', 0, '1', 0};
+    assert_string_equal(labels_of(data, test_write_bytes("labels.txt", utf16, sizeof utf16)), "2 0 1");
+    assert_string_equal(
+        labels_of(images_in("numbered", "10.png 9.png"), test_write("labels.csv", "id,label\n9,4\n10,7\n")),
+        "7 4");
+}
+
+static void a_table_that_is_unclear_gets_its_line(G_GNUC_UNUSED void **state) {
+    const char *cases[][2] = {
+        {"file,label\na/x.png,1\nb/x.png,n/a\n",
+         ":3: expected a class index, a plain whole number from 0 up, not 'n/a'"},
+        {"1\n-1\n", ":2: expected a class index"},
+        {"1\n1.000\n", ":2: expected a class index"},
+        {"a/x.png,cat\nb/x.png,dog\n", "numbers from 0 up, not names"},
+        {"a/x.png,1,2\nb/x.png,3,4\n", "several columns could be the labels"},
+        {"x.png,1\n", ":1: several images are called 'x.png'"},
+        {"a/x.png,1\n", "no row names the image 'b/x.png'"},
+        {"a/x.png,1\nb/x.png,1\na/x.png,2\n", ":3: 'a/x.png' has another label further up"},
+        {"\"a/x.png,1\n", ":1: a quote is never closed"},
+        {"1\n2\n3\n", "there are 3 labels for 2 samples"},
+        {"", "it holds no class indices"},
+    };
+    QcDataset *data = images_in("twins", "a/x.png b/x.png");
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
+        assert_contains(labels_of(data, test_write("labels.csv", cases[i][0])), cases[i][1]);
+}
+
+static void subfolders_are_classes(G_GNUC_UNUSED void **state) {
+    assert_string_equal(labels_of(images_in("named", "dog/a.png cat/b.png cat/deep/c.png emu/a.png"), NULL),
+                        "0 0 1 2");
+    assert_string_equal(labels_of(test_data("uint8[N,1,1,1] x", test_path("named[2:]"), NULL), NULL), "1 2");
+    assert_string_equal(labels_of(images_in("indices", "2/a.png 10/a.png"), NULL), "10 2");
+    assert_string_equal(labels_of(images_in("mixed", "cat/a.png dog/a.png loose.png"), NULL), "none");
+    assert_string_equal(labels_of(images_in("single", "val/a.png"), NULL), "none");
+}
+
+static void arrays_hold_indices_or_one_hot_rows(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcTensor) x = test_counting(QC_SHAPE(3, 3));
+    g_autoptr(QcTensor) column = qc_tensor_from(QC_U8, QC_SHAPE(3, 1), (double[]){2, 0, 1});
+    g_autoptr(QcTensor) one_hot = qc_tensor_from(QC_F32, x->shape, (double[]){0, 0, 1, 1, 0, 0, 0, 1, 0});
+    test_write_npz("x.npz", TEST_ARRAYS({"x", x}, {"labels", column}), false);
+    QcDataset *data = test_data(THREE_CLASSES, test_path("x.npz[1:]"), NULL);
+    assert_string_equal(labels_of(data, NULL), "0 1");
+    assert_string_equal(labels_of(data, test_write_npy("labels.npy", (TestArray){"", one_hot})), "0 1");
+    assert_string_equal(labels_of(data, test_write("range.txt", "2\n1\n")), "2 1");
+    assert_contains(labels_of(data, test_write("from-one.txt", "3\n1\n")), "do the labels count from 1?");
+    assert_contains(labels_of(data, test_write_npy("labels.npy", (TestArray){"", x})),
+                    "neither a class index");
+
+    data =
+        test_data(THREE_CLASSES, test_write_npz("y.npz", TEST_ARRAYS({"x", x}, {"targets", x}), false), NULL);
+    assert_string_equal(labels_of(data, NULL), "none");
+    assert_contains(test_notes(data), "'targets' is not used as labels");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_spelling_of_a_table_gives_the_same),
+        cmocka_unit_test(a_table_that_is_unclear_gets_its_line),
+        cmocka_unit_test(subfolders_are_classes),
+        cmocka_unit_test(arrays_hold_indices_or_one_hot_rows),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
