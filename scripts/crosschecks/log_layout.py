@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Reads a run's log with stock h5py: the example in docs/results.md, then every figure against result.json.
 
 Usage: log_layout.py QCHECK

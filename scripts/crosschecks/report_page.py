@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Opens a run's report.html in headless Chromium, and checks what a reader would see.
 
 Usage: report_page.py QCHECK
@@ -130,7 +131,8 @@ def check_plots(page: Page, result: dict[str, Any]) -> None:
         """{ const canvas = new OffscreenCanvas(600, 200).getContext('2d');
              canvas.drawImage(e, 0, 0, 600, 200);
              const below_key = canvas.getImageData(0, 40, 600, 160).data;
-             return below_key.filter((red, i) => i % 4 == 0 && Math.abs(red - below_key[i + 2]) > 60).length; }""",
+             return below_key.filter(
+                 (red, i) => i % 4 == 0 && Math.abs(red - below_key[i + 2]) > 60).length; }""",
     )
     require(len(coloured) == 10 and min(coloured) > 20, f"ten plots have data drawn in them: {coloured}")
     x, y = page.evaluate(
