@@ -11,7 +11,7 @@ static void set_text(json_t *object, const char *key, const char *text) {
         json_object_set_new(object, key, json_string(valid));
 }
 
-static char *file_sha256(const char *path) {
+char *qc_file_sha256(const char *path) {
     FILE *file = path ? fopen(path, "rb") : NULL;
     if (!file)
         return NULL;
@@ -61,7 +61,7 @@ static json_t *describe_seeds(const QcSuite *suite) {
 void qc_describe_environment(const QcJob *job, const char *backend, QcResult *result) {
     const QcSuite *suite = job->suite;
     json_t *environment = result->environment, *seeds = describe_seeds(suite);
-    g_autofree char *sha256 = file_sha256(suite->model);
+    g_autofree char *sha256 = qc_file_sha256(suite->model);
     g_autofree char *hdf5 = g_strdup_printf("%d.%d.%d", H5_VERS_MAJOR, H5_VERS_MINOR, H5_VERS_RELEASE);
     const char *const texts[][2] = {
         {"qcheck", QCHECK_VERSION},

@@ -4,3 +4,4 @@
 #include "harness/pipeline.h"
 
 void qc_describe_environment(const QcJob *job, const char *backend, QcResult *result);
+char *qc_file_sha256(const char *path); /* NULL if it cannot be read */

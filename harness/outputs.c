@@ -61,7 +61,7 @@ bool qc_outputs_are_constant(const QcOutputs *outputs) {
     return !outputs->varied;
 }
 
-static int64_t top_class(const QcTensor *scores) {
+int64_t qc_top_class(const QcTensor *scores) {
     size_t best = 0;
     for (size_t i = 1; i < scores->count; i++)
         if (qc_tensor_get(scores, i) > qc_tensor_get(scores, best))
@@ -73,7 +73,7 @@ static bool classify(QcOutputs *outputs, const QcTensor *expected, const QcTenso
                      GError **error) {
     const QcTensor *labels = outputs->check->job->labels;
     QcResult *result = outputs->check->result;
-    int64_t float_class = top_class(expected), quantized_class = top_class(actual);
+    int64_t float_class = qc_top_class(expected), quantized_class = qc_top_class(actual);
     double percent = 100.0 / (double)++outputs->classified;
     outputs->agreed += float_class == quantized_class;
     result->agreement = (double)outputs->agreed * percent;
@@ -92,7 +92,7 @@ static bool classify(QcOutputs *outputs, const QcTensor *expected, const QcTenso
     return true;
 }
 
-static bool holds_class_scores(const QcTensor *sample) {
+bool qc_holds_class_scores(const QcTensor *sample) {
     return sample->shape.rank >= 2 && sample->count > 1 &&
            (sample->count == (size_t)sample->shape.dims[1] ||
             sample->count == (size_t)sample->shape.dims[sample->shape.rank - 1]);
@@ -112,7 +112,7 @@ static bool add_sample(QcOutputs *outputs, int index, const QcTensor *expected, 
     }
     note_variation(outputs, index, expected);
     if (outputs->classifier == QC_NONE && (job->labels || job->suite->expect.min_agreement->len) &&
-        holds_class_scores(expected))
+        qc_holds_class_scores(expected))
         outputs->classifier = index;
     return index != outputs->classifier || classify(outputs, expected, actual, sample, error);
 }

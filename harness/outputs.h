@@ -16,3 +16,6 @@ bool qc_outputs_are_constant(const QcOutputs *outputs); /* all of the reference'
 
 /* Without the rows that only filled a fixed batch. */
 QcTensor *qc_batch_trim(const QcBatch *batch, const QcTensor *tensor);
+/* Of one sample of an output. */
+bool qc_holds_class_scores(const QcTensor *sample);
+int64_t qc_top_class(const QcTensor *scores);

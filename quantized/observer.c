@@ -80,6 +80,10 @@ void qc_observer_free(QcObserver *observer) {
     g_free(observer);
 }
 
+const QcScheme *qc_observer_scheme(const QcObserver *observer) {
+    return &observer->scheme;
+}
+
 static float move_towards(float average, float value, float rate) {
     float moved = average + rate * (value - average);
     return isfinite(moved) ? moved : average * (1 - rate) + value * rate;

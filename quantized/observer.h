@@ -11,6 +11,7 @@ QcObserver *qc_observer_new(const QcScheme *scheme);
 void qc_observer_free(QcObserver *observer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcObserver, qc_observer_free)
 
+const QcScheme *qc_observer_scheme(const QcObserver *observer);
 void qc_observer_see(QcObserver *observer, const QcTensor *tensor);
 /* Whether it saw an infinity, or a magnitude above 1e30, as attention masks hold. */
 bool qc_observer_saw_mask(const QcObserver *observer);

@@ -17,7 +17,7 @@ struct QcCommand {
 };
 
 extern const QcCommand QC_RUN_COMMAND, QC_GRAPH_COMMAND, QC_EVAL_COMMAND, QC_SHOW_COMMAND, QC_DIFF_COMMAND,
-    QC_EXPLAIN_COMMAND;
+    QC_EXPLAIN_COMMAND, QC_TUNE_COMMAND;
 
 int qc_cli_main(char **argv);
 

@@ -1,0 +1,181 @@
+/* The changes that cost nothing at run time: per-channel weights, other observers, and an eighth bit for
+ * weights that do not saturate with it. */
+#include <math.h>
+
+#include "harness/tune/tuner.h"
+
+/* Shares of an output's noise. */
+static const double NEGLIGIBLE = 0.001, LARGE = 0.03;
+static const double CLEARLY_LESS = 0.9;
+enum { MAX_HALVINGS = 2 };
+
+typedef struct {
+    const QcQuantizer *quantizer;
+    const QcOption *option;
+    double gain; /* shares of the outputs' noise, summed */
+} Change;
+
+static int by_gain(const void *a, const void *b) {
+    const Change *first = a, *second = b;
+    return (first->gain < second->gain) - (first->gain > second->gain);
+}
+
+static void apply(const QcTuner *tuner, const Change *change, QcChoice *choices) {
+    for (guint i = 0; i < change->quantizer->owners->len; i++) {
+        int unit = g_array_index(change->quantizer->owners, int, i);
+        QcQconfig *qconfig = &choices[unit].qconfig;
+        if (change->quantizer->layer != QC_NONE) {
+            qconfig->weight = change->option->scheme;
+        } else if (tuner->units[unit].patterns) {
+            qconfig->activation.observer = change->option->scheme.observer;
+            qconfig->activation.percentile = change->option->scheme.percentile;
+        }
+    }
+}
+
+static double gain_db(const QcTuner *tuner, const QcScore *score) {
+    double gain = 0;
+    for (int i = 0; i < tuner->n_outputs; i++)
+        gain += qc_score_db(score, i) - qc_score_db(tuner->score, i);
+    return gain;
+}
+
+/* Keeps the changes if together they help, and else tries each half. */
+static void try_changes(QcTuner *tuner, const Change *changes, guint count, int halvings) {
+    if (count == 0 || tuner->error || qc_meets_floors(tuner, tuner->score))
+        return;
+    g_autofree QcChoice *choices = g_memdup2(tuner->choices, tuner->n_units * sizeof *choices);
+    for (guint i = count; i-- > 0;) /* where two set one unit, the greater gain wins */
+        apply(tuner, &changes[i], choices);
+    g_autofree QcScore *score = qc_try(tuner, choices, false);
+    if (score && gain_db(tuner, score) > 0) {
+        qc_adopt(tuner, choices, g_steal_pointer(&score));
+    } else if (count > 1 && halvings > 0) {
+        try_changes(tuner, changes, count / 2, halvings - 1);
+        try_changes(tuner, changes + count / 2, count - count / 2, halvings - 1);
+    }
+}
+
+static double predicted_gain(const QcTuner *tuner, const QcQuantizer *quantizer, const QcOption *option,
+                             const double *totals) {
+    const QcOption *current = qc_option_in(quantizer, tuner->choices);
+    double gain = 0;
+    for (int i = 0; i < tuner->n_outputs; i++)
+        if (totals[i] > 0)
+            gain += (qc_option_effect(quantizer, current, i) - qc_option_effect(quantizer, option, i)) /
+                    totals[i];
+    return gain;
+}
+
+/* The one with the least noise at the layer itself, among the start and those of at most so many bits. */
+static const QcOption *best_weights(const QcQuantizer *quantizer, int bits) {
+    const QcOption *best = quantizer->options;
+    for (const QcOption *option = best + 1; option < quantizer->options + quantizer->n_options; option++)
+        if (option->scheme.bits <= bits && option->own_noise < CLEARLY_LESS * best->own_noise)
+            best = option;
+    return best;
+}
+
+static GArray *weight_changes(const QcTuner *tuner, int bits) {
+    g_autofree double *totals = qc_total_effects(tuner, tuner->choices);
+    GArray *changes = g_array_new(FALSE, FALSE, sizeof(Change));
+    for (const QcQuantizer *quantizer = tuner->quantizers; quantizer->values; quantizer++) {
+        if (quantizer->layer == QC_NONE)
+            continue;
+        Change change = {quantizer,
+                         best_weights(quantizer, tuner->units[quantizer->layer].saturates ? 7 : bits)};
+        change.gain = predicted_gain(tuner, quantizer, change.option, totals);
+        if (change.gain > NEGLIGIBLE)
+            g_array_append_val(changes, change);
+    }
+    g_array_sort(changes, by_gain);
+    return changes;
+}
+
+static void improve_weights(QcTuner *tuner, int bits) {
+    if (qc_meets_floors(tuner, tuner->score))
+        return;
+    g_autoptr(GArray) changes = weight_changes(tuner, bits);
+    if (bits == 8 && changes->len > 0) {
+        g_autofree QcChoice *choices = g_memdup2(tuner->choices, tuner->n_units * sizeof *choices);
+        for (guint i = 0; i < changes->len; i++)
+            apply(tuner, &g_array_index(changes, Change, i), choices);
+        g_free(qc_try(tuner, choices, true));
+        g_array_unref(changes);
+        changes = weight_changes(tuner, bits);
+    }
+    try_changes(tuner, (Change *)changes->data, changes->len, MAX_HALVINGS);
+}
+
+/* Clipping does not travel as rounding does, so a quantizer that matters has every observer carried through.
+ */
+static void want_observers(QcTuner *tuner, const double *totals) {
+    for (QcQuantizer *quantizer = tuner->quantizers; quantizer->values; quantizer++) {
+        double share = quantizer->layer == QC_NONE ? qc_start_share(tuner, quantizer, totals) : 0;
+        QcOption *best = quantizer->options;
+        for (QcOption *option = best; option < quantizer->options + quantizer->n_options; option++) {
+            option->wanted |= share > LARGE;
+            best = option->own_noise < best->own_noise ? option : best;
+        }
+        best->wanted |=
+            share > NEGLIGIBLE && best->own_noise < CLEARLY_LESS * quantizer->options[0].own_noise;
+    }
+}
+
+static bool is_set_by_its_writer(const QcTuner *tuner, const QcQuantizer *quantizer) {
+    const QcNode *writer = qc_graph_producer(tuner->start->fused, g_array_index(quantizer->values, int, 0));
+    return writer && qc_unit_of(tuner, writer->name) != QC_NONE;
+}
+
+static void improve_observers(QcTuner *tuner) {
+    if (qc_meets_floors(tuner, tuner->score))
+        return;
+    g_autofree double *totals = qc_total_effects(tuner, tuner->choices);
+    g_autoptr(GArray) together = g_array_new(FALSE, FALSE, sizeof(Change));
+    g_autoptr(GArray) apart = g_array_new(FALSE, FALSE, sizeof(Change));
+    want_observers(tuner, totals);
+    if (!qc_measure_effects(tuner))
+        return;
+    for (const QcQuantizer *quantizer = tuner->quantizers; quantizer->values; quantizer++) {
+        Change best = {quantizer, NULL, NEGLIGIBLE};
+        for (int o = 1; quantizer->layer == QC_NONE && o < quantizer->n_options; o++) {
+            const QcOption *option = &quantizer->options[o];
+            double gain = option->effect ? predicted_gain(tuner, quantizer, option, totals) : 0;
+            best = gain > best.gain ? (Change){quantizer, option, gain} : best;
+        }
+        /* An input shares its reader's scheme with that reader's output, which the change may harm. */
+        if (best.option)
+            g_array_append_val(is_set_by_its_writer(tuner, quantizer) ? together : apart, best);
+    }
+    g_array_sort(together, by_gain);
+    try_changes(tuner, (Change *)together->data, together->len, MAX_HALVINGS);
+    for (guint i = 0; i < apart->len; i++)
+        try_changes(tuner, &g_array_index(apart, Change, i), 1, 0);
+}
+
+void qc_improve_schemes(QcTuner *tuner) {
+    improve_weights(tuner, 7);
+    improve_observers(tuner);
+    improve_weights(tuner, 8);
+}
+
+bool qc_proposes_8_bits(const QcTuner *tuner, int unit) {
+    const QcChoice *choice = &tuner->choices[unit];
+    return tuner->units[unit].weighted && !choice->is_float && choice->qconfig.weight.bits == 8 &&
+           !qc_qconfig_equal(&choice->qconfig, &tuner->units[unit].start);
+}
+
+bool qc_avoid_saturation(QcTuner *tuner) {
+    bool changed = false;
+    for (int unit = 0; unit < tuner->n_units; unit++) {
+        if (!tuner->units[unit].saturates || !qc_proposes_8_bits(tuner, unit))
+            continue;
+        tuner->choices[unit].qconfig.weight.bits = 7;
+        tuner->choices[unit].qconfig.weight.per_channel = true;
+        changed = true;
+    }
+    QcScore *score = changed ? qc_try(tuner, tuner->choices, false) : NULL;
+    if (score)
+        qc_adopt(tuner, tuner->choices, score);
+    return changed;
+}
