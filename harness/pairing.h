@@ -32,6 +32,9 @@ QcPairing *qc_pairing_new(const QcPipeline *pipeline, const char *const *matches
 void qc_pairing_free(QcPairing *pairing);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcPairing, qc_pairing_free)
 
+/* Matches and pairs them as a run does (run.c). */
+QcPairing *qc_job_pair(const QcJob *job, const QcPipeline *pipeline, GError **error);
+
 /* qcheck's own passes keep names. */
 const char **qc_match_by_name(const QcPipeline *pipeline);
 /* Other tools do not, so their graphs are matched by structure, and by values on one batch. */
@@ -45,6 +48,8 @@ int *qc_pair_outputs(const QcGraph *reference, const QcGraph *subject, GError **
 QcQparams qc_written_qparams(const QcGraph *graph, int value);
 /* A float tensor of the reference in the form that the subject's value has. */
 QcTensor *qc_as_subject_value(const QcGraph *graph, int value, const QcTensor *real);
+/* Appends what turns the float `input` into the form in which the lowered graph holds `value`. */
+int qc_feed_subject_value(QcGraph *graph, int input, const QcGraph *lowered, int value);
 
 /* The nodes behind `output`, in running order, back to the values that `stops` marks (cone.c). */
 GArray *qc_cone_nodes(const QcGraph *graph, int output, const bool *stops);

@@ -84,7 +84,7 @@ static void settle_verdict(QcResult *result, bool constant_outputs) {
         result->verdict = QC_VERDICT_INCONCLUSIVE;
 }
 
-static QcPairing *pair(const QcJob *job, const QcPipeline *pipeline, GError **error) {
+QcPairing *qc_job_pair(const QcJob *job, const QcPipeline *pipeline, GError **error) {
     g_autofree const char **matches = job->candidate ? NULL : qc_match_by_name(pipeline);
     if (matches)
         return qc_pairing_new(pipeline, matches, error);
@@ -111,7 +111,7 @@ static void report_breakdown(const QcCheck *check) {
 
 static bool check_pipeline(const QcJob *job, const QcPipeline *pipeline, QcRunFolder *folder,
                            QcResult *result, bool *constant_outputs, GError **error) {
-    g_autoptr(QcPairing) pairing = pair(job, pipeline, error);
+    g_autoptr(QcPairing) pairing = qc_job_pair(job, pipeline, error);
     g_autoptr(QcCheck) check = pairing ? qc_check_new(job, pipeline, pairing, result) : NULL;
     g_autoptr(QcLeaves) leaves = NULL;
     if (!check || (job->suite->leaf && !(leaves = check->leaves = qc_leaves_new(check, error))))

@@ -6,8 +6,8 @@
 #include "reports/terminal.h"
 
 static const QcCommand *const COMMANDS[] = {
-    &QC_RUN_COMMAND,  &QC_GRAPH_COMMAND,   &QC_EVAL_COMMAND, &QC_SHOW_COMMAND,
-    &QC_DIFF_COMMAND, &QC_EXPLAIN_COMMAND, &QC_TUNE_COMMAND,
+    &QC_RUN_COMMAND,  &QC_GRAPH_COMMAND,   &QC_EVAL_COMMAND,  &QC_SHOW_COMMAND,
+    &QC_DIFF_COMMAND, &QC_EXPLAIN_COMMAND, &QC_REPRO_COMMAND, &QC_TUNE_COMMAND,
 };
 
 static void print_usage(FILE *stream) {

@@ -43,8 +43,7 @@ static GArray *subject_nodes(const QcGraph *graph, const QcPairing *pairing, con
     return nodes;
 }
 
-/* Turns the float input into the form in which the lowered graph holds `value`. */
-static int feed(QcGraph *graph, int input, const QcGraph *lowered, int value) {
+int qc_feed_subject_value(QcGraph *graph, int input, const QcGraph *lowered, int value) {
     QcQparams qparams = qc_written_qparams(lowered, value);
     QcDtype dtype = lowered->values[value]->dtype;
     if (qparams.dtype == QC_UNDEFINED && dtype == graph->values[input]->dtype)
@@ -72,7 +71,8 @@ static QcGraph *wrap_in_floats(const QcPipeline *pipeline, const QcPairing *pair
             fed[i] = qc_graph_add_input(graph, real->name, real->dtype, real->shape);
     }
     for (int i = 0; i < cone->n_inputs; i++)
-        fed[i] = feed(graph, fed[i], pipeline->lowered, g_array_index(segment->inputs, int, i));
+        fed[i] =
+            qc_feed_subject_value(graph, fed[i], pipeline->lowered, g_array_index(segment->inputs, int, i));
     g_autofree int *ids = qc_graph_inline(graph, cone, fed);
     int output = ids[cone->outputs[0]];
     if (segment->qparams.dtype != QC_UNDEFINED)
