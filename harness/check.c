@@ -170,7 +170,7 @@ static int channel_axis(const QcCheck *check, const QcNodeCheck *node, int rank)
     return rank == 3 ? 2 : 1;
 }
 
-static double multiply_adds(const QcStep *step, const QcFrame *floats) {
+double qc_multiply_adds(const QcStep *step, const QcFrame *floats) {
     const QcNode *node = step->body->nodes[0];
     if (!qc_node_is_any(node, "Conv ConvTranspose Gemm MatMul") || step->body->n_inputs == 0)
         return 0;
@@ -192,7 +192,7 @@ void qc_check_describe(const QcCheck *check, QcNodeCheck *node, const QcFrame *f
     node->row->multiply_adds = 0;
     for (guint i = 0; i < segment->reference_steps->len; i++)
         node->row->multiply_adds +=
-            multiply_adds(
+            qc_multiply_adds(
                 &check->pipeline->reference_plan->steps[g_array_index(segment->reference_steps, int, i)],
                 floats) /
             (double)rows;

@@ -68,6 +68,8 @@ QcNodeCheck *qc_check_input_node(const QcCheck *check, const QcNodeCheck *node, 
 /* Fills in what only a run can tell of a row: its shape, channel axis and multiply-adds. */
 void qc_check_describe(const QcCheck *check, QcNodeCheck *node, const QcFrame *floats, int64_t rows);
 
+double qc_multiply_adds(const QcStep *step, const QcFrame *floats); /* of a float step, in this batch */
+
 /* Adds a finding at a node, which may be NULL, and lends it. */
 QcFinding *qc_report(const QcCheck *check, QcNodeCheck *node, const QcCause *cause, const char *format, ...)
     G_GNUC_PRINTF(4, 5);

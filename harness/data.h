@@ -57,6 +57,7 @@ void qc_dataset_free(QcDataset *dataset);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcDataset, qc_dataset_free)
 
 int64_t qc_dataset_count(const QcDataset *dataset);
+void qc_dataset_truncate(QcDataset *dataset, int64_t most); /* keeps the first samples */
 /* Reads from sample `first` on: `wanted` samples, unless the data ends, the model fixes its batch size, or
  * the files fix the batches, as test_data_set folders do. The caller frees batch->inputs. */
 bool qc_dataset_read(QcDataset *dataset, int64_t first, int64_t wanted, QcBatch *batch, GError **error);

@@ -147,6 +147,10 @@ QcDataset *qc_dataset_of_tensors(const QcFrame *inputs, const QcGraph *graph, GE
                : NULL;
 }
 
+void qc_dataset_truncate(QcDataset *dataset, int64_t most) {
+    dataset->count = MIN(dataset->count, most);
+}
+
 int64_t qc_dataset_count(const QcDataset *dataset) {
     return dataset->count;
 }

@@ -6,7 +6,7 @@
 #include "reference/layer.h"
 #include "reports/terminal.h"
 
-enum { RANKING_BATCHES = 4 };
+enum { RANKING_BATCHES = 2, RANKING_SAMPLES = 3 }; /* at least */
 
 static const struct {
     QcObserverKind kind;
@@ -116,7 +116,11 @@ static bool shadow(QcTuner *tuner, const QcQuantizer *quantizer, QcOption *optio
 }
 
 static guint ranking_batches(const QcTuner *tuner) {
-    return MIN(tuner->samples->len, (guint)RANKING_BATCHES);
+    guint count = MIN(tuner->samples->len, (guint)RANKING_BATCHES);
+    while (count < tuner->samples->len &&
+           g_array_index(tuner->samples, QcSamples, count).first < RANKING_SAMPLES)
+        count++;
+    return count;
 }
 
 static QcFrame *run_float(QcTuner *tuner, guint batch) {
@@ -135,10 +139,8 @@ bool qc_shadow_options(QcTuner *tuner) {
         g_autoptr(QcFrame) floats = run_float(tuner, b);
         if (!floats)
             return false;
-        for (QcUnit *unit = tuner->units; b == 0 && unit < tuner->units + tuner->n_units; unit++)
-            unit->elements =
-                (double)floats->at[tuner->start->fused->nodes[unit->end - 1]->outputs[0]]->count /
-                (double)g_array_index(tuner->samples, QcSamples, b).batch.rows;
+        if (b == 0)
+            qc_count_work(tuner, floats, g_array_index(tuner->samples, QcSamples, b).batch.rows);
         for (QcQuantizer *quantizer = tuner->quantizers; quantizer->values; quantizer++)
             for (int o = 0; o < quantizer->n_options; o++)
                 if (!shadow(tuner, quantizer, &quantizer->options[o], floats))

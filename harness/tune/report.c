@@ -121,7 +121,7 @@ static json_t *summary_json(const QcTuner *tuner, const QcConfirmation *confirme
                       figure_json(qc_target_db(tuner, i, qc_score_db(confirmed->before, i))),
                       "unseen_start_sqnr_db", figure_json(qc_score_db(confirmed->before, i)),
                       "unseen_sqnr_db", figure_json(qc_score_db(confirmed->after, i)), "start_sqnr_db",
-                      figure_json(output_db(confirmed->start, i)), "sqnr_db",
+                      figure_json(qc_score_db(confirmed->start, i)), "sqnr_db",
                       figure_json(output_db(confirmed->result, i))));
     g_autoptr(GArray) ranks = rank_quantizers(tuner);
     for (const Rank *rank = (Rank *)ranks->data; rank < (Rank *)ranks->data + ranks->len; rank++) {
@@ -206,7 +206,7 @@ static void append_outputs(GString *text, const QcTuner *tuner, const QcConfirma
         qc_table_add(table, NULL, output_name(tuner, i),
                      qc_figure_fixed(isinf(target) ? NAN : target, 1).text, qc_figure_fixed(before, 1).text,
                      qc_figure_fixed(after, 1).text, qc_figure_fixed(after - before, 1).text,
-                     qc_figure_fixed(output_db(confirmed->start, i), 1).text,
+                     qc_figure_fixed(qc_score_db(confirmed->start, i), 1).text,
                      qc_figure_fixed(output_db(confirmed->result, i), 1).text, NULL);
     }
     qc_table_append_to(table, g_string_append_c(text, '\n'), false);
@@ -214,7 +214,7 @@ static void append_outputs(GString *text, const QcTuner *tuner, const QcConfirma
         g_string_append_printf(text,
                                "top-1 drop in points: %.2f to %.2f unseen, %.2f to %.2f on all inputs\n",
                                qc_score_top1_drop(confirmed->before), qc_score_top1_drop(confirmed->after),
-                               confirmed->start->float_top1 - confirmed->start->quantized_top1,
+                               qc_score_top1_drop(confirmed->start),
                                confirmed->result->float_top1 - confirmed->result->quantized_top1);
     g_string_append_printf(text,
                            "tuned on the first %" PRId64

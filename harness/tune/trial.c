@@ -8,7 +8,11 @@
 #include "reports/terminal.h"
 
 /* Batches hold about equally many elements in any model. Top-1 needs more samples than SQNR does. */
-enum { TUNING_BATCHES = 12, TUNING_BATCHES_FOR_TOP1 = 64 };
+enum { TUNING_BATCHES = 8, TUNING_BATCHES_FOR_TOP1 = 32 };
+static const size_t MAX_KEPT_BYTES = (size_t)256 << 20;
+/* Samples that it has not seen will reach higher, so saturation is first sought in inputs this much larger.
+ */
+static const double HEADROOM = 1.25;
 
 static bool read_samples(QcTuner *tuner, int64_t first, int64_t wanted, QcSamples *samples) {
     const QcPlan *plan = tuner->start->reference_plan;
@@ -46,6 +50,7 @@ bool qc_load_tuning_samples(QcTuner *tuner) {
     guint most = isnan(tuner->target->max_top1_drop) ? TUNING_BATCHES : TUNING_BATCHES_FOR_TOP1;
     tuner->samples = g_array_new(FALSE, FALSE, sizeof(QcSamples));
     g_array_set_clear_func(tuner->samples, clear_samples);
+    tuner->unseen_outputs = g_ptr_array_new_with_free_func((GDestroyNotify)qc_frame_free);
     if (!qc_batch_size(tuner->job->inputs, &size, &tuner->error))
         return false;
     while (tuner->tuning_samples < half && tuner->samples->len < most) {
@@ -157,7 +162,16 @@ GArray *qc_calibrated_slots(QcTuner *tuner, const QcChoice *choices) {
 typedef struct {
     QcTuner *tuner;
     const QcPlan *plan;
+    double headroom;
 } Watch;
+
+static QcTensor *enlarge(const QcTensor *integers, QcQparams qparams, double factor) {
+    if (factor == 1)
+        return qc_tensor_ref(integers);
+    g_autoptr(QcTensor) real = qc_dequantize(integers, qparams, QC_F32);
+    qparams.scale /= factor;
+    return qc_quantize(real, qparams);
+}
 
 static bool watch_saturation(int index, QcFrame *values, void *data, G_GNUC_UNUSED GError **error) {
     const Watch *watch = data;
@@ -168,9 +182,11 @@ static bool watch_saturation(int index, QcFrame *values, void *data, G_GNUC_UNUS
                    : QC_NONE;
     g_autoptr(QcSaturation) saturation =
         unit != QC_NONE && !watch->tuner->units[unit].saturates ? qc_saturation_new(&layer) : NULL;
+    g_autoptr(QcTensor) input =
+        saturation ? enlarge(values->at[step->inputs[layer.input]], layer.input_qparams, watch->headroom)
+                   : NULL;
     for (QcPairOrder order = 0; saturation && order < QC_PAIRS_COUNT; order++) {
-        g_autoptr(QcTensor) lost =
-            qc_saturation_error(saturation, values->at[step->inputs[layer.input]], order);
+        g_autoptr(QcTensor) lost = qc_saturation_error(saturation, input, order);
         watch->tuner->units[unit].saturates |= lost != NULL;
     }
     return true;
@@ -187,9 +203,11 @@ static void count_right(const QcTuner *tuner, const QcSamples *samples, const Qc
     }
 }
 
-static bool add_batch(QcTuner *tuner, const QcPlan *plan, const QcSamples *samples, bool watch,
+/* With a headroom of 0, saturation is not watched. */
+static bool add_batch(QcTuner *tuner, const QcPlan *plan, const QcSamples *samples, double headroom,
                       QcScore *score) {
-    QcRunOptions options = {.visit = watch ? watch_saturation : NULL, .data = &(Watch){tuner, plan}};
+    QcRunOptions options = {.visit = headroom > 0 ? watch_saturation : NULL,
+                            .data = &(Watch){tuner, plan, headroom}};
     g_autoptr(QcFrame) values = qc_plan_run(plan, samples->batch.inputs->at, options, &tuner->error);
     for (int i = 0; values && i < tuner->n_outputs; i++) {
         g_autoptr(QcTensor) expected = qc_batch_trim(&samples->batch, samples->outputs->at[i]);
@@ -223,11 +241,26 @@ QcScore *qc_try(QcTuner *tuner, const QcChoice *choices, bool watch) {
     g_autofree QcScore *score = new_score(tuner);
     g_autofree char *label = g_strdup_printf("trial %d", ++tuner->trials);
     for (guint i = 0; i < tuner->samples->len; i++) {
-        if (!add_batch(tuner, plan, &g_array_index(tuner->samples, QcSamples, i), watch, score))
+        if (!add_batch(tuner, plan, &g_array_index(tuner->samples, QcSamples, i), watch ? HEADROOM : 0,
+                       score))
             return NULL;
         qc_progress_show(label, i + 1, tuner->samples->len);
     }
     return g_steal_pointer(&score);
+}
+
+static bool read_unseen(QcTuner *tuner, guint number, int64_t first, int64_t wanted, QcSamples *samples) {
+    if (number < tuner->unseen_outputs->len) {
+        *samples = (QcSamples){.first = first, qc_frame_copy(tuner->unseen_outputs->pdata[number])};
+        return qc_dataset_read(tuner->job->inputs, first, wanted, &samples->batch, &tuner->error);
+    }
+    if (!read_samples(tuner, first, wanted, samples))
+        return false;
+    for (int i = 0; i < tuner->n_outputs; i++)
+        tuner->unseen_bytes += qc_tensor_bytes(samples->outputs->at[i]);
+    if (tuner->unseen_bytes <= MAX_KEPT_BYTES)
+        g_ptr_array_add(tuner->unseen_outputs, qc_frame_copy(samples->outputs));
+    return true;
 }
 
 QcScore *qc_try_unseen(QcTuner *tuner, const QcPlan *plan, bool watch) {
@@ -235,17 +268,26 @@ QcScore *qc_try_unseen(QcTuner *tuner, const QcPlan *plan, bool watch) {
     int64_t size = 0, total = qc_dataset_count(tuner->job->inputs);
     if (tuner->error || !qc_batch_size(tuner->job->inputs, &size, &tuner->error))
         return NULL;
-    for (int64_t first = tuner->tuning_samples; first < total;
-         first = tuner->tuning_samples + score->samples) {
+    for (guint number = 0; tuner->tuning_samples + score->samples < total; number++) {
         QcSamples samples;
-        bool added =
-            read_samples(tuner, first, size, &samples) && add_batch(tuner, plan, &samples, watch, score);
+        bool added = read_unseen(tuner, number, tuner->tuning_samples + score->samples, size, &samples) &&
+                     add_batch(tuner, plan, &samples, watch ? 1 : 0, score);
         clear_samples(&samples);
         if (!added)
             return NULL;
         qc_progress_show("confirming", score->samples, total - tuner->tuning_samples);
     }
     return g_steal_pointer(&score);
+}
+
+QcScore *qc_score_sum(const QcTuner *tuner, const QcScore *a, const QcScore *b) {
+    QcScore *sum = new_score(tuner);
+    *sum = (QcScore){a->samples + b->samples, a->float_right + b->float_right, a->right + b->right};
+    for (int i = 0; i < tuner->n_outputs; i++) {
+        sum->outputs[i].signal = a->outputs[i].signal + b->outputs[i].signal;
+        sum->outputs[i].noise = a->outputs[i].noise + b->outputs[i].noise;
+    }
+    return sum;
 }
 
 double qc_score_db(const QcScore *score, int output) {

@@ -8,7 +8,7 @@
 #include "reports/text.h"
 #include "reports/wording.h"
 
-enum { MAX_UNITS = 2000, MAX_RAISES = 3 };
+enum { MAX_UNITS = 2000, MAX_RAISES = 3, CHECKED_BATCHES = 4 };
 static const double MARGIN_DB = 0.15, TOP1_STEP_DB = 2;
 
 static void clear_quantizer(QcQuantizer *quantizer) {
@@ -31,6 +31,7 @@ static void clear_tuner(QcTuner *tuner) {
     g_clear_pointer(&tuner->unit_of_node, g_hash_table_unref);
     g_clear_pointer(&tuner->calibrated, g_hash_table_unref);
     g_clear_pointer(&tuner->samples, g_array_unref);
+    g_clear_pointer(&tuner->unseen_outputs, g_ptr_array_unref);
     g_clear_pointer(&tuner->floated, g_ptr_array_unref);
     void *plain[] = {tuner->quantizers, tuner->units, tuner->choices, tuner->score, tuner->floor_db};
     for (size_t i = 0; i < G_N_ELEMENTS(plain); i++)
@@ -49,7 +50,7 @@ static void clear_round(QcConfirmation *confirmed) {
 
 static void clear_confirmation(QcConfirmation *confirmed) {
     clear_round(confirmed);
-    g_clear_pointer(&confirmed->start, qc_result_free);
+    g_free(confirmed->start);
     g_free(confirmed->before);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcConfirmation, clear_confirmation)
@@ -94,14 +95,14 @@ static bool check_request(const QcJob *job, const QcTarget *target, GError **err
     return true;
 }
 
-static bool prepare(QcTuner *tuner, const QcResult *start) {
+static bool prepare(QcTuner *tuner) {
     GError **error = &tuner->error;
     if (tuner->job->suite->inject)
         return qc_fail(error, "no qconfig describes an injected fault; drop --inject, or pass --inject null");
     if (!(tuner->start = qc_pipeline_new(tuner->job, QC_STAGE_LOWERED, NULL, error)))
         return false;
     tuner->n_outputs = tuner->start->reference->n_outputs;
-    qc_find_units(tuner, start);
+    qc_find_units(tuner);
     if (tuner->n_units == 0)
         return qc_fail(error,
                        "the qconfig quantizes no node, so there is nothing to tune; pass --qconfig default");
@@ -112,8 +113,7 @@ static bool prepare(QcTuner *tuner, const QcResult *start) {
     qc_find_quantizers(tuner);
     tuner->choices = qc_start_choices(tuner);
     tuner->floated = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
-    tuner->min_int8 =
-        isnan(tuner->target->min_int8) ? qc_int8_percent(tuner, tuner->choices) / 2 : tuner->target->min_int8;
+
     if (!qc_load_tuning_samples(tuner) || !(tuner->score = qc_try(tuner, tuner->choices, false)))
         return false;
     if (!isnan(tuner->target->max_top1_drop) && tuner->classifier == QC_NONE)
@@ -122,7 +122,11 @@ static bool prepare(QcTuner *tuner, const QcResult *start) {
     tuner->floor_db = g_new(double, tuner->n_outputs);
     for (int i = 0; i < tuner->n_outputs; i++)
         tuner->floor_db[i] = qc_target_db(tuner, i, qc_score_db(tuner->score, i));
-    return qc_shadow_options(tuner) && qc_measure_effects(tuner);
+    if (!qc_shadow_options(tuner))
+        return false;
+    tuner->min_int8 =
+        isnan(tuner->target->min_int8) ? qc_int8_percent(tuner, tuner->choices) / 2 : tuner->target->min_int8;
+    return qc_measure_effects(tuner);
 }
 
 static bool proposes_8_bits(const QcTuner *tuner) {
@@ -171,7 +175,7 @@ static double shortfall_db(const QcTuner *tuner, const QcConfirmation *confirmed
                   qc_score_db(confirmed->after, output);
     double drop = qc_score_top1_drop(confirmed->after);
     if (result) {
-        lack = fmax(lack, qc_target_db(tuner, output, output_db(confirmed->start, output)) -
+        lack = fmax(lack, qc_target_db(tuner, output, qc_score_db(confirmed->start, output)) -
                               output_db(result, output));
         drop = fmax(drop, result->float_top1 - result->quantized_top1);
     }
@@ -199,7 +203,9 @@ static bool raise_floors(QcTuner *tuner, const QcConfirmation *confirmed, int *r
 
 /* Each further round raises the floors, which is bounded, or takes 8-bit weights from a layer for good. */
 static bool search_and_confirm(QcTuner *tuner, QcConfirmation *confirmed) {
-    confirmed->before = qc_try_unseen(tuner, tuner->start->plan, false);
+    if (!(confirmed->before = qc_try_unseen(tuner, tuner->start->plan, false)))
+        return false;
+    confirmed->start = qc_score_sum(tuner, tuner->score, confirmed->before);
     for (int raises = 0;;) {
         qc_improve_schemes(tuner);
         qc_leave_nodes_float(tuner);
@@ -216,17 +222,33 @@ static bool search_and_confirm(QcTuner *tuner, QcConfirmation *confirmed) {
     return true;
 }
 
+/* The first samples show nearly every bug, and the confirming run shows the rest. */
+static QcResult *check_start(const QcJob *job, GError **error) {
+    const QcSuite *suite = job->suite;
+    int64_t size = 0;
+    g_autoptr(QcDataset) first = qc_dataset_open(suite->inputs ? suite->inputs : suite->calibration,
+                                                 job->model, suite->preprocess, error);
+    if (!first || !qc_batch_size(first, &size, error))
+        return NULL;
+    qc_dataset_truncate(first, CHECKED_BATCHES * size);
+    QcJob shorter = *job;
+    shorter.inputs = first;
+    shorter.calibration = job->calibration ? job->calibration : job->inputs;
+    return qc_job_run(&shorter, NULL, error);
+}
+
 static QcTuneOutcome tune_job(const QcJob *job, const QcTarget *target, const char *out, FILE *stream,
                               GError **error) {
     g_autoptr(QcOutFolder) folder =
         check_request(job, target, error) ? qc_out_folder_open(out, QC_TUNING_FILES, error) : NULL;
     g_auto(QcTuner) tuner = {job, target};
-    g_auto(QcConfirmation) confirmed = {.start = folder ? qc_job_run(job, NULL, error) : NULL};
-    if (!confirmed.start)
+    g_auto(QcConfirmation) confirmed = {0};
+    g_autoptr(QcResult) start = folder ? check_start(job, error) : NULL;
+    if (!start)
         return QC_TUNE_COULD_NOT_RUN;
-    if (print_bugs(stream, confirmed.start))
+    if (print_bugs(stream, start))
         return QC_TUNE_BLOCKED;
-    if (!prepare(&tuner, confirmed.start) || !search_and_confirm(&tuner, &confirmed)) {
+    if (!prepare(&tuner) || !search_and_confirm(&tuner, &confirmed)) {
         g_propagate_error(error, g_steal_pointer(&tuner.error));
         return QC_TUNE_COULD_NOT_RUN;
     }

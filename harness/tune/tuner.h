@@ -71,8 +71,10 @@ typedef struct {
     double multiply_adds;     /* of the whole model */
     int classifier;           /* the output that holds class scores, or QC_NONE */
 
-    GArray *samples;        /* of QcSamples: those that it tunes on, which are the first of the inputs */
-    int64_t tuning_samples; /* the rest confirm */
+    GArray *samples;           /* of QcSamples: those that it tunes on, which are the first of the inputs */
+    int64_t tuning_samples;    /* the rest confirm */
+    GPtrArray *unseen_outputs; /* of the float model, by batch, as far as they fit in memory */
+    size_t unseen_bytes;
     GHashTable *calibrated; /* QcQparams, by scheme and tensors */
     int trials;
 
@@ -85,7 +87,8 @@ typedef struct {
 } QcTuner;
 
 /* units.c */
-void qc_find_units(QcTuner *tuner, const QcResult *start);
+void qc_find_units(QcTuner *tuner);
+void qc_count_work(QcTuner *tuner, const QcFrame *floats, int64_t rows);
 void qc_find_quantizers(QcTuner *tuner);
 int qc_unit_of(const QcTuner *tuner, const char *node); /* or QC_NONE */
 QcChoice *qc_start_choices(const QcTuner *tuner);
@@ -98,6 +101,7 @@ GArray *qc_calibrated_slots(QcTuner *tuner, const QcChoice *choices); /* QcQpara
 /* On the tuning samples and the backend's kernels. With `watch`, it marks the units that saturate. */
 QcScore *qc_try(QcTuner *tuner, const QcChoice *choices, bool watch);
 QcScore *qc_try_unseen(QcTuner *tuner, const QcPlan *plan, bool watch);
+QcScore *qc_score_sum(const QcTuner *tuner, const QcScore *a, const QcScore *b);
 double qc_score_db(const QcScore *score, int output);
 double qc_score_top1_drop(const QcScore *score);
 
@@ -127,7 +131,8 @@ typedef struct {
     QcJob job;     /* likewise */
     QcPipeline *pipeline;
     QcScore *before, *after; /* on the unseen samples */
-    QcResult *start, *result;
+    QcScore *start;          /* on all samples */
+    QcResult *result;
     int rounds;
     bool met;
 } QcConfirmation;

@@ -1,6 +1,7 @@
 /* What can be tuned in a model, and the rules that spell a configuration. */
 #include <string.h>
 
+#include "harness/check.h"
 #include "harness/tune/tuner.h"
 
 int qc_unit_of(const QcTuner *tuner, const char *node) {
@@ -53,21 +54,21 @@ static void find_patterns(QcTuner *tuner) {
     }
 }
 
-static void count_multiply_adds(QcTuner *tuner, const QcResult *start) {
-    for (guint i = 0; i < start->nodes->len; i++) {
-        const QcNodeResult *row = start->nodes->pdata[i];
-        if (!(row->multiply_adds > 0))
+void qc_count_work(QcTuner *tuner, const QcFrame *floats, int64_t rows) {
+    const QcPlan *plan = tuner->start->reference_plan;
+    for (const QcStep *step = plan->steps; step < plan->steps + plan->n_steps; step++) {
+        double multiply_adds = qc_multiply_adds(step, floats) / (double)rows;
+        int unit = qc_unit_of(tuner, step->body->nodes[0]->name);
+        tuner->multiply_adds += multiply_adds;
+        if (unit == QC_NONE)
             continue;
-        tuner->multiply_adds += row->multiply_adds;
-        int unit = QC_NONE;
-        for (char **node = row->nodes; row->quantized && unit == QC_NONE && *node; node++)
-            unit = qc_unit_of(tuner, *node);
-        if (unit != QC_NONE)
-            tuner->units[unit].multiply_adds += row->multiply_adds;
+        tuner->units[unit].multiply_adds = multiply_adds;
+        for (int i = 0; i < step->body->n_outputs; i++)
+            tuner->units[unit].elements += (double)floats->at[step->outputs[i]]->count / (double)rows;
     }
 }
 
-void qc_find_units(QcTuner *tuner, const QcResult *start) {
+void qc_find_units(QcTuner *tuner) {
     const QcGraph *graph = tuner->start->fused;
     tuner->units = g_new0(QcUnit, graph->n_nodes + 1);
     tuner->unit_of_node = g_hash_table_new(g_str_hash, g_str_equal);
@@ -89,7 +90,6 @@ void qc_find_units(QcTuner *tuner, const QcResult *start) {
                 g_hash_table_insert(tuner->unit_of_node, *source, GINT_TO_POINTER(tuner->n_units));
     }
     find_patterns(tuner);
-    count_multiply_adds(tuner, start);
 }
 
 static QcQuantizer new_quantizer(const char *tensor, int layer, int slot) {
