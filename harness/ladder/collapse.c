@@ -53,7 +53,16 @@ static void weigh_by_reader(const QcProbe *probe, double *variances, int64_t cha
     }
 }
 
-static bool *live_channels(const QcProbe *probe, int64_t channels) {
+static double row_energy(const QcAffine *layer, int64_t channel) {
+    g_autofree double *row = g_new(double, layer->width);
+    double energy = 0;
+    qc_affine_row(layer, channel, row, NULL);
+    for (int64_t i = 0; i < layer->width; i++)
+        energy += row[i] * row[i];
+    return energy;
+}
+
+static bool *live_channels(const QcProbe *probe, const QcAffine *layer, int64_t channels) {
     QcErrorStats stats = {0};
     int axis = probe->node->row->channel_axis;
     qc_error_stats_add(&stats, probe->expected, probe->expected, QC_UNQUANTIZED,
@@ -64,6 +73,9 @@ static bool *live_channels(const QcProbe *probe, int64_t channels) {
         double variance =
             stats.channel_signal[c] - pow(stats.channel_reference_sum[c], 2) * (double)channels / stats.count;
         variances[c] = variance > 1e-9 * stats.channel_signal[c] ? variance : 0;
+        /* One sample of a Linear shows no variation, and its weights tell how much there would be. */
+        if (probe->expected->count == (size_t)channels)
+            variances[c] = row_energy(layer, c);
     }
     weigh_by_reader(probe, variances, channels);
     g_autofree double *sorted = g_memdup2(variances, channels * sizeof(double));
@@ -111,7 +123,7 @@ void qc_check_weight_collapse(const QcForm *form) {
     for (int64_t c = 0; c < layer->channels; c++) {
         if (!(channel_sqnr_db(comparison, c, scratch) < FLATTENED_DB))
             continue;
-        live = live ? live : live_channels(form->probe, layer->channels);
+        live = live ? live : live_channels(form->probe, comparison->expected, layer->channels);
         if (live[c] && flattened++ == 0)
             first = c;
     }
