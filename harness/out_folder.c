@@ -105,7 +105,9 @@ const char *qc_out_folder_add(QcOutFolder *folder, const char *name) {
 
 static bool write_text(const char *path, const char *text, GError **error) {
     g_autoptr(GError) problem = NULL;
-    return g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_CONSISTENT, 0666, &problem) ||
+    return g_file_set_contents_full(path, text, -1,
+                                    G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_ONLY_EXISTING, 0666,
+                                    &problem) ||
            qc_fail_as(error, QC_ERROR_IO, "cannot write %s: %s", path, problem->message);
 }
 

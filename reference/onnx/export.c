@@ -249,8 +249,9 @@ static bool write_file(const char *path, const GString *bytes, bool is_binary, G
     if (g_file_test(path, G_FILE_TEST_EXISTS) && !g_file_test(path, G_FILE_TEST_IS_REGULAR))
         return qc_fail_as(error, QC_ERROR_IO, "%s: this is a folder or a device; give the path of a file",
                           path);
-    return g_file_set_contents_full(path, bytes->str, (gssize)bytes->len, G_FILE_SET_CONTENTS_CONSISTENT,
-                                    0666, &failure) ||
+    return g_file_set_contents_full(path, bytes->str, (gssize)bytes->len,
+                                    G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_ONLY_EXISTING, 0666,
+                                    &failure) ||
            qc_fail_as(error, QC_ERROR_IO, "%s: cannot write the file: %s", path, failure->message);
 }
 
