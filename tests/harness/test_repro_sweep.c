@@ -1,8 +1,8 @@
 /* Every finding of the injection sweep's quick slice reproduces from its folder. */
 #include <stdio.h>
 
-#include "harness/inject.h"
 #include "harness/repro.h"
+#include "reference/fusion.h"
 #include "tests/support/sweep.h"
 #include "tests/support/testing.h"
 
@@ -38,9 +38,8 @@ static void reproduce(const TestPlant *plant, void *data) {
     /* A quantizer of an input, and a mismatch, need the reader too. */
     bool needs_reader = !finding->nodes[0] || g_str_equal(finding->cause, "qparams-mismatch");
     bool wider = made.nodes > (int)g_strv_length(finding->nodes) + (needs_reader ? QC_MAX_GROUP : 0);
-    if (wider || (!made.frozen && !g_str_equal(finding->stage, "config")) || made.attempts > 3)
-        printf("%s --inject %s: %s took %d nodes, frozen %d attempts %d\n", plant->suite_path, plant->inject,
-               finding->cause, made.nodes, made.frozen, made.attempts);
+    if (wider)
+        printf("%s --inject %s: the case has %d nodes\n", plant->suite_path, plant->inject, made.nodes);
     tally->findings++;
     tally->failed += !reproduced;
     tally->frozen += made.frozen;
