@@ -216,6 +216,7 @@ static void outputs_keep_their_names(G_GNUC_UNUSED void **state) {
     assert_folds_to("", "(float[N,3] x) => (int64 y, int64 z)" NUMBERS
                         "{ s = Shape(x) y = Gather(s, i1) z = Identity(i0) }");
     assert_folds_to("Dropout", "(float[N] x) => (float[] y, bool[] mask) { y, mask = Dropout(x) }");
+    assert_folds_to("Relu", "(float[N] x) => (float[] y) { a = qcheck.Observe(x) y = Relu(a) }");
 }
 
 static void a_constant_cast_like_a_variable_folds(G_GNUC_UNUSED void **state) {
