@@ -142,6 +142,8 @@ static bool trace(qcheck_graph *graph, QcApplication application) {
     if (!type_numbers(graph, &application, typed))
         return false;
     application.inputs = typed;
+    if (!composite && g_str_has_prefix(application.op, "qcheck."))
+        return qc_unsupported(&graph->mistake, "the operator %s is not supported", application.op);
     if (!composite)
         return qc_trace_node(graph, &application);
     bool fits = application.n_inputs == composite->n_inputs && application.n_outputs == composite->n_outputs;

@@ -198,6 +198,7 @@ static void mistakes_are_named(G_GNUC_UNUSED void **state) {
         const char *op, *attributes, *part;
     } CASES[] = {
         {"Relu_", NULL, "Relu_ is not supported"},
+        {"qcheck.Observe", NULL, "qcheck.Observe is not supported"},
         {"Add", NULL, "input 1 is missing"},
         {"Softmax", "axes = 0", "no attribute `axes`; at opset 21 it has axis"},
         {"Softmax", "axis = [0]", "`axis` must be an integer"},
