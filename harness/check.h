@@ -34,6 +34,7 @@ typedef struct {
     bool tuned;             /* its parameters were moved, in a way that lowers the error */
     bool misled;            /* it reads a tensor with the wrong qparams */
     bool range_judged_poor; /* here, or where its qparams come from */
+    bool one_structure;     /* its fused and quantized forms are sound and alike, so one replay serves both */
     bool misformed;         /* the fusion or quantization rung found an error */
     bool bad_kernel;        /* the kernel rung did */
     char *unchecked;        /* why a replay was impossible */

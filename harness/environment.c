@@ -58,10 +58,17 @@ static json_t *describe_seeds(const QcSuite *suite) {
     return seeds;
 }
 
-void qc_describe_environment(const QcJob *job, const char *backend, QcResult *result) {
+static void *hash_file(void *path) {
+    return qc_file_sha256(path);
+}
+
+GThread *qc_hash_model(const QcJob *job) {
+    return g_thread_new("sha256", hash_file, job->suite->model);
+}
+
+void qc_describe_environment(const QcJob *job, const char *backend, const char *sha256, QcResult *result) {
     const QcSuite *suite = job->suite;
     json_t *environment = result->environment, *seeds = describe_seeds(suite);
-    g_autofree char *sha256 = qc_file_sha256(suite->model);
     g_autofree char *hdf5 = g_strdup_printf("%d.%d.%d", H5_VERS_MAJOR, H5_VERS_MINOR, H5_VERS_RELEASE);
     const char *const texts[][2] = {
         {"qcheck", QCHECK_VERSION},

@@ -135,14 +135,16 @@ QcResult *qc_job_run(const QcJob *job, QcRunFolder *folder, GError **error) {
     bool invalid = false, constant_outputs = false;
     if (!qc_expectations_validate(&job->suite->expect, job->model, error))
         return NULL;
+    GThread *hashing = qc_hash_model(job);
     g_autoptr(QcPipeline) pipeline = qc_pipeline_new(job, QC_STAGE_LOWERED, &invalid, &problem);
+    g_autofree char *sha256 = g_thread_join(hashing);
     if (invalid) {
         qc_report_general(result, &QC_INVALID_MODEL, "%s", problem->message);
     } else if (!pipeline || !check_pipeline(job, pipeline, folder, result, &constant_outputs, &problem)) {
         g_propagate_error(error, g_steal_pointer(&problem));
         return NULL;
     }
-    qc_describe_environment(job, pipeline ? pipeline->backend->name : job->suite->backend, result);
+    qc_describe_environment(job, pipeline ? pipeline->backend->name : job->suite->backend, sha256, result);
     if (job->baseline && !invalid)
         qc_baseline_apply(job->baseline, result);
     qc_expectations_apply(&job->suite->expect, result);

@@ -8,6 +8,7 @@
 #include "reference/onednn/dnn.h"
 #include "reference/shortcut.h"
 #include "reference/simd.h"
+#include "reference/winograd.h"
 
 typedef struct {
     int input;             /* of the body, or QC_NONE for a constant */
@@ -26,6 +27,7 @@ typedef struct {
     bool weights_met, non_finite_filter;
     double largest_weight; /* at least 1, once measured */
     QcDnn *dnn;
+    QcWinograd *winograd;
     QcSampler sampler;
 } FloatLayer;
 
@@ -149,6 +151,18 @@ static QcTensor *bias_by_channel(const FloatLayer *self, const QcProduct *produc
     return result;
 }
 
+/* Winograd's differences turn an infinity into NaN, so such a call is left to oneDNN. */
+static bool run_winograd(FloatLayer *self, Pass *pass, const QcDnnCall *call) {
+    if (self->weight.input != QC_NONE || !qc_winograd_suits(&pass->product))
+        return false;
+    if (!self->winograd) {
+        g_autoptr(QcTensor) weight = float_weights(self);
+        self->winograd = qc_winograd_new(weight);
+    }
+    qc_winograd_run(self->winograd, call->input, call->output, call->hook);
+    return !pass->saw_non_finite;
+}
+
 static QcTensor *attempt(QcShortcut *shortcut, QcTensor *const *inputs, GError **error) {
     FloatLayer *self = (FloatLayer *)shortcut;
     Pass pass = {self, .input = operand_in(self->input, inputs), .weight = operand_in(self->weight, inputs)};
@@ -168,7 +182,8 @@ static QcTensor *attempt(QcShortcut *shortcut, QcTensor *const *inputs, GError *
     pass.residual = residual ? residual->data : NULL;
     pass.output = output;
     QcDnnCall call = {input, weight, .output = output, .hook = {finish_span, &pass}};
-    const char *implementation = qc_dnn_run(self->dnn, &pass.product, &call);
+    const char *implementation =
+        run_winograd(self, &pass, &call) ? "winograd" : qc_dnn_run(self->dnn, &pass.product, &call);
     if (!implementation)
         return NULL;
     self->base.kernel.implementation = implementation;
@@ -181,6 +196,7 @@ static QcTensor *attempt(QcShortcut *shortcut, QcTensor *const *inputs, GError *
 
 static void clear(QcShortcut *shortcut) {
     qc_dnn_free(((FloatLayer *)shortcut)->dnn);
+    qc_winograd_free(((FloatLayer *)shortcut)->winograd);
 }
 
 static QcKernel *finish_making(const FloatLayer *fields) {

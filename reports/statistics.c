@@ -27,20 +27,61 @@ double qc_sqnr_db(double signal, double noise) {
     return isnan(db) ? NAN : CLAMP(db, -QC_MAX_SQNR_DB, QC_MAX_SQNR_DB);
 }
 
-QC_VECTORIZED static Sums sum_run(const double *reference, const double *other, size_t count, double scale,
-                                  double zero) {
-    double signal = 0, noise = 0, reference_sum = 0, error_sum = 0, other_squares = 0, worst = 0;
-#pragma omp simd reduction(+ : signal, noise, reference_sum, error_sum, other_squares) reduction(max : worst)
-    for (size_t i = 0; i < count; i++) {
-        double real = (other[i] - zero) * scale, error = real - reference[i];
-        signal += reference[i] * reference[i];
+typedef double Doubles __attribute__((vector_size(32)));
+typedef int64_t Bits __attribute__((vector_size(32)));
+enum { LANES = sizeof(Doubles) / sizeof(double) };
+
+/* The operands are doubles, or with `as_stored` floats and bytes; inlining makes one loop of each. The lanes
+ * are spelled out, as the compiler's own reductions over bytes keep their sums in memory. */
+static inline __attribute__((always_inline)) Sums sum_either(const void *reference, const void *other,
+                                                             bool as_stored, size_t count, double scale,
+                                                             double zero) {
+    Doubles signal = {0}, noise = {0}, reference_sum = {0}, error_sum = {0}, other_squares = {0}, worst = {0};
+    for (size_t first = 0; first < count; first += LANES) {
+        const float *floats = (const float *)reference + first;
+        const uint8_t *bytes = (const uint8_t *)other + first;
+        Doubles expected = {0}, level = {zero, zero, zero, zero};
+        if (first + LANES > count) {
+            for (size_t i = 0; first + i < count; i++) {
+                expected[i] = as_stored ? floats[i] : ((const double *)reference)[first + i];
+                level[i] = as_stored ? bytes[i] : ((const double *)other)[first + i];
+            }
+        } else if (as_stored) {
+            expected = (Doubles){floats[0], floats[1], floats[2], floats[3]};
+            level = (Doubles){bytes[0], bytes[1], bytes[2], bytes[3]};
+        } else {
+            memcpy(&expected, (const double *)reference + first, sizeof expected);
+            memcpy(&level, (const double *)other + first, sizeof level);
+        }
+        Doubles real = (level - zero) * scale, error = real - expected,
+                size = (Doubles)((Bits)error & INT64_MAX);
+        Bits larger = size > worst;
+        signal += expected * expected;
         noise += error * error;
-        reference_sum += reference[i];
+        reference_sum += expected;
         error_sum += error;
         other_squares += real * real;
-        worst = fabs(error) > worst ? fabs(error) : worst;
+        worst = (Doubles)(((Bits)size & larger) | ((Bits)worst & ~larger));
     }
-    return (Sums){signal, noise, reference_sum, error_sum, other_squares, worst};
+    Sums sums = {0};
+    for (int i = 0; i < LANES; i++)
+        sums = (Sums){sums.signal + signal[i],
+                      sums.noise + noise[i],
+                      sums.reference_sum + reference_sum[i],
+                      sums.error_sum + error_sum[i],
+                      sums.other_squares + other_squares[i],
+                      MAX(sums.max_abs_error, worst[i])};
+    return sums;
+}
+
+QC_VECTORIZED static Sums sum_run(const double *reference, const double *other, size_t count, double scale,
+                                  double zero) {
+    return sum_either(reference, other, false, count, scale, zero);
+}
+
+QC_VECTORIZED static Sums sum_bytes(const float *reference, const uint8_t *other, size_t count, double scale,
+                                    double zero) {
+    return sum_either(reference, other, true, count, scale, zero);
 }
 
 /* For channels along the last axis, where each element of a run belongs to the next channel. */
@@ -75,10 +116,11 @@ static void blank_non_finite(QcErrorStats *stats, const Pair *pair, size_t chann
     }
 }
 
-/* Gives the run's largest error. */
-static double add_run(QcErrorStats *stats, const Pair *pair, size_t channel, double *reference, double *other,
-                      size_t count) {
-    double scale = pair->scale, zero = pair->zero;
+static Sums sum_as_doubles(QcErrorStats *stats, const Pair *pair, size_t channel, size_t first,
+                           size_t count) {
+    double reference[CHUNK], other[CHUNK], scale = pair->scale, zero = pair->zero;
+    qc_tensor_read(pair->reference, first, count, reference);
+    qc_tensor_read(pair->other, first, count, other);
     Sums sums = sum_run(reference, other, count, scale, zero);
     if (!isfinite(sums.noise)) {
         blank_non_finite(stats, pair, channel, reference, other, count);
@@ -86,39 +128,40 @@ static double add_run(QcErrorStats *stats, const Pair *pair, size_t channel, dou
         zero = 0;
         sums = sum_run(reference, other, count, scale, zero);
     }
-    stats->count += count;
-    stats->signal += sums.signal;
-    stats->noise += sums.noise;
-    stats->reference_sum += sums.reference_sum;
-    stats->other_squares += sums.other_squares;
-    if (stats->channels && pair->run == 1) {
+    if (stats->channels && pair->run == 1)
         spread_run(stats, channel, reference, other, count, scale, zero);
-    } else if (stats->channels) {
-        stats->channel_signal[channel] += sums.signal;
-        stats->channel_noise[channel] += sums.noise;
-        stats->channel_reference_sum[channel] += sums.reference_sum;
-        stats->channel_error_sum[channel] += sums.error_sum;
-        stats->channel_count[channel] += count;
-    }
-    return sums.max_abs_error;
+    return sums;
 }
 
 /* Leaves in worst_index where the run with the largest error starts. */
 static void sum_slice(QcErrorStats *stats, const Pair *pair, size_t first, size_t end) {
-    double reference[CHUNK], other[CHUNK];
-    size_t span = !pair->channels ? end : pair->run == 1 ? pair->channels : pair->run;
+    bool by_runs = pair->channels && pair->run > 1;
+    bool as_stored = by_runs && pair->reference->dtype == QC_F32 && pair->other->dtype == QC_U8;
+    size_t span = !pair->channels ? end : by_runs ? pair->run : pair->channels;
     for (size_t count = 0; first < end; first += count) {
-        count = MIN((size_t)CHUNK, end - first);
-        qc_tensor_read(pair->reference, first, count, reference);
-        qc_tensor_read(pair->other, first, count, other);
-        for (size_t done = 0, length = 0; done < count; done += length) {
-            size_t at = first + done, channel = pair->channels ? at / pair->run % pair->channels : 0;
-            length = MIN(span - at % span, count - done);
-            double worst = add_run(stats, pair, channel, reference + done, other + done, length);
-            if (worst > stats->max_abs_error) {
-                stats->max_abs_error = worst;
-                stats->worst_index = at;
-            }
+        size_t channel = pair->channels ? first / pair->run % pair->channels : 0;
+        count = MIN(MIN((size_t)CHUNK, end - first), span - first % span);
+        Sums sums = {.noise = NAN};
+        if (as_stored)
+            sums = sum_bytes((const float *)pair->reference->data + first,
+                             (const uint8_t *)pair->other->data + first, count, pair->scale, pair->zero);
+        if (!isfinite(sums.noise))
+            sums = sum_as_doubles(stats, pair, channel, first, count);
+        stats->count += count;
+        stats->signal += sums.signal;
+        stats->noise += sums.noise;
+        stats->reference_sum += sums.reference_sum;
+        stats->other_squares += sums.other_squares;
+        if (by_runs) {
+            stats->channel_signal[channel] += sums.signal;
+            stats->channel_noise[channel] += sums.noise;
+            stats->channel_reference_sum[channel] += sums.reference_sum;
+            stats->channel_error_sum[channel] += sums.error_sum;
+            stats->channel_count[channel] += count;
+        }
+        if (sums.max_abs_error > stats->max_abs_error) {
+            stats->max_abs_error = sums.max_abs_error;
+            stats->worst_index = first;
         }
     }
 }

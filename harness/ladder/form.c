@@ -127,6 +127,7 @@ static QcGraph *judge(const QcProbe *probe, const QcGraph *graph, bool is_subjec
     QcForm form = {probe, graph, is_subject, qc_window_of(is_subject ? segment->qparams : QC_UNQUANTIZED),
                    comparison};
     bool needs_replay = !same_graph(comparison->restored, known_sound);
+    probe->node->one_structure |= !needs_replay;
     QcResidual restored =
         needs_replay ? residual_of(&form, comparison->restored, comparison->epsilon) : (QcResidual){true};
     if (is_subject && comparison->actual && comparison->weight_noise > 0)
@@ -145,7 +146,8 @@ static QcGraph *judge(const QcProbe *probe, const QcGraph *graph, bool is_subjec
 
 void qc_judge_forms(const QcProbe *probe) {
     const QcSegment *segment = probe->node->segment;
-    g_autoptr(QcGraph) fused = segment->fused ? qc_graph_prune(segment->fused) : NULL;
+    g_autoptr(QcGraph) fused =
+        segment->fused && !probe->node->one_structure ? qc_graph_prune(segment->fused) : NULL;
     g_autoptr(QcGraph) sound = fused ? judge(probe, fused, false, NULL) : NULL;
     g_autoptr(QcGraph) subject = qc_strip_quantizers(segment->subject, false);
     if (!probe->node->misformed)
