@@ -44,6 +44,25 @@ static bool write_tensors(QcOutFolder *folder, const char *prefix, const QcGraph
     return true;
 }
 
+/* With the integers that the kernel read, the recording is judged element by element. */
+static bool write_integer_inputs(QcOutFolder *folder, const QcGraph *graph, const QcFrame *inputs,
+                                 GError **error) {
+    g_autoptr(QcFrame) values = qc_graph_bind(graph, inputs->at);
+    for (int n = 0, count = 0; n < graph->n_nodes; n++) {
+        const QcNode *node = graph->nodes[n];
+        QcQparams qparams;
+        if (!qc_node_is(node, "QuantizeLinear") || !qc_qparams_of_node(graph, node, &qparams) ||
+            !values->at[node->inputs[0]] || qc_graph_constant(graph, node->inputs[0]))
+            continue;
+        g_autoptr(QcTensor) integers = qc_quantize(values->at[node->inputs[0]], qparams);
+        g_autofree char *name = g_strdup_printf("actual/integer_input_%d.pb", count++);
+        if (!qc_onnx_save_tensor(integers, graph->values[node->outputs[0]]->name,
+                                 qc_out_folder_add(folder, name), error))
+            return false;
+    }
+    return true;
+}
+
 static void append_pipeline(GString *text, const QcCase *test) {
     const QcSuite *suite = test->scene->suite;
     g_autoptr(QcAssignment) assignment =
@@ -110,6 +129,7 @@ bool qc_case_write(const QcCase *test, QcOutFolder *folder, GError **error) {
            write_tensors(folder, "test_data_set_0/input", source, source->inputs, inputs, error) &&
            write_tensors(folder, "test_data_set_0/output", source, source->outputs, expected, error) &&
            write_tensors(folder, "actual/output", source, source->outputs, actual, error) &&
+           (test->form != QC_AS_RECORDING || write_integer_inputs(folder, cut->subject, inputs, error)) &&
            qc_out_folder_write(folder, "suite.yaml", suite, error);
 }
 
@@ -133,6 +153,8 @@ static void append_files(GString *text, const QcCase *test) {
                            "| `test_data_set_0/output_N.pb` | expected: `model.onnx` in exact arithmetic |\n"
                            "| `actual/output_N.pb` | actual: %s |\n",
                            test->witness->sample, ACTUAL[test->form]);
+    if (test->form == QC_AS_RECORDING)
+        g_string_append(text, "| `actual/integer_input_N.pb` | the integers that it read |\n");
 }
 
 bool qc_case_describe(const QcCase *test, const QcFinding *again, QcOutFolder *folder, GError **error) {

@@ -7,6 +7,7 @@
 
 /* Trials scatter by a few percent, as every later rounding falls anew. A step must promise more than that. */
 static const double LEAST_STEP = 0.05, SCATTER_DB = 0.1;
+static const double LARGE_LAYER = 0.005;  /* of the multiply-adds */
 static const double WORK_PER_ELEMENT = 4; /* in multiply-adds, so that a float Add is not free */
 
 /* A quantizer goes once all its units are float. Short of that, floating only those without weights keeps a
@@ -165,18 +166,33 @@ static int by_falling_work(const void *a, const void *b, void *tuner) {
     return (first < second) - (first > second);
 }
 
+static bool undo_if_spare(QcTuner *tuner, const GArray *units) {
+    g_autofree QcChoice *choices = g_memdup2(tuner->choices, tuner->n_units * sizeof *choices);
+    set_float(choices, units, false);
+    g_autofree QcScore *score = qc_try(tuner, choices, false);
+    if (!score || !qc_meets_floors(tuner, score))
+        return false;
+    qc_adopt(tuner, choices, g_steal_pointer(&score));
+    return true;
+}
+
+/* The costliest first. Of a step that is needed, a large layer may still not be. */
 static void undo_spare_steps(QcTuner *tuner) {
+    g_autoptr(GArray) layer = g_array_set_size(g_array_new(FALSE, FALSE, sizeof(int)), 1);
     g_ptr_array_sort_with_data(tuner->floated, by_falling_work, tuner);
-    for (guint i = 0; i < tuner->floated->len && !tuner->error;) {
-        g_autofree QcChoice *choices = g_memdup2(tuner->choices, tuner->n_units * sizeof *choices);
-        set_float(choices, tuner->floated->pdata[i], false);
-        g_autofree QcScore *score = qc_try(tuner, choices, false);
-        if (score && qc_meets_floors(tuner, score)) {
-            qc_adopt(tuner, choices, g_steal_pointer(&score));
-            g_ptr_array_remove_index(tuner->floated, i);
-        } else {
-            i++;
+    for (guint s = 0; s < tuner->floated->len;) {
+        GArray *step = tuner->floated->pdata[s];
+        if (undo_if_spare(tuner, step)) {
+            g_ptr_array_remove_index(tuner->floated, s);
+            continue;
         }
+        for (guint i = step->len; step->len > 1 && i-- > 0;) {
+            int unit = g_array_index(layer, int, 0) = g_array_index(step, int, i);
+            if (tuner->units[unit].multiply_adds > LARGE_LAYER * tuner->multiply_adds &&
+                undo_if_spare(tuner, layer))
+                g_array_remove_index(step, i);
+        }
+        s++;
     }
 }
 

@@ -5,7 +5,7 @@
 #include "harness/tune/tuner.h"
 
 /* Shares of an output's noise. */
-static const double NEGLIGIBLE = 0.001, LARGE = 0.03;
+static const double NEGLIGIBLE = 0.001, LARGE = 0.02;
 static const double CLEARLY_LESS = 0.9;
 enum { MAX_HALVINGS = 2 };
 
@@ -67,11 +67,22 @@ static double predicted_gain(const QcTuner *tuner, const QcQuantizer *quantizer,
     return gain;
 }
 
-/* The one with the least noise at the layer itself, among the start and those of at most so many bits. */
-static const QcOption *best_weights(const QcQuantizer *quantizer, int bits) {
-    const QcOption *best = quantizer->options;
-    for (const QcOption *option = best + 1; option < quantizer->options + quantizer->n_options; option++)
-        if (option->scheme.bits <= bits && option->own_noise < CLEARLY_LESS * best->own_noise)
+static bool is_allowed(const QcTuner *tuner, const QcQuantizer *quantizer, const QcOption *option, int bits) {
+    const QcUnit *unit = &tuner->units[quantizer->layer];
+    if (option->scheme.bits == 7)
+        return true;
+    return option == quantizer->options ? !unit->saturated : bits == 8 && !unit->saturates;
+}
+
+/* Among the start and the options of at most so many bits; NULL if none is allowed. */
+static const QcOption *best_weights(const QcTuner *tuner, const QcQuantizer *quantizer, int bits,
+                                    const double *totals) {
+    const QcOption *best = NULL;
+    for (const QcOption *option = quantizer->options; option < quantizer->options + quantizer->n_options;
+         option++)
+        if (is_allowed(tuner, quantizer, option, bits) &&
+            (!best || predicted_gain(tuner, quantizer, option, totals) >
+                          predicted_gain(tuner, quantizer, best, totals)))
             best = option;
     return best;
 }
@@ -80,11 +91,10 @@ static GArray *weight_changes(const QcTuner *tuner, int bits) {
     g_autofree double *totals = qc_total_effects(tuner, tuner->choices);
     GArray *changes = g_array_new(FALSE, FALSE, sizeof(Change));
     for (const QcQuantizer *quantizer = tuner->quantizers; quantizer->values; quantizer++) {
-        if (quantizer->layer == QC_NONE)
+        if (quantizer->layer == QC_NONE || tuner->choices[quantizer->layer].is_float)
             continue;
-        Change change = {quantizer,
-                         best_weights(quantizer, tuner->units[quantizer->layer].saturates ? 7 : bits)};
-        change.gain = predicted_gain(tuner, quantizer, change.option, totals);
+        Change change = {quantizer, best_weights(tuner, quantizer, bits, totals)};
+        change.gain = change.option ? predicted_gain(tuner, quantizer, change.option, totals) : 0;
         if (change.gain > NEGLIGIBLE)
             g_array_append_val(changes, change);
     }
@@ -107,18 +117,19 @@ static void improve_weights(QcTuner *tuner, int bits) {
     try_changes(tuner, (Change *)changes->data, changes->len, MAX_HALVINGS);
 }
 
-/* Clipping does not travel as rounding does, so a quantizer that matters has every observer carried through.
- */
-static void want_observers(QcTuner *tuner, const double *totals) {
+/* Errors of one size need not travel alike, so a quantizer that matters has every option carried through. */
+static void want_options(QcTuner *tuner) {
+    g_autofree QcChoice *start = qc_start_choices(tuner);
+    g_autofree double *totals = qc_total_effects(tuner, start);
     for (QcQuantizer *quantizer = tuner->quantizers; quantizer->values; quantizer++) {
-        double share = quantizer->layer == QC_NONE ? qc_start_share(tuner, quantizer, totals) : 0;
+        double share = qc_start_share(tuner, quantizer, totals);
         QcOption *best = quantizer->options;
         for (QcOption *option = best; option < quantizer->options + quantizer->n_options; option++) {
             option->wanted |= share > LARGE;
             best = option->own_noise < best->own_noise ? option : best;
         }
-        best->wanted |=
-            share > NEGLIGIBLE && best->own_noise < CLEARLY_LESS * quantizer->options[0].own_noise;
+        best->wanted |= quantizer->layer == QC_NONE && share > NEGLIGIBLE &&
+                        best->own_noise < CLEARLY_LESS * quantizer->options[0].own_noise;
     }
 }
 
@@ -133,9 +144,7 @@ static void improve_observers(QcTuner *tuner) {
     g_autofree double *totals = qc_total_effects(tuner, tuner->choices);
     g_autoptr(GArray) together = g_array_new(FALSE, FALSE, sizeof(Change));
     g_autoptr(GArray) apart = g_array_new(FALSE, FALSE, sizeof(Change));
-    want_observers(tuner, totals);
-    if (!qc_measure_effects(tuner))
-        return;
+
     for (const QcQuantizer *quantizer = tuner->quantizers; quantizer->values; quantizer++) {
         Change best = {quantizer, NULL, NEGLIGIBLE};
         for (int o = 1; quantizer->layer == QC_NONE && o < quantizer->n_options; o++) {
@@ -154,6 +163,11 @@ static void improve_observers(QcTuner *tuner) {
 }
 
 void qc_improve_schemes(QcTuner *tuner) {
+    if (qc_meets_floors(tuner, tuner->score))
+        return;
+    want_options(tuner);
+    if (!qc_measure_effects(tuner))
+        return;
     improve_weights(tuner, 7);
     improve_observers(tuner);
     improve_weights(tuner, 8);
@@ -161,18 +175,22 @@ void qc_improve_schemes(QcTuner *tuner) {
 
 bool qc_proposes_8_bits(const QcTuner *tuner, int unit) {
     const QcChoice *choice = &tuner->choices[unit];
-    return tuner->units[unit].weighted && !choice->is_float && choice->qconfig.weight.bits == 8 &&
-           !qc_qconfig_equal(&choice->qconfig, &tuner->units[unit].start);
+    return !choice->is_float && choice->qconfig.weight.bits == 8 &&
+           !qc_scheme_equal(&choice->qconfig.weight, &tuner->units[unit].start.weight);
 }
 
 bool qc_avoid_saturation(QcTuner *tuner) {
+    g_autofree double *totals = qc_total_effects(tuner, tuner->choices);
     bool changed = false;
-    for (int unit = 0; unit < tuner->n_units; unit++) {
-        if (!tuner->units[unit].saturates || !qc_proposes_8_bits(tuner, unit))
-            continue;
-        tuner->choices[unit].qconfig.weight.bits = 7;
-        tuner->choices[unit].qconfig.weight.per_channel = true;
-        changed = true;
+    for (const QcQuantizer *quantizer = tuner->quantizers; quantizer->values; quantizer++) {
+        const QcOption *current =
+            quantizer->layer == QC_NONE ? NULL : qc_option_in(quantizer, tuner->choices);
+        const QcOption *safe = current && !is_allowed(tuner, quantizer, current, 8)
+                                   ? best_weights(tuner, quantizer, 8, totals)
+                                   : NULL;
+        if (safe)
+            apply(tuner, &(Change){quantizer, safe}, tuner->choices);
+        changed |= safe != NULL;
     }
     QcScore *score = changed ? qc_try(tuner, tuner->choices, false) : NULL;
     if (score)

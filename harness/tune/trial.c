@@ -8,11 +8,8 @@
 #include "reports/terminal.h"
 
 /* Batches hold about equally many elements in any model. Top-1 needs more samples than SQNR does. */
-enum { TUNING_BATCHES = 8, TUNING_BATCHES_FOR_TOP1 = 32 };
+enum { TUNING_BATCHES = 16, TUNING_BATCHES_FOR_TOP1 = 32 };
 static const size_t MAX_KEPT_BYTES = (size_t)256 << 20;
-/* Samples that it has not seen will reach higher, so saturation is first sought in inputs this much larger.
- */
-static const double HEADROOM = 1.25;
 
 static bool read_samples(QcTuner *tuner, int64_t first, int64_t wanted, QcSamples *samples) {
     const QcPlan *plan = tuner->start->reference_plan;
@@ -162,16 +159,7 @@ GArray *qc_calibrated_slots(QcTuner *tuner, const QcChoice *choices) {
 typedef struct {
     QcTuner *tuner;
     const QcPlan *plan;
-    double headroom;
 } Watch;
-
-static QcTensor *enlarge(const QcTensor *integers, QcQparams qparams, double factor) {
-    if (factor == 1)
-        return qc_tensor_ref(integers);
-    g_autoptr(QcTensor) real = qc_dequantize(integers, qparams, QC_F32);
-    qparams.scale /= factor;
-    return qc_quantize(real, qparams);
-}
 
 static bool watch_saturation(int index, QcFrame *values, void *data, G_GNUC_UNUSED GError **error) {
     const Watch *watch = data;
@@ -182,11 +170,9 @@ static bool watch_saturation(int index, QcFrame *values, void *data, G_GNUC_UNUS
                    : QC_NONE;
     g_autoptr(QcSaturation) saturation =
         unit != QC_NONE && !watch->tuner->units[unit].saturates ? qc_saturation_new(&layer) : NULL;
-    g_autoptr(QcTensor) input =
-        saturation ? enlarge(values->at[step->inputs[layer.input]], layer.input_qparams, watch->headroom)
-                   : NULL;
     for (QcPairOrder order = 0; saturation && order < QC_PAIRS_COUNT; order++) {
-        g_autoptr(QcTensor) lost = qc_saturation_error(saturation, input, order);
+        g_autoptr(QcTensor) lost =
+            qc_saturation_error(saturation, values->at[step->inputs[layer.input]], order);
         watch->tuner->units[unit].saturates |= lost != NULL;
     }
     return true;
@@ -203,11 +189,9 @@ static void count_right(const QcTuner *tuner, const QcSamples *samples, const Qc
     }
 }
 
-/* With a headroom of 0, saturation is not watched. */
-static bool add_batch(QcTuner *tuner, const QcPlan *plan, const QcSamples *samples, double headroom,
+static bool add_batch(QcTuner *tuner, const QcPlan *plan, const QcSamples *samples, bool watch,
                       QcScore *score) {
-    QcRunOptions options = {.visit = headroom > 0 ? watch_saturation : NULL,
-                            .data = &(Watch){tuner, plan, headroom}};
+    QcRunOptions options = {.visit = watch ? watch_saturation : NULL, .data = &(Watch){tuner, plan}};
     g_autoptr(QcFrame) values = qc_plan_run(plan, samples->batch.inputs->at, options, &tuner->error);
     for (int i = 0; values && i < tuner->n_outputs; i++) {
         g_autoptr(QcTensor) expected = qc_batch_trim(&samples->batch, samples->outputs->at[i]);
@@ -241,8 +225,7 @@ QcScore *qc_try(QcTuner *tuner, const QcChoice *choices, bool watch) {
     g_autofree QcScore *score = new_score(tuner);
     g_autofree char *label = g_strdup_printf("trial %d", ++tuner->trials);
     for (guint i = 0; i < tuner->samples->len; i++) {
-        if (!add_batch(tuner, plan, &g_array_index(tuner->samples, QcSamples, i), watch ? HEADROOM : 0,
-                       score))
+        if (!add_batch(tuner, plan, &g_array_index(tuner->samples, QcSamples, i), watch, score))
             return NULL;
         qc_progress_show(label, i + 1, tuner->samples->len);
     }
@@ -271,7 +254,7 @@ QcScore *qc_try_unseen(QcTuner *tuner, const QcPlan *plan, bool watch) {
     for (guint number = 0; tuner->tuning_samples + score->samples < total; number++) {
         QcSamples samples;
         bool added = read_unseen(tuner, number, tuner->tuning_samples + score->samples, size, &samples) &&
-                     add_batch(tuner, plan, &samples, watch ? 1 : 0, score);
+                     add_batch(tuner, plan, &samples, watch, score);
         clear_samples(&samples);
         if (!added)
             return NULL;

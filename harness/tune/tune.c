@@ -155,10 +155,13 @@ static bool confirm_by_run(QcTuner *tuner, QcConfirmation *confirmed) {
         return false;
     for (guint i = 0; i < confirmed->result->findings->len; i++) {
         const QcFinding *finding = confirmed->result->findings->pdata[i];
-        for (char **node = finding->nodes; qc_finding_is(finding, &QC_ACCUMULATOR_SATURATION) && *node;
-             node++)
-            if (qc_unit_of(tuner, *node) != QC_NONE)
-                tuner->units[qc_unit_of(tuner, *node)].saturates = true;
+        int unit = qc_finding_is(finding, &QC_ACCUMULATOR_SATURATION) && finding->nodes[0]
+                       ? qc_unit_of(tuner, finding->nodes[0])
+                       : QC_NONE;
+        if (unit == QC_NONE)
+            continue;
+        tuner->units[unit].saturates = true;
+        tuner->units[unit].saturated |= finding->severity == QC_SEVERITY_ERROR;
     }
     return true;
 }

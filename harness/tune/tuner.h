@@ -13,7 +13,8 @@ typedef struct {
     QcQconfig start;
     bool weighted;
     double multiply_adds, elements; /* per sample */
-    bool saturates;                 /* with 8-bit weights */
+    bool saturates;                 /* with 8-bit weights, on some CPU */
+    bool saturated; /* here, in the confirming run, so that not even the start's 8 bits may stay */
 } QcUnit;
 
 /* What a unit gets. A configuration is an array of these, by unit. */

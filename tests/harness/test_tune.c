@@ -140,6 +140,16 @@ static void it_proposes_no_weights_that_saturate(G_GNUC_UNUSED void **state) {
     assert_null(strstr(test_findings("run", "warning"), "saturation"));
 }
 
+/* The layers keep the 8 bits that they came with, and their warnings do not keep the search going. */
+static void a_start_that_could_saturate_is_tuned(G_GNUC_UNUSED void **state) {
+    expect(1, "OUT OF REACH",
+           "tune suites/mlp --backend exact --qconfig '{weight: {bits: 8, per_channel: false}}' --min-sqnr "
+           "90 --out tuned");
+    g_autoptr(json_t) tuned = load("tuned/tune.json");
+    assert_true(output_figure(tuned, 0, "unseen_sqnr_db") >
+                output_figure(tuned, 0, "unseen_start_sqnr_db") + 1);
+}
+
 /* "*" would catch every node, and "t2" also the node that writes that tensor. */
 static void odd_names_single_out_their_nodes(G_GNUC_UNUSED void **state) {
     static const char *const NAMES[][3] = {{"*", "t2", "a: \"b\" #\n\xc2\x85"}, {"null", "\xff", NULL}};
@@ -227,6 +237,7 @@ int main(void) {
         cmocka_unit_test(it_repairs_a_poor_choice_that_is_an_error),
         cmocka_unit_test(out_of_reach_still_writes_the_best),
         cmocka_unit_test(it_proposes_no_weights_that_saturate),
+        cmocka_unit_test(a_start_that_could_saturate_is_tuned),
         cmocka_unit_test(odd_names_single_out_their_nodes),
         cmocka_unit_test(rules_survive_being_written),
         cmocka_unit_test(top1_is_a_target),
