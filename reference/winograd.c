@@ -9,6 +9,8 @@
 
 enum { POINTS = 16, TILES = 16, BAND = 6 /* filters, which with 16 tiles fill the vector registers */ };
 
+enum { PREFETCHED = 512 }; /* floats ahead: a deep layer's weights come from main memory */
+
 struct QcWinograd {
     size_t filters, channels;
     QcTensor *weights;
@@ -40,6 +42,7 @@ __attribute__((target("avx2,fma"))) static void multiply(const float *weights, c
     for (int f = 0; f < BAND; f++)
         left[f] = right[f] = _mm256_setzero_ps();
     for (size_t c = 0; c < channels; c++, weights += BAND, tiles += TILES) {
+        __builtin_prefetch(weights + PREFETCHED);
         __m256 first = _mm256_loadu_ps(tiles), second = _mm256_loadu_ps(tiles + 8);
 #pragma GCC unroll 6
         for (int f = 0; f < BAND; f++) {
@@ -65,9 +68,9 @@ static void multiply(G_GNUC_UNUSED const float *weights, G_GNUC_UNUSED const flo
 }
 #endif
 
-/* With few channels the transforms outweigh the products; with few tiles, reading the larger weights does. */
+/* With few channels the transforms outweigh the products; on a tiny plane, the empty tiles do. */
 bool qc_winograd_suits(const QcProduct *product) {
-    enum { MIN_CHANNELS = 32, MIN_BLOCKS = 3, MAX_ELEMENTS = 1 << 24 };
+    enum { MIN_CHANNELS = 32, MIN_SIZE = 7, MAX_ELEMENTS = 1 << 24 };
     const QcConvolution *geometry = &product->convolution;
     if (!product->convolves || geometry->transposed || geometry->spatial_rank != 2 || geometry->groups != 1)
         return false;
@@ -75,12 +78,12 @@ bool qc_winograd_suits(const QcProduct *product) {
         if (geometry->kernel[axis] != 3 || geometry->stride[axis] != 1 || geometry->dilation[axis] != 1 ||
             geometry->pad_before[axis] != 1 || geometry->pad_after[axis] != 1)
             return false;
-    return MIN(geometry->in_channels, geometry->out_channels) >= MIN_CHANNELS && geometry->in[2] >= 8 &&
-           tiling_of(product->input).blocks >= MIN_BLOCKS &&
+    return MIN(geometry->in_channels, geometry->out_channels) >= MIN_CHANNELS &&
+           MIN(geometry->in[1], geometry->in[2]) >= MIN_SIZE &&
            qc_shape_product(product->input, 1, 4) <= MAX_ELEMENTS && cpu_gains();
 }
 
-static void spread_taps(const double *taps, size_t stride, double *points) {
+static inline void spread_taps(const double *taps, size_t stride, double *points) {
     points[0] = taps[0];
     points[stride] = (taps[0] + taps[stride] + taps[2 * stride]) / 2;
     points[2 * stride] = (taps[0] - taps[stride] + taps[2 * stride]) / 2;

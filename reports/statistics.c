@@ -28,6 +28,7 @@ double qc_sqnr_db(double signal, double noise) {
 }
 
 typedef double Doubles __attribute__((vector_size(32)));
+typedef int32_t Integers __attribute__((vector_size(16)));
 typedef int64_t Bits __attribute__((vector_size(32)));
 enum { LANES = sizeof(Doubles) / sizeof(double) };
 
@@ -48,7 +49,8 @@ static inline __attribute__((always_inline)) Sums sum_either(const void *referen
             }
         } else if (as_stored) {
             expected = (Doubles){floats[0], floats[1], floats[2], floats[3]};
-            level = (Doubles){bytes[0], bytes[1], bytes[2], bytes[3]};
+            Integers whole = {bytes[0], bytes[1], bytes[2], bytes[3]};
+            level = __builtin_convertvector(whole, Doubles);
         } else {
             memcpy(&expected, (const double *)reference + first, sizeof expected);
             memcpy(&level, (const double *)other + first, sizeof level);

@@ -22,7 +22,7 @@ static void assert_matches_definition(int channels, int filters, int height, int
 }
 
 static void odd_and_even_planes_agree(G_GNUC_UNUSED void **state) {
-    const int shapes[][4] = {{32, 32, 14, 14}, {33, 37, 13, 9},  {40, 36, 3, 70},
+    const int shapes[][4] = {{32, 32, 14, 14}, {33, 37, 13, 9},  {40, 36, 7, 70}, {32, 32, 7, 7},
                              {32, 35, 21, 8},  {34, 32, 12, 31}, {32, 32, 9, 30}};
     for (size_t i = 0; i < G_N_ELEMENTS(shapes); i++)
         assert_matches_definition(shapes[i][0], shapes[i][1], shapes[i][2], shapes[i][3], 1);
