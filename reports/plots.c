@@ -19,7 +19,8 @@ static const double SQNR_CEILING_DB = 100;
 #define ORANGE "#e69f00"
 #define GREEN "#009e73"
 #define RED "#d55e00"
-static const char *const LOSS_COLOURS[QC_LOSS_SOURCES] = {"#56b4e9", GREEN, BLUE, ORANGE, "#cc79a7", RED};
+static const char *const LOSS_COLOURS[QC_LOSS_SOURCES] = {"#56b4e9", GREEN,     BLUE, ORANGE,
+                                                          "#cc79a7", "#57606a", RED};
 
 typedef struct {
     GString *text;

@@ -11,6 +11,7 @@ const QcLossSource qc_loss_sources[QC_LOSS_SOURCES] = {
     {"clipping_db", "clipping", offsetof(QcLoss, clipping_db)},
     {"inner_rounding_db", "inner rounding", offsetof(QcLoss, inner_rounding_db)},
     {"kernel_db", "kernel", offsetof(QcLoss, kernel_db)},
+    {"fault_db", "fault", offsetof(QcLoss, fault_db)},
 };
 
 double qc_loss_db(const QcLoss *loss, int source) {

@@ -31,9 +31,10 @@ typedef struct {
     double input_rounding_db, weight_rounding_db, output_rounding_db, clipping_db;
     double inner_rounding_db; /* of quantizers inside a group that ran unfused */
     double kernel_db;         /* the real kernel against exact arithmetic */
+    double fault_db;          /* a wrong parameter or structure; it takes the weight rounding with it */
 } QcLoss;
 
-#define QC_LOSS_SOURCES 6
+#define QC_LOSS_SOURCES 7
 
 typedef struct {
     const char *key, *label; /* in files, and for people */

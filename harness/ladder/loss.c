@@ -163,8 +163,7 @@ void qc_publish_loss(QcNodeCheck *node) {
     double db[G_N_ELEMENTS(sums)];
     for (size_t i = 0; i < G_N_ELEMENTS(sums); i++)
         db[i] = isfinite(sums[i]) ? qc_sqnr_db(loss->signal, sums[i] > dust ? sums[i] : 0) : NAN;
-    node->row->loss = (QcLoss){db[0], db[1], db[2], db[3], db[4], db[5]};
-    /* The replay that rounds the weights takes in a fault of the node's form, which is no loss. */
-    if (node->misformed)
-        node->row->loss.weight_rounding_db = NAN;
+    /* The replay that rounds the weights takes in any fault of the node's form. */
+    node->row->loss = (QcLoss){db[0], node->misformed ? NAN : db[1], db[2], db[3], db[4],
+                               db[5], node->misformed ? db[1] : NAN};
 }
