@@ -225,7 +225,7 @@ static void describe_leaf(const QcCheck *check, Exit *way_out) {
     if (segment->inputs->len > 0)
         row->input_dtype = check->pipeline->lowered->values[g_array_index(segment->inputs, int, 0)]->dtype;
     /* The last node's itemised loss would pass for the leaf's. */
-    row->loss = (QcLoss){NAN, NAN, NAN, NAN, NAN, NAN};
+    row->loss = (QcLoss){NAN, NAN, NAN, NAN, NAN, NAN, NAN};
     QcErrorStats of_last_node = row->shadow;
     row->shadow = way_out->shadow;
     way_out->shadow = of_last_node;

@@ -38,7 +38,7 @@ static void describe_node(QcNodeResult *node, int layer, SampleOptions options) 
     node->qparams = (QcQparams){QC_U8, (float)(0.04 * (1 + options.jitter)), 121};
     node->multiply_adds = PLANE * SAMPLE_CHANNELS * SAMPLE_CHANNELS;
     node->weight_sqnr_db = 41.5;
-    node->loss = (QcLoss){40, 50, 40, 200, NAN, 200};
+    node->loss = (QcLoss){40, 50, 40, 200, NAN, 200, NAN};
 }
 
 static QcTensor *quantized_layer(const QcTensor *integers, QcQparams from, const QcNodeResult *node,
