@@ -138,6 +138,8 @@ static bool type_numbers(qcheck_graph *graph, const QcApplication *application, 
 
 static bool trace(qcheck_graph *graph, QcApplication application) {
     const QcComposite *composite = qc_composite_find(application.op);
+    while (application.n_inputs > 0 && application.inputs[application.n_inputs - 1] == QC_NONE)
+        application.n_inputs--;
     g_autofree int *typed = qc_ids_new(application.n_inputs);
     if (!type_numbers(graph, &application, typed))
         return false;
