@@ -205,8 +205,10 @@ static bool measure_batch(Measurement *run, GError **error) {
     const QcPipeline *pipeline = check->pipeline;
     g_autoptr(QcFrame) floats = run->floats =
         qc_plan_run(pipeline->reference_plan, run->batch.inputs->at, (QcRunOptions){.keep_all = true}, error);
-    g_autoptr(QcFrame) fed = run->fed = qc_frame_new(pipeline->lowered->n_values);
-    g_autoptr(QcFrame) shadow = run->shadow = qc_frame_new(pipeline->lowered->n_values);
+    g_autoptr(QcFrame) fed = qc_frame_new(pipeline->lowered->n_values);
+    g_autoptr(QcFrame) shadow = qc_frame_new(pipeline->lowered->n_values);
+    run->fed = fed;
+    run->shadow = shadow;
     if (!floats || !measure_inputs(run, error))
         return false;
     for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
@@ -250,8 +252,9 @@ static bool measure_all(Measurement *run, GError **error) {
                                        run->replayed ? run->to_replay - run->first : size));
         if (!qc_dataset_read(data, run->first, at_once ? total : wanted, &run->batch, error))
             return false;
-        g_autoptr(QcFrame) inputs = run->batch.inputs;
-        if (!measure_batch(run, error))
+        bool measured = measure_batch(run, error);
+        qc_frame_free(run->batch.inputs);
+        if (!measured)
             return false;
         result->samples_kept += run->logged ? run->batch.samples : 0;
         result->samples_replayed += run->replayed ? run->batch.samples : 0;
@@ -263,8 +266,8 @@ static bool measure_all(Measurement *run, GError **error) {
 bool qc_measure(QcCheck *check, QcRunFolder *folder, bool *constant_outputs, GError **error) {
     g_autoptr(QcOutputs) outputs = qc_outputs_new(check);
     g_autoptr(QcRecorded) recorded = NULL;
-    g_autoptr(QcSaturationWatch) saturation = check->saturation =
-        qc_saturation_watch_new(check->pipeline->plan);
+    g_autoptr(QcSaturationWatch) saturation = qc_saturation_watch_new(check->pipeline->plan);
+    check->saturation = saturation;
     g_autofree int *late_replays = g_new0(int, check->n_nodes + 1);
     if (check->job->recording && !(recorded = qc_recorded_new(check, error)))
         return false;

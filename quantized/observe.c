@@ -98,6 +98,7 @@ static void place_all(Placement *placement, const QcAssignment *assignment, cons
 static int slot_of(Placement *placement, int value) {
     Tensor *leader = &placement->tensors[leader_of(placement->tensors, value)];
     if (leader->slot == QC_NONE) {
+        g_assert(leader->scheme);
         QcDtype dtype = leader->scheme->dtype;
         QcSlot slot = {.qparams = {dtype, 1, 0}};
         if (leader->fixed)

@@ -69,7 +69,7 @@ void qc_append_folded(QcGraph *graph, const QcNode *layer, const QcNode *bias_ad
         qc_graph_constant(graph, bias_add ? bias_add->inputs[bias_add->inputs[0] == layer->outputs[0]]
                                           : qc_node_input(layer, 2));
     size_t channels = qc_graph_constant(graph, norm->inputs[GAMMA])->count;
-    g_autofree double *gain = g_new(double, channels);
+    g_autofree double *gain = g_new0(double, channels);
     QcTensor *folded_bias = qc_tensor_empty(weight->dtype, QC_SHAPE((int64_t)channels));
     for (size_t c = 0; c < channels; c++) {
         double own = bias ? qc_tensor_get(bias, c % bias->count) * qc_node_float(layer, "beta", 1) : 0;

@@ -134,7 +134,7 @@ bool qc_plant_collapsed_weights(const QcSite *site) {
 static bool rescale_bias(const QcSite *site, bool until_it_overflows) {
     QcNode *bias = dequantizer_of(site, qc_site_bias(site));
     double largest = bias ? qc_tensor_max_abs(qc_graph_constant(site->graph, bias->inputs[INTEGERS])) : 0;
-    if (largest == 0)
+    if (!bias || largest == 0)
         return false;
     qc_multiply_tensor(qc_site_edit(site, &bias->inputs[SCALE]), until_it_overflows ? largest / 0x1p33 : 1.5);
     round_again(site, bias, true);

@@ -33,6 +33,7 @@ static void each_form_finds_exactly_its_fault(G_GNUC_UNUSED void **state) {
 static void qconfigs_compared_by_identity_cost_decibels(G_GNUC_UNUSED void **state) {
     g_autoptr(TestRun) run = test_qcheck("run suites/partial-equality --inject qconfig-identity --out apart");
     g_autoptr(TestRun) healthy = test_qcheck("run suites/partial-equality --out fused");
+    assert_exit(healthy, 0);
     assert_exit(run, 1);
     assert_string_equal(test_findings("apart", "error"), "fusion-missed@relu");
     assert_contains(run->out, "equal in every field");
@@ -78,6 +79,7 @@ static void leaky_relu_fuses_on_onednn_only(G_GNUC_UNUSED void **state) {
         assert_string_equal(json_string_value(json_object_get(node, "op")), "LinearLeakyReLU");
         assert_contains(json_string_value(json_object_get(node, "kernel")), "onednn:");
     }
+    assert_exit(fused, 0);
     assert_exit(apart, 0);
     assert_contains(apart->out, " LeakyRelu ");
     assert_contains(apart->out, "4 of 4 nodes checked");
@@ -95,6 +97,7 @@ static void full_range_saturates_without_vnni(G_GNUC_UNUSED void **state) {
     assert_contains(real->out, "use 7-bit weights");
     assert_exit(exact, 0);
     assert_contains(test_findings("exact", "warning"), "accumulator-saturation@biased.bn");
+    assert_exit(planted, 1);
     assert_string_equal(test_findings("planted", "error"), "accumulator-saturation@biased.bn");
 }
 

@@ -51,8 +51,10 @@ static void a_flattened_channel_counts_only_if_it_lives(G_GNUC_UNUSED void **sta
     "{ t = MatMul(x, up) y = MatMul(t, down) }"
     test_write("rules.yaml", "global: {weight: {per_channel: false}}\nname: {y: null}\n");
     g_autoptr(TestRun) live = run_model(ONE_SMALL_CHANNEL("500"), "--qconfig rules.yaml");
+    assert_exit(live, 0);
     assert_string_equal(test_findings("run", "warning"), "weight-collapse@t");
     g_autoptr(TestRun) dead = run_model(ONE_SMALL_CHANNEL("1"), "--qconfig rules.yaml");
+    assert_exit(dead, 0);
     assert_string_equal(test_findings("run", "warning"), "");
 }
 
@@ -81,6 +83,7 @@ static double energy_of(const json_t *object, const char *key) {
 static void the_loss_is_itemised_in_full(G_GNUC_UNUSED void **state) {
     g_autoptr(TestRun) run =
         test_qcheck("run suites/conv-bn-fold --inputs '{seed: 3, samples: 8}' --out run");
+    assert_exit(run, 0);
     g_autoptr(json_t) result = test_result("run");
     for (size_t i = 1; i <= 3; i++) {
         const json_t *node = json_array_get(json_object_get(result, "nodes"), i),

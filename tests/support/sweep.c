@@ -45,12 +45,13 @@ static void print_findings(const QcResult *result) {
 
 static void score(TestSweep *sweep, const TestPlant *plant, const QcResult *healthy) {
     const QcResult *result = plant->result;
-    const QcFinding *first = result->findings->len ? result->findings->pdata[0] : NULL;
+
     if (changed_nothing(healthy, result)) {
         sweep->unchanged++;
         return;
     }
-    bool right_node = first && g_strcmp0(first->tensor, plant->tensor) == 0;
+    const QcFinding *first = result->findings->len ? result->findings->pdata[0] : &(QcFinding){0};
+    bool right_node = g_strcmp0(first->tensor, plant->tensor) == 0;
     bool right_cause = right_node && g_str_equal(first->cause, plant->cause);
     sweep->planted++;
     sweep->quiet += output_db(result) > output_db(healthy) - 3;
