@@ -1,5 +1,7 @@
 #include "quantized/assignment.h"
 
+#include "quantized/spelled_norm.h"
+
 struct QcAssignment {
     GHashTable *rule_of_node; /* by name */
     GHashTable *used_rules;
@@ -90,6 +92,16 @@ static void spread_float_from(QcAssignment *assignment, const GPtrArray *rules, 
     }
 }
 
+/* Eight bits cannot hold a square, so a norm's insides are quantized only if a rule names them. */
+static void spare_spelled_norms(QcAssignment *assignment, const QcGraph *graph) {
+    g_autofree bool *in_norm = qc_spelled_norm_nodes(graph);
+    for (int n = 0; n < graph->n_nodes; n++) {
+        const QcRule *rule = qc_assigned_rule(assignment, graph->nodes[n]->name);
+        if (in_norm[n] && rule && rule->kind == QC_RULE_GLOBAL)
+            qc_assignment_leave_float(assignment, graph->nodes[n]->name);
+    }
+}
+
 QcAssignment *qc_assignment_new(const QcGraph *source, const GPtrArray *rules, const QcBackend *backend) {
     QcAssignment *assignment = g_new(QcAssignment, 1);
     assignment->rule_of_node = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -107,6 +119,7 @@ QcAssignment *qc_assignment_new(const QcGraph *source, const GPtrArray *rules, c
             g_hash_table_insert(assignment->rule_of_node, g_strdup(bias_add->name), (void *)rule);
     }
     spread_float_from(assignment, rules, source, backend);
+    spare_spelled_norms(assignment, source);
     return assignment;
 }
 

@@ -168,6 +168,17 @@ static void lowered_groups_run_from_integers_to_integers(G_GNUC_UNUSED void **st
     assert_null(values->at[plan->steps[1].outputs[0]]);
 }
 
+static void a_spelled_out_norm_stays_float(G_GNUC_UNUSED void **state) {
+    g_auto(Stages) stages =
+        begin("model (float[N,8] x, float[8] g, float[8] b, float[8,4] w) => (float[] y)"
+              "<int64[1] last = {-1}, float two = {2}, float tiny = {1e-5}> {"
+              "m = ReduceMean(x, last) c = Sub(x, m) p = Pow(c, two) v = ReduceMean(p, last) e = Add(v, tiny)"
+              "s = Sqrt(e) d = Div(c, s) t = Mul(d, g) n = Add(t, b) y = MatMul(n, w) }");
+    quantize(&stages);
+    assert_int_equal(test_count(stages.quantized, "QuantizeLinear"), 2);
+    assert_int_equal(qparams_of(&stages, "n").dtype, QC_U8);
+}
+
 static void a_scale_widens_until_its_bias_fits(G_GNUC_UNUSED void **state) {
     g_auto(Stages) stages = begin(
         "model (float[N,2] x) => (float[] y) <float[2,2] w = {1e-9, -2e-9, 0.5, 0.25}, float[2] b = {3, 1}>"
@@ -185,6 +196,7 @@ int main(void) {
         cmocka_unit_test(qparams_are_observed_shared_or_fixed),
         cmocka_unit_test(no_observer_survives_and_every_reader_is_dequantized),
         cmocka_unit_test(lowered_groups_run_from_integers_to_integers),
+        cmocka_unit_test(a_spelled_out_norm_stays_float),
         cmocka_unit_test(a_scale_widens_until_its_bias_fits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
