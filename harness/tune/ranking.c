@@ -6,7 +6,7 @@
 #include "reference/layer.h"
 #include "reports/terminal.h"
 
-enum { RANKING_BATCHES = 3, RANKING_SAMPLES = 6 }; /* at least */
+enum { RANKING_BATCHES = 3, RANKING_SAMPLES = 8 }; /* at least */
 
 static const struct {
     QcObserverKind kind;

@@ -33,11 +33,14 @@ static void apply(const QcTuner *tuner, const Change *change, QcChoice *choices)
     }
 }
 
-static double gain_db(const QcTuner *tuner, const QcScore *score) {
-    double gain = 0;
-    for (int i = 0; i < tuner->n_outputs; i++)
-        gain += qc_score_db(score, i) - qc_score_db(tuner->score, i);
-    return gain;
+/* In some output, and at the cost of none: one that loses on these samples may lose more on others. */
+static bool is_better(const QcTuner *tuner, const QcScore *score) {
+    bool gains = false, loses = false;
+    for (int i = 0; i < tuner->n_outputs; i++) {
+        gains |= qc_score_db(score, i) > qc_score_db(tuner->score, i);
+        loses |= qc_score_db(score, i) < qc_score_db(tuner->score, i);
+    }
+    return gains && !loses;
 }
 
 /* Keeps the changes if together they help, and else tries each half. */
@@ -48,7 +51,7 @@ static void try_changes(QcTuner *tuner, const Change *changes, guint count, int 
     for (guint i = count; i-- > 0;) /* where two set one unit, the greater gain wins */
         apply(tuner, &changes[i], choices);
     g_autofree QcScore *score = qc_try(tuner, choices, false);
-    if (score && gain_db(tuner, score) > 0) {
+    if (score && is_better(tuner, score)) {
         qc_adopt(tuner, choices, g_steal_pointer(&score));
     } else if (count > 1 && halvings > 0) {
         try_changes(tuner, changes, count / 2, halvings - 1);
