@@ -106,7 +106,7 @@ static int best_move(const Search *search, QcChoice *choices, double *promise) {
     for (int move = 0; move < search->tuner->n_quantizers * KINDS; move++) {
         g_autoptr(GArray) units = search->tried[move] ? NULL : units_of_move(search->tuner, choices, move);
         double gain = units && units->len > 0 ? promise_of(search, choices, move, units) : 0;
-        if (gain == 0 || (move % KINDS == RELIEVE && gain < LEAST_STEP / 4))
+        if (!units || gain == 0 || (move % KINDS == RELIEVE && gain < LEAST_STEP / 4))
             continue;
         double yield = gain / work_of(search->tuner, units);
         if (yield > best_yield && is_affordable(search->tuner, choices, units)) {
@@ -199,7 +199,7 @@ static void undo_spare_steps(QcTuner *tuner) {
 void qc_leave_nodes_float(QcTuner *tuner) {
     if (qc_meets_floors(tuner, tuner->score))
         return;
-    g_autofree bool *tried = g_new0(bool, (size_t)tuner->n_quantizers *KINDS);
+    g_autofree bool *tried = g_new0(bool, (size_t)tuner->n_quantizers *(size_t)KINDS);
     g_autofree double *needed = g_new0(double, tuner->n_outputs);
     g_autoptr(GPtrArray) touching = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
     for (int unit = 0; unit < tuner->n_units; unit++)

@@ -231,6 +231,7 @@ double qc_option_effect(const QcQuantizer *quantizer, const QcOption *option, in
     const QcOption *start = quantizer->options;
     if (!option || option->effect)
         return option ? option->effect[output] : 0;
+    g_assert(start->effect);
     return start->effect[output] * (start->own_noise > 0 ? option->own_noise / start->own_noise : 1);
 }
 
