@@ -220,6 +220,26 @@ static void read_past_idle_casts(QcGraph *graph) {
     }
 }
 
+static bool quantize_alike(const QcGraph *graph, const QcNode *a, const QcNode *b) {
+    QcQparams first, second;
+    return qc_qparams_of_node(graph, a, &first) && qc_qparams_of_node(graph, b, &second) &&
+           qc_qparams_equal(first, second);
+}
+
+/* Some tools give each reader of a tensor a quantizer of its own, all alike. */
+static void read_past_twin_quantizers(QcGraph *graph) {
+    g_autofree int *first = qc_ids_new(graph->n_values); /* by float: its first integers */
+    for (int n = 0; n < graph->n_nodes; n++) {
+        QcNode *node = graph->nodes[n];
+        if (qc_node_is(node, "QuantizeLinear") && first[node->inputs[0]] == QC_NONE)
+            first[node->inputs[0]] = node->outputs[0];
+        const QcNode *writer = qc_graph_producer(graph, qc_node_input(node, 0));
+        if (qc_node_is(writer, "QuantizeLinear") &&
+            quantize_alike(graph, writer, qc_graph_producer(graph, first[writer->inputs[0]])))
+            node->inputs[0] = first[writer->inputs[0]];
+    }
+}
+
 static QcGraph *import_operators(const QcGraph *graph) {
     g_autoptr(QcReaders) readers = qc_readers_new(graph);
     QcExpansion e = {.graph = qc_graph_copy_values(graph)};
@@ -245,6 +265,7 @@ static QcGraph *import_tables(const QcGraph *graph) {
 QcGraph *qc_qdq_import(const QcGraph *graph, GError **error) {
     g_autoptr(QcGraph) direct = qc_graph_copy(graph);
     read_past_idle_casts(direct);
+    read_past_twin_quantizers(direct);
     g_autoptr(QcGraph) with_operators = import_operators(direct);
     g_autoptr(QcGraph) with_tables = import_tables(with_operators);
     g_autoptr(QcGraph) pruned = qc_graph_prune(with_tables);

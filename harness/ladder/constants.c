@@ -52,6 +52,12 @@ void qc_explain_constant(const QcForm *form) {
                   "operand %d of the %s is not the source's constant", odd->operand + 1, odd->reader->op);
     qc_finding_detail(finding, "it differs by up to %.3g; %s allows %.2g", odd->difference,
                       odd->actual.scale ? "half a step" : "float rounding", odd->allowed);
+    if (odd->actual.scale && qc_finding_is(finding, &QC_BIAS_MISMATCH) && integers_are_sound(odd))
+        qc_finding_detail(finding, "the files cannot tell a wrong scale (bias-scale, weight-qparams) from a "
+                                   "wrong bias (bias-mismatch)");
+    if (qc_finding_is(finding, &QC_WEIGHT_QPARAMS))
+        qc_finding_detail(finding, "the files cannot tell a wrong scale (weight-qparams) from values that "
+                                   "were scaled (weight-factor)");
     qc_finding_confirm(finding, "restoring it", form->before, form->after);
     qc_finding_figure(finding, "difference", odd->difference);
     qc_finding_figure(finding, "allowed", odd->allowed);

@@ -106,6 +106,36 @@ static bool explain_activation(const QcForm *form) {
     return true;
 }
 
+/* Whether the graph is a function of one number, as an activation is when it is spelled in several nodes. */
+static bool is_a_curve(const QcGraph *graph) {
+    bool curve = graph->n_inputs == 1;
+    QcParameter constant;
+    for (int n = 0; n < graph->n_nodes; n++) {
+        const QcNode *node = graph->nodes[n];
+        curve &= qc_is_activation(node) ||
+                 qc_node_is_any(node, "Add Sub Mul Div Min Max Pow Erf Exp Neg DequantizeLinear");
+        for (int i = 0; i < node->n_inputs; i++)
+            curve &= node->inputs[i] == QC_NONE || !qc_parameter_of(graph, node->inputs[i], &constant) ||
+                     constant.stored->count == 1;
+    }
+    return curve;
+}
+
+static bool explain_spelled_activation(const QcForm *form) {
+    const QcProbe *probe = form->probe;
+    const QcGraph *source = probe->node->segment->source;
+    if (!closing_activation(source) || !is_a_curve(source) || !is_a_curve(form->graph) ||
+        !g_str_equal(source->values[source->inputs[0]]->name,
+                     form->graph->values[form->graph->inputs[0]]->name))
+        return false;
+    g_autofree char *expected = describe_activation(source, closing_activation(source));
+    QcFinding *finding =
+        qc_report(probe->check, probe->node, &QC_ACTIVATION_CHANGED,
+                  "the source has %s here, and the subject spells another function", expected);
+    qc_finding_confirm(finding, "putting the source's activation back", form->before, 0);
+    return true;
+}
+
 static char *spell_tensor(const QcTensor *tensor) {
     enum { SHOWN = 8 };
     if (!tensor)
@@ -305,5 +335,5 @@ bool qc_explain_structure(const QcForm *form) {
     for (int n = 0; n < MIN(form->graph->n_nodes, MAX_NODES_TRIED); n++)
         if (explain_attributes(form, n) || explain_swap(form, n))
             return true;
-    return explain_sources(form) || explain_bypass(form);
+    return explain_sources(form) || explain_bypass(form) || explain_spelled_activation(form);
 }

@@ -9,8 +9,9 @@
 #include "quantized/kernels.h"
 
 enum {
-    SHORT_STRETCH = 3,     /* up to this depth, a known quirk may reproduce the recording to the bit */
     MAX_SINGLE_STEPS = 64, /* tried one at a time */
+    SHORT_STRETCH = 16,    /* steps, that are tried one at a time even without a clear loss */
+    MANY_TIES = 16,
     EVERY_STEP = -1,
 };
 
@@ -65,7 +66,7 @@ static double distance_with(Trial *trial, const QcTap *tap) {
 }
 
 static void try_quirks(const QcTap *tap, int only_step, Trial *best, double *best_distance) {
-    for (QcQuirk quirk = QC_QUIRK_NONE + 1; quirk<QC_QUIRK_COUNT && * best_distance> 0; quirk++) {
+    for (QcQuirk quirk = QC_QUIRK_NONE + 1; (quirk < QC_QUIRK_COUNT) && (*best_distance > 0); quirk++) {
         Trial trial = {best->plan, quirk, only_step, QC_NONE};
         double distance = distance_with(&trial, tap);
         if (distance < *best_distance) {
@@ -90,20 +91,21 @@ static void describe(QcFinding *finding, const QcTap *tap) {
 void qc_judge_stretch(const QcRecorded *recorded, const QcTap *tap) {
     const QcTensor *sample = tap->witness->at[tap->witness->count - 1];
     bool further = is_clearly_further(tap, sample);
-    if (!further && (tap->depth > SHORT_STRETCH || qc_dtype_is_float(sample->dtype)))
+    /* In integers a known quirk may reproduce the recording to the bit, however little it costs. */
+    if (!further && (qc_dtype_is_float(sample->dtype) || tap->apart < MANY_TIES))
         return;
     g_autoptr(QcGraph) stretch = qc_cone(recorded->graph, tap->value, recorded->replaced);
     g_autoptr(QcPlan) plan = qc_plan_new(stretch, qc_kernel_exact);
     Trial best = {plan};
     double distance = INFINITY;
     try_quirks(tap, EVERY_STEP, &best, &distance);
-    for (int step = 0; distance > 0 && plan->n_steps > 1 && step < MIN(plan->n_steps, MAX_SINGLE_STEPS);
-         step++)
+    int singles = further || plan->n_steps <= SHORT_STRETCH ? MIN(plan->n_steps, MAX_SINGLE_STEPS) : 0;
+    for (int step = 0; distance > 0 && plan->n_steps > 1 && step < singles; step++)
         try_quirks(tap, step, &best, &distance);
 
-    /* Without a clear loss, only a match to the bit counts, and of more than a few ties. */
+    /* Without a clear loss, only a match to the bit counts. */
     QcFinding *finding = NULL;
-    if (further ? distance < tap->apart / 4 : distance == 0 && tap->apart >= 16) {
+    if (further ? distance < tap->apart / 4 : distance == 0) {
         const QcStep *step = &plan->steps[best.first_changed];
         QcNodeCheck *node = qc_recorded_node_of(
             recorded, qc_graph_find_value(recorded->graph, stretch->values[step->outputs[0]]->name));

@@ -56,12 +56,14 @@ def every_case(*, both_exporters: bool) -> dict[str, list[Case]]:
         "rewrite": (rewrites.REWRITES, ["resnet", "mlp", "encoder"], ["qdq-channel", "qoperator", "dynamic"], both, both),
         "tuned": (tuning.TUNINGS, models, ["qdq-reduced", "qdq"], [True], both),
         "overflow": (["bias-overflow"], [m for m in models if "encoder" not in m], ["qdq-unguarded"], both, both),
-        "file": (file_faults.FAULTS, models, STATIC_STYLES, both, both),
+        "file": (file_faults.FAULTS, models, [*STATIC_STYLES, "dynamic"], both, both),
         "float": (float_faults.FAULTS, models, STATIC_STYLES + other_styles, both, both),
         "recording": (["all", "some", "outputs"], models, RECORDED_STYLES, both, [False]),
         "device": (faulty_device.MISTAKES, images, ["qdq-reduced", "qdq"], both, [False]),
     }
-    return {kind: [Case(kind, *row) for row in itertools.product(*columns)] for kind, columns in axes.items()}
+    every = {kind: [Case(kind, *row) for row in itertools.product(*columns)] for kind, columns in axes.items()}
+    every["file"] = [case for case in every["file"] if case.variant.startswith("dynamic") == (case.style == "dynamic")]
+    return every
 
 
 def group_tensors(source: Editor, spoilt: onnx.NodeProto) -> list[str]:

@@ -148,6 +148,40 @@ def reader_differs(editor: Editor, factor: float, offset: int) -> NodeProto:
     return writer_of(editor, slot)
 
 
+def any_reader_differs(editor: Editor) -> NodeProto:
+    """Of a node that is no layer, or of a graph output."""
+    slots = [(node, 0) for node in editor.nodes("DequantizeLinear QLinearAdd QLinearMul QLinearSigmoid QLinearSoftmax")]
+    slots += [(node, 3) for node in editor.nodes("QLinearAdd QLinearMul")] + [(n, 2) for n in editor.nodes("QLinearConcat")]
+    slot = editor.pick([(node, index) for node, index in slots if editor.producer(node.input[index])])
+    writer = writer_of(editor, slot)
+    require(not editor.is_constant(writer.input[0]) and writer.op_type != "Constant")
+    scale_by(editor, slot, 1, 1.05)
+    return writer
+
+
+def constant_scale(editor: Editor) -> NodeProto:
+    """Of an embedding table, or of a normalization's gain."""
+    places = [(node, 1) for node in editor.nodes("LayerNormalization BatchNormalization")]
+    node, index = editor.pick(places + [(node, 0) for node in editor.nodes("Gather")])
+    reader = editor.producer(node.input[index])
+    if reader is None or reader.op_type != "DequantizeLinear":
+        raise LookupError
+    scale_by(editor, (reader, 0), 1, 1.1)
+    return node
+
+
+def dynamic_scale(editor: Editor) -> NodeProto:
+    node = editor.pick([node for node in editor.nodes("Mul") if node.name.endswith("_scales_mul")])
+    scale_by(editor, (node, 0), 1, 1.04)
+    return node
+
+
+def dynamic_zero_point(editor: Editor) -> NodeProto:
+    node = editor.pick(editor.nodes("MatMulInteger ConvInteger"))
+    editor.put(node, 3, editor.get(node, 3) + 2)
+    return node
+
+
 def recalibrate(editor: Editor, new_scale: Callable[[float], float]) -> NodeProto:
     """Another scale for the writer and all readers of a tensor, with the biases that depend on it redone."""
     slot = editor.pick(layers(editor)).data
@@ -197,6 +231,15 @@ def miswire_integers(editor: Editor) -> NodeProto:
     return node
 
 
+def spelled_activation(editor: Editor) -> NodeProto:
+    """ONNX Runtime spells HardSwish as x * HardSigmoid(x), in nodes without names."""
+    node = editor.pick([node for node in editor.nodes("HardSigmoid") if "HardSwish" in node.output[0]])
+    set_attribute(node, "alpha", 0.2)
+    while node.op_type not in ("Mul", "QLinearMul"):
+        node = editor.readers(node.output[0])[0]
+    return NodeProto(name=node.output[0])
+
+
 def dangling_input(editor: Editor) -> NodeProto:
     node = editor.pick(layers(editor)).node
     node.input[0] = "nothing"
@@ -233,6 +276,11 @@ FAULTS: dict[str, tuple[str, Callable[[Editor], NodeProto]]] = {
     "reader-loud": ("qparams-mismatch", partial(reader_differs, factor=2, offset=0)),
     "reader-quiet": ("qparams-mismatch", partial(reader_differs, factor=1.01, offset=0)),
     "reader-zero-point": ("qparams-mismatch", partial(reader_differs, factor=1, offset=1)),
+    "reader-any": ("qparams-mismatch", any_reader_differs),
+    "constant-scale": ("weight-qparams", constant_scale),
+    "dynamic-scale": ("weight-qparams", dynamic_scale),
+    "dynamic-zero-point": ("weight-qparams", dynamic_zero_point),
+    "spelled-activation": ("activation-changed", spelled_activation),
     "scale-one": ("uncalibrated", partial(recalibrate, new_scale=lambda _: 1)),
     "scale-zero": ("uncalibrated", partial(recalibrate, new_scale=lambda _: 0)),
     "scale-infinite": ("uncalibrated", partial(recalibrate, new_scale=lambda _: np.inf)),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, helper
 
 from support.editing import Array, Editor, attribute, require, set_attribute
 
@@ -64,11 +64,15 @@ def weight_layout(editor: Editor) -> NodeProto:
     return node
 
 
-def drop_activation(editor: Editor) -> NodeProto:
-    node, copy = editor.pick(editor.nodes(ACTIVATIONS)), NodeProto()
+def drop(editor: Editor, nodes: list[NodeProto]) -> NodeProto:
+    node, copy = editor.pick(nodes), NodeProto()
     copy.CopyFrom(node)
     editor.bypass(node)
     return copy
+
+
+def drop_activation(editor: Editor) -> NodeProto:
+    return drop(editor, editor.nodes(ACTIVATIONS + " Gelu"))
 
 
 def replace_activation(editor: Editor) -> NodeProto:
@@ -123,6 +127,29 @@ def change_mode(editor: Editor) -> NodeProto:
     return node
 
 
+def drop_norm(editor: Editor) -> NodeProto:
+    return drop(editor, editor.nodes("BatchNormalization"))
+
+
+def drop_residual(editor: Editor) -> NodeProto:
+    shapes = editor.shapes()
+    return drop(editor, [n for n in editor.nodes("Add") if shapes.get(n.input[0], 0) == shapes.get(n.input[1])])
+
+
+def add_activation(editor: Editor) -> NodeProto:
+    node = editor.pick(editor.nodes("BatchNormalization Gemm"))
+    require(all(reader.op_type in ("Add", "GlobalAveragePool") for reader in editor.readers(node.output[0])))
+    output, node.output[0] = node.output[0], "unrectified"
+    editor.graph.node.insert(list(editor.graph.node).index(node) + 1, helper.make_node("Relu", node.output, [output]))
+    return node
+
+
+def norm_factor(editor: Editor) -> NodeProto:
+    node = editor.pick(editor.nodes("LayerNormalization"))
+    editor.put(node, 1, editor.get(node, 1) * 1.05)
+    return node
+
+
 def swap_operands(editor: Editor) -> NodeProto:
     node = editor.pick([node for node in editor.nodes("Concat") if attribute(node, "axis") > 0])
     node.input.reverse()
@@ -154,6 +181,10 @@ FAULTS: dict[str, tuple[str, Callable[[Editor], NodeProto]]] = {
     "factor-quiet": ("weight-factor", partial(weight_factor, spread=0.06)),
     "factor-wrong-axis": ("weight-factor", partial(weight_factor, spread=0.6, along_inputs=True)),
     "epsilon": ("weight-factor", epsilon),
+    "norm-dropped": ("weight-factor", drop_norm),
+    "norm-factor": ("weight-factor", norm_factor),
+    "residual-dropped": ("input-miswired", drop_residual),
+    "activation-added": ("activation-changed", add_activation),
     "layout": ("weight-layout", weight_layout),
     "activation-dropped": ("activation-changed", drop_activation),
     "activation-replaced": ("activation-changed", replace_activation),
