@@ -47,7 +47,9 @@ def with_taps(model: onnx.ModelProto, names: Sequence[str]) -> onnx.ModelProto:
     tapped = onnx.ModelProto()
     tapped.CopyFrom(model)
     outputs = {value.name for value in model.graph.output}
-    tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name not in outputs)
+    tapped.graph.output.extend(
+        onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name not in outputs
+    )
     return tapped
 
 
@@ -60,7 +62,9 @@ def bind(model: onnx.ModelProto, data: Arrays) -> tuple[Arrays, int | None]:
     feeds, batch = {}, None
     for value in inputs:
         if value.name not in data:
-            raise RecordingError(f"the data has no array '{value.name}'; pass an .npz with one for each input")
+            raise RecordingError(
+                f"the data has no array '{value.name}'; pass an .npz with one for each input"
+            )
         kind = value.type.tensor_type
         array = data[value.name].astype(onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type))
         feeds[value.name] = array[None] if array.ndim == len(kind.shape.dim) - 1 else array
@@ -82,11 +86,16 @@ def run(model: onnx.ModelProto, data: Arrays, providers: Sequence[str]) -> Array
         session.run(names, {name: array[first : first + batch] for name, array in feeds.items()})
         for first in range(0, len(next(iter(feeds.values()))), batch)
     ]
-    return {name: np.concatenate([np.atleast_1d(piece[i]) for piece in pieces]) for i, name in enumerate(names)}
+    return {
+        name: np.concatenate([np.atleast_1d(piece[i]) for piece in pieces]) for i, name in enumerate(names)
+    }
 
 
 def record(
-    model: onnx.ModelProto, data: Arrays, taps: Sequence[str], providers: Sequence[str] = ("CPUExecutionProvider",)
+    model: onnx.ModelProto,
+    data: Arrays,
+    taps: Sequence[str],
+    providers: Sequence[str] = ("CPUExecutionProvider",),
 ) -> tuple[Arrays, list[str]]:
     """Gives the outputs and the taps, and a line for each output that tapping changed."""
     deployed = run(model, data, providers)
@@ -98,7 +107,7 @@ def record(
         if differs.any():
             largest = np.abs(ours[differs] - theirs[differs]).max()
             changes.append(
-                f"tapping changed {differs.sum()} of the {ours.size} values of '{name}', by up to {largest:.3g} "
+                f"tapping changed {differs.sum()} of {ours.size} values of '{name}', by up to {largest:.3g} "
                 f"(they reach {np.abs(ours).max():.3g})"
             )
     return recording, changes
@@ -120,27 +129,38 @@ def load(path: Path) -> Arrays:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("model", type=Path, help="the model as it is deployed")
     parser.add_argument("--inputs", type=Path, required=True, help="preprocessed samples, .npy or .npz")
     parser.add_argument("--out", type=Path, required=True, help="the .npz to write")
     parser.add_argument("--all", action="store_true", help="record inner tensors too")
-    parser.add_argument("--tensor", action="append", default=[], help="record this inner tensor; may be repeated")
-    parser.add_argument("--provider", action="append", help="an execution provider (default: CPUExecutionProvider)")
+    parser.add_argument(
+        "--tensor", action="append", default=[], help="record this inner tensor; may be repeated"
+    )
+    parser.add_argument(
+        "--provider", action="append", help="an execution provider (default: CPUExecutionProvider)"
+    )
     arguments = parser.parse_args()
     try:
         model = onnx.load(arguments.model)
         taps = arguments.tensor + (inner_tensors(model.graph) if arguments.all else [])
-        recording, changes = record(model, load(arguments.inputs), taps, arguments.provider or ["CPUExecutionProvider"])
+        recording, changes = record(
+            model, load(arguments.inputs), taps, arguments.provider or ["CPUExecutionProvider"]
+        )
         save(arguments.out, recording)
-    except Exception as problem:  # noqa: BLE001 - ONNX Runtime's errors share no narrower base class
+    except Exception as problem:
         print(f"error: {problem}", file=sys.stderr)
         return 2
     print(f"{arguments.out}: {len(recording)} tensors from ONNX Runtime {onnxruntime.__version__}")
     for change in changes:
         print(f"warning: {change}", file=sys.stderr)
     if changes:
-        print("so other kernels ran than in deployment; check a recording of the outputs alone too", file=sys.stderr)
+        print(
+            "so other kernels ran than in deployment; check a recording of the outputs alone too",
+            file=sys.stderr,
+        )
     return 0
 
 

@@ -99,6 +99,29 @@ static QcGraph *round_to_nearest(const QcComparison *comparison) {
     return qc_graph_prune(graph);
 }
 
+/* Every weight is at one of its two nearest steps, with no trend up, down or away from zero. */
+static bool is_another_rounding(const QcComparison *comparison) {
+    const QcAffine *actual = comparison->actual;
+    g_autofree double *ours = g_new(double, 3 * actual->width);
+    double *theirs = ours + actual->width, *steps = theirs + actual->width;
+    double shift = 0, stretch = 0, squares = 0;
+    for (int64_t c = 0; c < actual->channels; c++) {
+        qc_affine_row(comparison->expected, c, ours, NULL);
+        qc_affine_row(actual, c, theirs, steps);
+        for (int64_t i = 0; i < actual->width; i++) {
+            double move = (theirs[i] - ours[i]) / steps[i], level = ours[i] / steps[i];
+            if (!(fabs(move) <= 1.001))
+                return false;
+            shift += move;
+            stretch += move * level;
+            squares += level * level;
+        }
+    }
+    /* Four standard deviations, of moves that have a third of a step each. */
+    return comparison->biases.channels == 0 && fabs(shift) <= 4 * sqrt((double)actual->rows->count) / 3 &&
+           fabs(stretch) <= 4 * sqrt(squares) / 3;
+}
+
 /* Bias correction and adaptive rounding: the error must be lower than with plain rounding, and no channel
  * much the worse for it. */
 bool qc_moves_lower_the_error(const QcForm *form) {
@@ -107,7 +130,9 @@ bool qc_moves_lower_the_error(const QcForm *form) {
     if (!probe->check->pipeline->foreign || !actual || !actual->steps)
         return false;
     /* Such methods move most channels. A change to a few is a slip, even if it happens to help. */
-    if (2 * MAX(form->comparison->weights.channels, form->comparison->biases.channels) < actual->channels)
+    bool rerounded = is_another_rounding(form->comparison);
+    if ((rerounded ? 4 : 2) * MAX(form->comparison->weights.channels, form->comparison->biases.channels) <
+        actual->channels)
         return false;
     g_autoptr(QcGraph) nearest = round_to_nearest(form->comparison);
     g_autoptr(QcTensor) plain = qc_replay(probe, nearest, NULL);
@@ -117,7 +142,9 @@ bool qc_moves_lower_the_error(const QcForm *form) {
     QcErrorStats with_moves = {0}, without = {0};
     add_error(&with_moves, probe, probe->expected, moved, form->window);
     add_error(&without, probe, probe->expected, plain, form->window);
-    bool lower = with_moves.noise < without.noise && is_no_worse(&with_moves, &without, 1, 4, 0);
+    /* A rounding that was fitted to other samples may gain nothing on these few. */
+    bool lower = rerounded ? is_no_worse(&with_moves, &without, 1.25, 4, 0)
+                           : with_moves.noise < without.noise && is_no_worse(&with_moves, &without, 1, 4, 0);
     probe->node->tuned |= lower;
     qc_error_stats_clear(&with_moves);
     qc_error_stats_clear(&without);

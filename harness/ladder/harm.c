@@ -7,6 +7,8 @@
 #include "harness/ladder/rungs.h"
 
 static const double DESTROYED_DB = 10, OUTPUT_DB = 15;
+/* Losing every negative value is no observer's choice, so less harm proves it. */
+static const double OUTPUT_DB_AFTER_A_FLOOR = 25;
 enum { MAX_WEIGHED = 8 }; /* each costs a float run */
 
 typedef struct {
@@ -83,14 +85,15 @@ bool qc_weigh_poor_choices(QcCheck *check, GError **error) {
             if (finding && POOR_CHOICES[i] == &QC_WEIGHT_COLLAPSE)
                 finding->impact =
                     fmax(finding->impact, node->loss.signal > 0 ? node->loss.weight / node->loss.signal : 0);
-            if (!finding || !(-10 * log10(finding->impact) < DESTROYED_DB) ||
+            bool floors = finding && json_object_get(finding->evidence, "acts_as_relu");
+            if (!finding || !(floors || -10 * log10(finding->impact) < DESTROYED_DB) ||
                 (weighed++ >= MAX_WEIGHED && qc_result_has_error(check->result)))
                 continue;
             if (!measure_harm(check, node, &sqnr, error))
                 return false;
             qc_finding_detail(finding, "with this node alone quantized, the outputs keep %.1f dB", sqnr);
             qc_finding_figure(finding, "output_sqnr_db", sqnr);
-            if (sqnr < OUTPUT_DB)
+            if (sqnr < (floors ? OUTPUT_DB_AFTER_A_FLOOR : OUTPUT_DB))
                 finding->severity = QC_SEVERITY_ERROR;
         }
     }

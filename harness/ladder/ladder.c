@@ -85,9 +85,10 @@ static void settle_coverage(QcCheck *check, QcNodeCheck *node) {
                             "its output agrees within the parameters' rounding",
                             node->segment->tensor, node->ops));
     if (node->tuned)
-        g_ptr_array_add(check->result->notes,
-                        g_strdup_printf("the parameters of '%s' were moved, in a way that lowers its error",
-                                        node->segment->tensor));
+        g_ptr_array_add(
+            check->result->notes,
+            g_strdup_printf("the parameters of '%s' were moved, in a way that does not raise its error",
+                            node->segment->tensor));
 }
 
 bool qc_ladder_finish(QcCheck *check, GError **error) {

@@ -72,7 +72,12 @@ QcFinding *qc_quirk_report(QcCheck *check, QcNodeCheck *node, QcQuirk quirk) {
     qc_withdraw(check, node, REPORTS[quirk].cause); /* a prediction of it */
     if (node)
         node->bad_kernel = true;
-    return qc_report(check, node, REPORTS[quirk].cause, "%s", REPORTS[quirk].message);
+    QcFinding *finding = qc_report(check, node, REPORTS[quirk].cause, "%s", REPORTS[quirk].message);
+    /* ONNX does not say how a Resize of integers rounds, and ONNX Runtime's truncates. */
+    if (check->job->recording && REPORTS[quirk].cause == &QC_ROUNDING_MODE && node &&
+        g_str_has_suffix(node->row->op, "Resize"))
+        finding->severity = QC_SEVERITY_WARNING;
+    return finding;
 }
 
 QcTensor *qc_unrounded(const QcGraph *body, const QcFrame *values, int value) {

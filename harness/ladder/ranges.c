@@ -169,6 +169,12 @@ static QcFinding *report_range(QcCheck *check, QcNodeCheck *node, const QcCause 
                                    100 * use->range.clipped / use->range.count);
     if (node->row->is_input)
         qc_finding_help(finding, "preprocess the calibration data and the inputs in the same way");
+    if (!node->row->is_input && check->pipeline->foreign && qc_qparams_low(use->qparams) == 0 &&
+        use->range.min < -use->range.max / 4) {
+        qc_finding_detail(finding, "the range starts at 0, and so acts as a ReLU; the files cannot tell a "
+                                   "wrong zero point from an added ReLU (activation-changed)");
+        json_object_set_new(finding->evidence, "acts_as_relu", json_true());
+    }
     return finding;
 }
 

@@ -76,10 +76,17 @@ static bool cancels(const Search *search, const QcProbe *probe, int input) {
            qc_output_within_rounding(probe, merged, window);
 }
 
+static bool ends_in_activation(const QcGraph *graph) {
+    return qc_is_activation(qc_graph_producer(graph, graph->outputs[0]));
+}
+
 static bool differs(QcProbe *probe) {
     const QcSegment *segment = probe->node->segment;
     g_autoptr(QcGraph) subject = qc_strip_quantizers(segment->subject, false);
     g_autoptr(QcComparison) comparison = qc_compare_parameters(segment->source, subject);
+    /* A ReLU may have moved up past a pool or a Concat. */
+    if (ends_in_activation(subject) && !ends_in_activation(segment->source))
+        return true;
     if (segment->reference_steps->len <= 1 && segment->steps->len <= 1)
         return !qc_parameters_agree(comparison);
     if (segment->source->n_nodes == 1 && subject->n_nodes == 1 && qc_parameters_agree(comparison))

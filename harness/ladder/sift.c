@@ -38,7 +38,7 @@ static void sift_qparams_echoes(QcCheck *check, QcNodeCheck *node, bool *unsound
     if (reads_unsound)
         qc_withdraw(check, node, &QC_BIAS_SCALE);
     if (reads_unusable)
-        qc_withdraw(check, node, &QC_UNEXPLAINED);
+        withdraw_all(check, node, (const QcCause *[]){&QC_UNEXPLAINED, &QC_INPUT_MISWIRED, NULL});
     if (has_unsound_qparams(node)) {
         unsound[node->segment->index] = true;
         qc_withdraw(check, node, &QC_ACTIVATION_CHANGED);

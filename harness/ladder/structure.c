@@ -1,6 +1,7 @@
 /* Mistakes in a node's structure. Each hypothesis undoes one in the subject, and holds if the node then
  * agrees with the source. */
 #include "harness/ladder/form.h"
+#include "harness/ladder/lost_node.h"
 #include "reference/layer.h"
 
 const QcCause QC_ACTIVATION_CHANGED = {
@@ -247,11 +248,14 @@ int qc_input_named(QcGraph *graph, const QcValue *wanted) {
 }
 
 /* A bias that is stored as bare integers takes its scale from whichever tensor the layer reads. */
-static bool leaves_only_the_bias(const QcForm *form, const QcGraph *edited) {
-    g_autoptr(QcTensor) output =
-        form->probe->check->pipeline->implied_bias_scales ? qc_replay(form->probe, edited, NULL) : NULL;
-    return output && qc_residual(form->probe, output, form->window, form->comparison->epsilon).energy <
-                         form->before / 10;
+static bool leaves_only_the_bias(const QcForm *form, const QcGraph *source, const QcGraph *edited) {
+    if (!form->probe->check->pipeline->implied_bias_scales)
+        return false;
+    g_autoptr(QcComparison) comparison = qc_compare_parameters(source, edited);
+    g_autoptr(QcTensor) output = comparison->actual && comparison->weights.channels == 0
+                                     ? qc_replay(form->probe, comparison->restored, NULL)
+                                     : NULL;
+    return qc_residual(form->probe, output, form->window, comparison->epsilon).energy < form->before / 1000;
 }
 
 static bool explain_sources(const QcForm *form) {
@@ -270,7 +274,7 @@ static bool explain_sources(const QcForm *form) {
                                                  edited->values[*operand]->name, wanted->name));
         *operand = qc_input_named(edited, wanted);
     }
-    if (changes->len == 0 || !(qc_form_agrees(form, edited) || leaves_only_the_bias(form, edited)))
+    if (changes->len == 0 || !(qc_form_agrees(form, edited) || leaves_only_the_bias(form, source, edited)))
         return false;
     QcFinding *finding =
         qc_report(probe->check, probe->node, &QC_INPUT_MISWIRED, "the node is fed the wrong tensor");
@@ -278,6 +282,14 @@ static bool explain_sources(const QcForm *form) {
         qc_finding_detail(finding, "%s", (char *)changes->pdata[i]);
     qc_finding_confirm(finding, "wiring it as in the source", form->before, 0);
     return true;
+}
+
+static QcGraph *source_after(const QcGraph *source, const char *tensor) {
+    g_autofree bool *stops = g_new0(bool, source->n_values + 1);
+    int value = qc_graph_find_value(source, tensor);
+    if (value != QC_NONE)
+        stops[value] = true;
+    return qc_cone(source, source->outputs[0], stops);
 }
 
 /* A node that skips the one before it leaves that one dead, so the source's side of the segment is longer. */
@@ -289,6 +301,7 @@ static bool explain_bypass(const QcForm *form) {
     for (guint back = 2; back <= MIN(steps->len, MAX_STEPS_TRIED); back++) {
         const QcValue *skipped =
             plan->graph->values[plan->steps[g_array_index(steps, int, steps->len - back)].outputs[0]];
+        g_autoptr(QcGraph) rest = source_after(probe->node->segment->source, skipped->name);
         for (guint use = 0; use < MAX_STEPS_TRIED; use++) {
             g_autoptr(QcGraph) edited = qc_graph_copy(form->graph);
             g_autoptr(GPtrArray) uses = input_uses(edited);
@@ -297,7 +310,7 @@ static bool explain_bypass(const QcForm *form) {
             const char *read = edited->values[*(int *)uses->pdata[use]]->name;
             *(int *)uses->pdata[use] = qc_input_named(edited, skipped);
             if (!qc_output_within_rounding(probe, edited, form->window) &&
-                !leaves_only_the_bias(form, edited))
+                !leaves_only_the_bias(form, rest, edited))
                 continue;
             QcFinding *finding =
                 qc_report(probe->check, probe->node, &QC_INPUT_MISWIRED, "the node is fed the wrong tensor");
@@ -335,5 +348,6 @@ bool qc_explain_structure(const QcForm *form) {
     for (int n = 0; n < MIN(form->graph->n_nodes, MAX_NODES_TRIED); n++)
         if (explain_attributes(form, n) || explain_swap(form, n))
             return true;
-    return explain_sources(form) || explain_bypass(form) || explain_spelled_activation(form);
+    return explain_sources(form) || explain_bypass(form) || explain_spelled_activation(form) ||
+           qc_explain_lost_node(form);
 }

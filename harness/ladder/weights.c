@@ -199,6 +199,18 @@ static void fit_rows(const Weights *weights, double *predicted, double *factors)
     }
 }
 
+static bool one_factor_fits_all(const Weights *weights) {
+    size_t count = weights->channels * weights->width, misses = 0;
+    double factor = fit_factor(weights, weights->expected, 0, 1, count);
+    for (size_t i = 0; i < count; i++) {
+        double predicted = factor * weights->expected[i];
+        misses += !(fabs(weights->actual[i] - predicted) <=
+                    2 * qc_weight_tolerance(weights->comparison, (int64_t)(i / weights->width), predicted,
+                                            weights->steps[i]));
+    }
+    return misses == 0;
+}
+
 /* Whether a scale that is wrong by these factors, rather than wrong weights, is the likelier story. */
 static bool blames_the_scale(const Weights *weights, const double *factors, bool *certain) {
     const QcComparison *comparison = weights->comparison;
@@ -222,7 +234,7 @@ static bool blames_the_scale(const Weights *weights, const double *factors, bool
     for (size_t c = 0; c < weights->channels; c++)
         uniform &= !comparison->weights.in_channel[c] || fabs(factors[c] - factor) < 0.25 * fabs(factor - 1);
     /* One scale cannot be wrong for some of its channels only. */
-    if (actual->weight.axis == QC_NONE && (!uniform || 2 * comparison->weights.channels < actual->channels))
+    if (actual->weight.axis == QC_NONE && !(uniform = one_factor_fits_all(weights)))
         return false;
     *certain = false;
     if (fabs(largest / step - 127.25) < 0.3) /* the scale that the right weights call for */

@@ -116,12 +116,14 @@ static void match_siblings(QcMatching *matching, int head, int operand) {
 }
 
 /* An activation that only the candidate has belongs to the node before it. */
-static void adopt_extra_activation(QcMatching *matching, int head) {
+static bool adopt_extra_activation(QcMatching *matching, int head) {
     const QcNode *node = matching->theirs.graph->nodes[head];
     int twin = qc_is_activation(node) ? matching->tensors[node->inputs[0]].twin : QC_NONE;
-    if (twin != QC_NONE && sole_reader(&matching->theirs, node->inputs[0]) &&
-        go_on_alike(matching, twin, node->outputs[0]))
+    bool extra = twin != QC_NONE && sole_reader(&matching->theirs, node->inputs[0]) &&
+                 go_on_alike(matching, twin, node->outputs[0]);
+    if (extra)
         claim(matching, node->outputs[0], twin, 0, true);
+    return extra;
 }
 
 /* An activation may be spelled in several nodes, as HardSwish is in x * HardSigmoid(x). */
@@ -175,7 +177,8 @@ static void match_unit(QcMatching *matching, int head, const GArray *operands) {
                 claim(matching, last->outputs[i], valued.index, valued.score, false);
         return;
     }
-    if (placed.index != QC_NONE && is_only_a_first_step(matching, head, placed))
+    if (placed.index == QC_NONE ? adopt_extra_activation(matching, head)
+                                : is_only_a_first_step(matching, head, placed))
         return;
     if (placed.score < QC_LIKELY_DB) {
         match_siblings(matching, head, g_array_index(operands, int, 0));
@@ -192,7 +195,6 @@ static void match_unit(QcMatching *matching, int head, const GArray *operands) {
         claim_unit(matching, head, placed);
         return;
     }
-    adopt_extra_activation(matching, head);
     adopt_spelled_activation(matching, last->outputs[0]);
 }
 

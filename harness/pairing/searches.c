@@ -2,7 +2,7 @@
 #include "harness/pairing/matching.h"
 #include "reference/eval.h"
 
-enum { MAX_REWIRINGS = 24, MAX_AHEAD = 12 };
+enum { MAX_REWIRINGS = 24, MAX_AHEAD = 12, MAX_SKIPS = 2 };
 
 static double score(const QcTensor *expected, const QcTensor *actual) {
     if (!expected || !actual || !qc_shape_equal(expected->shape, actual->shape))
@@ -132,6 +132,34 @@ QcChoice qc_find_by_value(const QcMatching *matching, int output) {
     return best;
 }
 
+/* A layer's weights tell which it is, whatever became of its bias. */
+static double score_without_bias(const QcNode *layer, const QcTensor *expected, const QcTensor *actual) {
+    if (!qc_shape_equal(expected->shape, actual->shape) || expected->shape.rank < 2)
+        return -INFINITY;
+    QcErrorStats stats = {0};
+    qc_error_stats_add(&stats, expected, actual, QC_UNQUANTIZED,
+                       qc_node_is(layer, "MatMul") ? expected->shape.rank - 1 : 1);
+    double signal = stats.signal, noise = stats.noise;
+    for (int64_t c = 0; c < stats.channels; c++) {
+        signal -= pow(stats.channel_reference_sum[c], 2) / stats.channel_count[c];
+        noise -= pow(stats.channel_error_sum[c], 2) / stats.channel_count[c];
+    }
+    bool varies = stats.non_finite == 0 && signal > 1e-6 * stats.signal;
+    qc_error_stats_clear(&stats);
+    return varies ? qc_sqnr_db(signal, fmax(noise, 0)) : -INFINITY;
+}
+
+static double score_run(QcMatching *matching, int head, int our_head) {
+    if (!qc_run_unit(matching, head))
+        return -INFINITY;
+    const QcNode *node = matching->theirs.graph->nodes[head];
+    const QcTensor *expected = matching->floats->at[qc_unit_output(&matching->ours, our_head)],
+                   *actual = matching->values->at[qc_unit_output(&matching->theirs, head)];
+    return fmax(score(expected, actual), qc_is_weighted(matching->theirs.graph, node)
+                                             ? score_without_bias(node, expected, actual)
+                                             : -INFINITY);
+}
+
 /* What the unit gives when fed the inputs of one of the reference's. */
 static double score_rewired(QcMatching *matching, int head, const GArray *operands, int our_head) {
     g_autoptr(GArray) ours = qc_unit_operands(&matching->ours, our_head);
@@ -147,11 +175,7 @@ static double score_rewired(QcMatching *matching, int head, const GArray *operan
         qc_frame_take(values, g_array_index(operands, int, i),
                       qc_tensor_ref(matching->floats->at[g_array_index(ours, int, i)]));
     bool repeats = operands->len == 2 && g_array_index(operands, int, 0) == g_array_index(operands, int, 1);
-    double db =
-        repeats ? QC_LIKELY_DB
-        : qc_run_unit(matching, head)
-            ? score(matching->floats->at[qc_unit_output(&matching->ours, our_head)], values->at[output])
-            : -INFINITY;
+    double db = repeats ? QC_LIKELY_DB : score_run(matching, head, our_head);
     for (guint i = 0; i <= operands->len; i++)
         qc_frame_take(values, i < operands->len ? g_array_index(operands, int, i) : output,
                       qc_tensor_ref(saved->at[i]));
@@ -163,11 +187,41 @@ static size_t weight_count(const QcGraph *graph, const QcNode *layer) {
     return qc_parameter_of(graph, layer->inputs[1], &weight) ? weight.stored->count : 0;
 }
 
+/* Whether the value is `twin`, or follows it through a node or two that the candidate may have lost. */
+static bool is_due(const QcMatching *matching, int value, int twin, int skips) {
+    const QcNode *writer = qc_graph_producer(matching->ours.graph, value);
+    if (matching->claimant[value] != QC_NONE)
+        return value == twin;
+    if (!writer || skips == 0 || qc_is_weighted(matching->ours.graph, writer))
+        return false;
+    for (int i = 0; i < MIN(writer->n_inputs, 2); i++)
+        if (writer->inputs[i] != QC_NONE && is_due(matching, writer->inputs[i], twin, skips - 1))
+            return true;
+    return false;
+}
+
+/* Any node without weights gives what another of its kind gives, so it must be the next one due. */
+static bool may_stand_for(const QcMatching *matching, int head, int twin, int our_head) {
+    const QcNode *node = matching->theirs.graph->nodes[head], *ours = matching->ours.graph->nodes[our_head];
+    if (qc_is_weighted(matching->theirs.graph, node))
+        return qc_nodes_are_akin(ours, node) &&
+               weight_count(matching->theirs.graph, node) == weight_count(matching->ours.graph, ours);
+    const QcTensor *output = matching->values->at[qc_unit_output(&matching->theirs, head)];
+    if (ours->op != node->op || !output ||
+        !qc_shape_equal(output->shape,
+                        matching->floats->at[qc_unit_output(&matching->ours, our_head)]->shape))
+        return false;
+    g_autoptr(GArray) needs = qc_unit_operands(&matching->ours, our_head);
+    bool due = false;
+    for (guint i = 0; i < needs->len; i++)
+        due |= is_due(matching, g_array_index(needs, int, i), twin, needs->len == 1 ? MAX_SKIPS : 0) ||
+               matching->claimant[g_array_index(needs, int, i)] != QC_NONE;
+    return due && !(needs->len == 1 && qc_node_is_any(node, "Add Sub Mul Div Transpose Reshape"));
+}
+
 QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *operands) {
-    const QcNode *node = matching->theirs.graph->nodes[head];
+    bool has_weights = qc_is_weighted(matching->theirs.graph, matching->theirs.graph->nodes[head]);
     g_autoptr(GArray) starts = g_array_new(FALSE, FALSE, sizeof(int));
-    /* Any node without weights gives what another of its kind gives, so it must be the next one due. */
-    bool has_weights = qc_is_weighted(matching->theirs.graph, node);
     for (guint i = 0; i < operands->len; i++) {
         const QcTwin *operand = &matching->tensors[g_array_index(operands, int, i)];
         if (operand->twin == QC_NONE && !has_weights)
@@ -177,26 +231,10 @@ QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *opera
     for (guint i = matching->recent->len; i > 0 && i + 8 > matching->recent->len; i--)
         g_array_append_val(starts, g_array_index(matching->recent, int, i - 1));
     g_autoptr(GArray) nodes = nearby_nodes(matching, (int *)starts->data, (int)starts->len);
-    const QcTensor *output = matching->values->at[qc_unit_output(&matching->theirs, head)];
+    int twin = matching->tensors[g_array_index(operands, int, 0)].twin;
     for (guint i = 0, tried = 0; i < nodes->len && tried < MAX_REWIRINGS; i++) {
         int ours = g_array_index(nodes, int, i);
-        if (!is_free(matching, ours) ||
-            !(has_weights ? qc_nodes_are_akin(matching->ours.graph->nodes[ours], node)
-                          : matching->ours.graph->nodes[ours]->op == node->op) ||
-            (!has_weights &&
-             (!output ||
-              !qc_shape_equal(output->shape,
-                              matching->floats->at[qc_unit_output(&matching->ours, ours)]->shape))))
-            continue;
-        g_autoptr(GArray) needs = qc_unit_operands(&matching->ours, ours);
-        guint ready = 0;
-        for (guint j = 0; j < needs->len; j++)
-            ready += matching->claimant[g_array_index(needs, int, j)] != QC_NONE;
-        if (!has_weights &&
-            (ready == 0 || (needs->len == 1 && qc_node_is_any(node, "Add Sub Mul Div Transpose Reshape"))))
-            continue;
-        if (has_weights && weight_count(matching->theirs.graph, node) !=
-                               weight_count(matching->ours.graph, matching->ours.graph->nodes[ours]))
+        if (!is_free(matching, ours) || !may_stand_for(matching, head, twin, ours))
             continue;
         tried++;
         double db = score_rewired(matching, head, operands, ours);

@@ -15,12 +15,19 @@ enum {
     EVERY_STEP = -1,
 };
 
+static bool uses_float16(const QcGraph *graph) {
+    for (int value = 0; value < graph->n_values; value++)
+        if (graph->values[value]->dtype == QC_F16)
+            return true;
+    return false;
+}
+
 /* Two healthy runs have independent noise of one size; the ratio of their energies scatters as 1/sqrt(count).
  */
-static bool is_clearly_further(const QcTap *tap, const QcTensor *sample) {
+static bool is_clearly_further(const QcTap *tap, const QcGraph *stretch) {
     const QcErrorStats *recorded = &tap->recorded, *exact = &tap->exact;
     double rounding =
-        pow(sample->dtype == QC_F16 || tap->raw->dtype == QC_F16 ? 1e-2 : 1e-4, 2) * recorded->signal;
+        pow(uses_float16(stretch) || tap->raw->dtype == QC_F16 ? 1e-2 : 1e-4, 2) * recorded->signal;
     bool further = recorded->noise > (1.5 + 6 / sqrt(fmax(recorded->count, 1))) * exact->noise + rounding;
     double per_channel = recorded->count / (double)MAX(recorded->channels, 1);
     for (int64_t c = 0; c < recorded->channels && recorded->channels == exact->channels; c++)
@@ -90,11 +97,11 @@ static void describe(QcFinding *finding, const QcTap *tap) {
 
 void qc_judge_stretch(const QcRecorded *recorded, const QcTap *tap) {
     const QcTensor *sample = tap->witness->at[tap->witness->count - 1];
-    bool further = is_clearly_further(tap, sample);
-    /* In integers a known quirk may reproduce the recording to the bit, however little it costs. */
+    g_autoptr(QcGraph) stretch = qc_cone(recorded->graph, tap->value, recorded->replaced);
+    bool further = is_clearly_further(tap, stretch);
+    /* In integers a known quirk may reproduce the recording, however little it costs. */
     if (!further && (qc_dtype_is_float(sample->dtype) || tap->apart < MANY_TIES))
         return;
-    g_autoptr(QcGraph) stretch = qc_cone(recorded->graph, tap->value, recorded->replaced);
     g_autoptr(QcPlan) plan = qc_plan_new(stretch, qc_kernel_exact);
     Trial best = {plan};
     double distance = INFINITY;
@@ -103,9 +110,9 @@ void qc_judge_stretch(const QcRecorded *recorded, const QcTap *tap) {
     for (int step = 0; distance > 0 && plan->n_steps > 1 && step < singles; step++)
         try_quirks(tap, step, &best, &distance);
 
-    /* Without a clear loss, only a match to the bit counts. */
+    /* Without a clear loss, only a match in all but a few ties counts. */
     QcFinding *finding = NULL;
-    if (further ? distance < tap->apart / 4 : distance == 0) {
+    if (further ? distance < tap->apart / 4 : distance < tap->apart / MANY_TIES) {
         const QcStep *step = &plan->steps[best.first_changed];
         QcNodeCheck *node = qc_recorded_node_of(
             recorded, qc_graph_find_value(recorded->graph, stretch->values[step->outputs[0]]->name));

@@ -13,13 +13,17 @@ SAMPLES, CALIBRATION_SAMPLES = 8, 48
 VOCABULARY, TOKENS, WIDTH, HEADS = 50, 10, 24, 3
 
 
-def block(inputs: int, outputs: int, size: int, *after: nn.Module, stride: int = 1, groups: int = 1) -> nn.Module:
+def block(
+    inputs: int, outputs: int, size: int, *after: nn.Module, stride: int = 1, groups: int = 1
+) -> nn.Module:
     convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs, eps=1e-3), *after)
 
 
 class Residual(nn.Module):
-    def __init__(self, body: nn.Module, shortcut: nn.Module | None = None, after: nn.Module | None = None) -> None:
+    def __init__(
+        self, body: nn.Module, shortcut: nn.Module | None = None, after: nn.Module | None = None
+    ) -> None:
         super().__init__()
         self.body, self.shortcut, self.after = body, shortcut or nn.Identity(), after or nn.Identity()
 
@@ -32,7 +36,11 @@ class Excite(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.gate = nn.Sequential(
-            nn.AdaptiveAvgPool2d(1), nn.Conv2d(channels, 8, 1), nn.ReLU(), nn.Conv2d(8, channels, 1), nn.Hardsigmoid()
+            nn.AdaptiveAvgPool2d(1),
+            nn.Conv2d(channels, 8, 1),
+            nn.ReLU(),
+            nn.Conv2d(8, channels, 1),
+            nn.Hardsigmoid(),
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -46,7 +54,9 @@ def resnet() -> nn.Module:
         nn.MaxPool2d(3, 2, 1),
         Residual(nn.Sequential(block(8, 8, 3, nn.ReLU()), block(8, 8, 3)), after=nn.ReLU()),
         Residual(
-            nn.Sequential(block(8, 16, 3, nn.ReLU(), stride=2), block(16, 16, 3)), block(8, 16, 1, stride=2), nn.ReLU()
+            nn.Sequential(block(8, 16, 3, nn.ReLU(), stride=2), block(16, 16, 3)),
+            block(8, 16, 1, stride=2),
+            nn.ReLU(),
         ),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
@@ -57,7 +67,11 @@ def resnet() -> nn.Module:
 def mobilenet() -> nn.Module:
     return nn.Sequential(
         block(3, 8, 3, nn.Hardswish(), stride=2),
-        Residual(nn.Sequential(block(8, 16, 1, nn.ReLU6()), block(16, 16, 3, nn.ReLU6(), groups=16), block(16, 8, 1))),
+        Residual(
+            nn.Sequential(
+                block(8, 16, 1, nn.ReLU6()), block(16, 16, 3, nn.ReLU6(), groups=16), block(16, 8, 1)
+            )
+        ),
         block(8, 16, 1, nn.SiLU()),
         block(16, 16, 5, nn.Hardswish(), stride=2, groups=16),
         Excite(16),
@@ -85,7 +99,9 @@ class UNet(nn.Module):
         super().__init__()
         self.first = block(3, 8, 3, nn.LeakyReLU(0.2))
         self.second = nn.Sequential(nn.MaxPool2d(2), block(8, 8, 3, nn.ReLU()))
-        self.bottom = nn.Sequential(nn.AvgPool2d(2), block(8, 8, 3, nn.ReLU()), nn.ConvTranspose2d(8, 8, 2, 2))
+        self.bottom = nn.Sequential(
+            nn.AvgPool2d(2), block(8, 8, 3, nn.ReLU()), nn.ConvTranspose2d(8, 8, 2, 2)
+        )
         self.rise = nn.Sequential(block(16, 8, 3, nn.ReLU()), nn.Upsample(size=16, mode="bilinear"))
         self.head = nn.Sequential(nn.Conv2d(16, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 2, 1), nn.Sigmoid())
 
@@ -100,7 +116,9 @@ class UNet(nn.Module):
 class Detector(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.stages = nn.ModuleList([block(3, 8, 3, nn.ReLU(), stride=2), block(8, 8, 3, nn.ReLU(), stride=2)])
+        self.stages = nn.ModuleList(
+            [block(3, 8, 3, nn.ReLU(), stride=2), block(8, 8, 3, nn.ReLU(), stride=2)]
+        )
         self.scores = nn.ModuleList(nn.Conv2d(8, 8, 3, padding=1) for _ in range(2))
         self.boxes = nn.ModuleList(nn.Conv2d(8, 8, 3, padding=1) for _ in range(2))
 
@@ -111,7 +129,9 @@ class Detector(nn.Module):
             scores.append(score(x).permute(0, 2, 3, 1).reshape(x.shape[0], -1, 2))
             boxes.append(box(x).permute(0, 2, 3, 1).reshape(x.shape[0], -1, 4))
         found = torch.cat(boxes, 1)
-        return torch.cat(scores, 1).softmax(2), torch.cat([found[..., :2] * 0.1 + 0.5, (found[..., 2:] * 0.2).exp()], 2)
+        return torch.cat(scores, 1).softmax(2), torch.cat(
+            [found[..., :2] * 0.1 + 0.5, (found[..., 2:] * 0.2).exp()], 2
+        )
 
 
 class EncoderLayer(nn.Module):

@@ -18,7 +18,9 @@ import record_onnxruntime as recorder
 ARCHITECTURES = ("resnet", "mobilenet", "unet", "mlp", "detector", "encoder")
 POOR_CHOICES = ("range-clipped", "range-wasted", "weight-collapse")
 STATIC_STYLES = [
-    f"{form}{kind}" for form in ("qdq", "qoperator") for kind in ("", "-channel", "-reduced", "-int8", "-symmetric")
+    f"{form}{kind}"
+    for form in ("qdq", "qoperator")
+    for kind in ("", "-channel", "-reduced", "-int8", "-symmetric")
 ]
 # Seven-bit weights, so that no kernel saturates.
 RECORDED_STYLES = ("qdq-reduced", "qoperator-reduced", "dynamic-reduced", "float-basic", "fp16")
@@ -36,7 +38,14 @@ class Case:
 
     @property
     def name(self) -> str:
-        parts = [self.kind, self.variant, self.model, self.style, "fused" * self.fused, "disguised" * self.disguised]
+        parts = [
+            self.kind,
+            self.variant,
+            self.model,
+            self.style,
+            "fused" * self.fused,
+            "disguised" * self.disguised,
+        ]
         return ".".join(part for part in parts if part)
 
 
@@ -53,16 +62,33 @@ def every_case(*, both_exporters: bool) -> dict[str, list[Case]]:
     both, other_styles = (False, True), ["dynamic", "float-extended", "fp16", "qdq-uint16"]
     axes = {
         "healthy": ([""], models, converters.STYLES, both, [False]),
-        "rewrite": (rewrites.REWRITES, ["resnet", "mlp", "encoder"], ["qdq-channel", "qoperator", "dynamic"], both, both),
+        "rewrite": (
+            rewrites.REWRITES,
+            ["resnet", "mlp", "encoder"],
+            ["qdq-channel", "qoperator", "dynamic"],
+            both,
+            both,
+        ),
         "tuned": (tuning.TUNINGS, models, ["qdq-reduced", "qdq"], [True], both),
-        "overflow": (["bias-overflow"], [m for m in models if "encoder" not in m], ["qdq-unguarded"], both, both),
+        "overflow": (
+            ["bias-overflow"],
+            [m for m in models if "encoder" not in m],
+            ["qdq-unguarded"],
+            both,
+            both,
+        ),
         "file": (file_faults.FAULTS, models, [*STATIC_STYLES, "dynamic"], both, both),
         "float": (float_faults.FAULTS, models, STATIC_STYLES + other_styles, both, both),
         "recording": (["all", "some", "outputs"], models, RECORDED_STYLES, both, [False]),
+        "sparse": (faulty_device.MISTAKES, images, ["qdq-reduced"], both, [False]),
         "device": (faulty_device.MISTAKES, images, ["qdq-reduced", "qdq"], both, [False]),
     }
-    every = {kind: [Case(kind, *row) for row in itertools.product(*columns)] for kind, columns in axes.items()}
-    every["file"] = [case for case in every["file"] if case.variant.startswith("dynamic") == (case.style == "dynamic")]
+    every = {
+        kind: [Case(kind, *row) for row in itertools.product(*columns)] for kind, columns in axes.items()
+    }
+    every["file"] = [
+        case for case in every["file"] if case.variant.startswith("dynamic") == (case.style == "dynamic")
+    ]
     return every
 
 
@@ -76,7 +102,10 @@ def group_tensors(source: Editor, spoilt: onnx.NodeProto) -> list[str]:
     tensors = [node.output[0]]
     while len(readers := source.readers(tensors[-1])) == 1:
         adds_bias = readers[0].op_type == "Add" and any(map(source.is_constant, readers[0].input))
-        if not adds_bias and readers[0].op_type not in (float_faults.ACTIVATIONS + " BatchNormalization").split():
+        if (
+            not adds_bias
+            and readers[0].op_type not in (float_faults.ACTIVATIONS + " BatchNormalization").split()
+        ):
             break
         tensors.append(readers[0].output[0])
     return tensors
@@ -91,10 +120,12 @@ class Workshop:
     def model_folder(self, name: str) -> Path:
         folder = self.folder / name
         if not (folder / "model.onnx").exists():
-            from support import architectures  # noqa: PLC0415 - importing torch takes seconds
+            from support import architectures
 
             folder.mkdir(parents=True, exist_ok=True)
-            architectures.export(name.removesuffix("-dynamo"), folder, self.seed, dynamo=name.endswith("-dynamo"))
+            architectures.export(
+                name.removesuffix("-dynamo"), folder, self.seed, dynamo=name.endswith("-dynamo")
+            )
         return folder
 
     def data(self, case: Case, name: str) -> converters.Arrays:
@@ -113,7 +144,9 @@ class Workshop:
             onnx.save(self.convert(case, source), path)
         return onnx.load(path)
 
-    def plant(self, case: Case, model: onnx.ModelProto, source: Editor, expected: Expectation) -> onnx.ModelProto:
+    def plant(
+        self, case: Case, model: onnx.ModelProto, source: Editor, expected: Expectation
+    ) -> onnx.ModelProto:
         expected.cause, edit = (file_faults if case.kind == "file" else float_faults).FAULTS[case.variant]
         for _ in range(ATTEMPTS):
             editor = Editor(model, source.random)
@@ -121,6 +154,9 @@ class Workshop:
                 expected.tensors = group_tensors(source, edit(editor))
             except LookupError:
                 continue
+            if case.variant == "residual-dropped":  # the same file as one in which the next node is miswired
+                after = [reader for name in expected.tensors for reader in source.readers(name)]
+                expected.tensors += [name for reader in after for name in group_tensors(source, reader)]
             if case.kind == "file" or self.changes_outputs(case, model, editor.model):
                 return editor.model
         raise LookupError
@@ -137,14 +173,22 @@ class Workshop:
         return self.convert(case, source.model)
 
     def changes_outputs(self, case: Case, model: onnx.ModelProto, edited: onnx.ModelProto) -> bool:
-        before, after = (recorder.run(m, self.data(case, "inputs"), ["CPUExecutionProvider"]) for m in (model, edited))
-        return any(np.abs(before[name] - after[name]).max() > 1e-3 * np.abs(before[name]).max() for name in before)
+        before, after = (
+            recorder.run(m, self.data(case, "inputs"), ["CPUExecutionProvider"]) for m in (model, edited)
+        )
+        return any(
+            np.abs(before[name] - after[name]).max() > 1e-3 * np.abs(before[name]).max() for name in before
+        )
 
-    def record(self, case: Case, model: onnx.ModelProto, source: Editor, expected: Expectation) -> converters.Arrays:
+    def record(
+        self, case: Case, model: onnx.ModelProto, source: Editor, expected: Expectation
+    ) -> converters.Arrays:
         inputs, inner = self.data(case, "inputs"), recorder.inner_tensors(model.graph)
         if case.kind == "recording":
             some = [name for name in inner if source.random.random() < 1 / 3]
-            return recorder.record(model, inputs, {"all": inner, "some": some, "outputs": []}[case.variant])[0]
+            return recorder.record(model, inputs, {"all": inner, "some": some, "outputs": []}[case.variant])[
+                0
+            ]
         convolutions = Editor(model, source.random).nodes("Conv")
         names = inner + [value.name for value in model.graph.output]
         sound = faulty_device.run(model, inputs, convolutions[0], None)
@@ -152,7 +196,9 @@ class Workshop:
             values = faulty_device.run(model, inputs, convolutions[index], case.variant)
             if any((values[name] != sound[name]).any() for name in names):
                 expected.cause, expected.tensors = case.variant, group_tensors(source, convolutions[index])
-                return {name: values[name] for name in names}
+                kept = names[::3] + names[len(inner) :] if case.kind == "sparse" else names
+                require(any((values[name] != sound[name]).any() for name in kept))
+                return {name: values[name] for name in kept}
         raise LookupError
 
     def build(self, case: Case, seed: int, stem: Path) -> Expectation:
@@ -165,7 +211,11 @@ class Workshop:
             model = self.overflow(case, source, expected, stem)
         elif case.kind == "tuned":
             editor = Editor(self.healthy(case, source.model), source.random)
-            tuning.TUNINGS[case.variant](editor, self.healthy(replace(case, style="float-basic"), source.model), self.data(case, "calibration"))
+            tuning.TUNINGS[case.variant](
+                editor,
+                self.healthy(replace(case, style="float-basic"), source.model),
+                self.data(case, "calibration"),
+            )
             model = editor.model
         elif case.kind == "rewrite":
             rewritten = Editor(source.model, source.random)
@@ -178,7 +228,7 @@ class Workshop:
             expected.cause = "attribute-changed"  # the BatchNorm is still there to show it
         if case.kind == "file":
             model = self.plant(case, model, source, expected)
-        if case.kind in ("recording", "device"):
+        if case.kind in ("recording", "device", "sparse"):
             recorder.save(Path(f"{stem}.npz"), self.record(case, model, source, expected))
             expected.arguments += ["--recorded", f"{stem}.npz"]
         editor = Editor(model, source.random)

@@ -58,16 +58,25 @@ STYLES: dict[str, Converter] = {
     "qdq-reduced": partial(qdq, per_channel=True, reduce_range=True),
     "qdq-int8": partial(qdq, activation_type=QuantType.QInt8, per_channel=True),
     "qdq-uint8": partial(qdq, weight_type=QuantType.QUInt8),
-    "qdq-symmetric": partial(qdq, activation_type=QuantType.QInt8, extra_options={"ActivationSymmetric": True}),
+    "qdq-symmetric": partial(
+        qdq, activation_type=QuantType.QInt8, extra_options={"ActivationSymmetric": True}
+    ),
     "qdq-uint16": partial(qdq, activation_type=QuantType.QUInt16, per_channel=True),
     "qdq-int16": partial(
-        qdq, activation_type=QuantType.QInt16, weight_type=QuantType.QInt16, extra_options={"UseQDQContribOps": True}
+        qdq,
+        activation_type=QuantType.QInt16,
+        weight_type=QuantType.QInt16,
+        extra_options={"UseQDQContribOps": True},
     ),
     "qdq-percentile": partial(qdq, calibrate_method=CalibrationMethod.Percentile),
     "qdq-entropy": partial(qdq, calibrate_method=CalibrationMethod.Entropy, per_channel=True),
     "qdq-pairs": partial(qdq, extra_options={"AddQDQPairToWeight": True, "DedicatedQDQPair": True}),
-    "qdq-layers": partial(qdq, op_types_to_quantize=["Conv", "Gemm", "MatMul"], extra_options={"QuantizeBias": False}),
-    "qdq-unguarded": partial(qdq, per_channel=True, extra_options={"QDQDisableWeightAdjustForInt32Bias": True}),
+    "qdq-layers": partial(
+        qdq, op_types_to_quantize=["Conv", "Gemm", "MatMul"], extra_options={"QuantizeBias": False}
+    ),
+    "qdq-unguarded": partial(
+        qdq, per_channel=True, extra_options={"QDQDisableWeightAdjustForInt32Bias": True}
+    ),
     "qoperator": qoperator,
     "qoperator-channel": partial(qoperator, per_channel=True),
     "qoperator-reduced": partial(qoperator, per_channel=True, reduce_range=True),
@@ -90,11 +99,19 @@ def convert(model: onnx.ModelProto, style: str, calibration: Arrays, *, fused: b
     """With `fused`, ONNX Runtime's basic optimizations come first, and fold BatchNorm."""
     logging.disable(logging.WARNING)
     onnxruntime.set_default_logger_severity(4)
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()), np.errstate(all="ignore"):
-        source, optimized, target = (Path(folder) / name for name in ("source.onnx", "optimized.onnx", "target.onnx"))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.redirect_stdout(io.StringIO()),
+        np.errstate(all="ignore"),
+    ):
+        source, optimized, target = (
+            Path(folder) / name for name in ("source.onnx", "optimized.onnx", "target.onnx")
+        )
         onnx.save(model, source)
         if fused:
             STYLES["float-basic"](source, optimized, calibration)
-            quantization.quant_pre_process(optimized, source, skip_symbolic_shape=True, skip_optimization=True)
+            quantization.quant_pre_process(
+                optimized, source, skip_symbolic_shape=True, skip_optimization=True
+            )
         STYLES[style](source, target, calibration)
         return onnx.load(target)

@@ -34,7 +34,11 @@ class Editor:
 
     def is_constant(self, name: str) -> bool:
         node = self.producer(name)
-        return node.op_type == "Constant" if node else any(value.name == name for value in self.graph.initializer)
+        return (
+            node.op_type == "Constant"
+            if node
+            else any(value.name == name for value in self.graph.initializer)
+        )
 
     def get(self, node: NodeProto, index: int) -> Array:
         """A constant operand; LookupError if it is none."""
@@ -88,7 +92,9 @@ class Editor:
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
-    return next((helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name), default)
+    return next(
+        (helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name), default
+    )
 
 
 def set_attribute(node: NodeProto, name: str, value: Any) -> None:

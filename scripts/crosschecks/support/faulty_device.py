@@ -20,7 +20,9 @@ def convolve(node: NodeProto, operands: list[Array], filler: float) -> Array:
     padded = np.pad(operands[0], ((0, 0), (0, 0), (top, bottom), (left, right)), constant_values=filler)
     windows = sliding_window_view(padded, weight.shape[2:], axis=(2, 3))[:, :, ::rows, ::columns]
     grouped = windows.reshape(len(windows), groups, -1, *windows.shape[2:])
-    sums = np.einsum("ngchwij,gocij->ngohw", grouped, weight.reshape(groups, -1, *weight.shape[1:]), optimize=True)
+    sums = np.einsum(
+        "ngchwij,gocij->ngohw", grouped, weight.reshape(groups, -1, *weight.shape[1:]), optimize=True
+    )
     output: Array = sums.reshape(len(sums), -1, *sums.shape[3:])
     return (output + operands[2][:, None, None] if len(operands) > 2 else output).astype(np.float32)
 
@@ -28,17 +30,27 @@ def convolve(node: NodeProto, operands: list[Array], filler: float) -> Array:
 def quantize(real: Array, scale: Array, zero_point: Array, mistake: str | None) -> Array:
     levels = (np.floor if mistake == "rounding-mode" else np.rint)(real / scale).astype(np.int64) + zero_point
     limits = np.iinfo(zero_point.dtype)
-    narrowed: Array = (levels if mistake == "wraparound" else levels.clip(limits.min, limits.max)).astype(limits.dtype)
+    narrowed: Array = (levels if mistake == "wraparound" else levels.clip(limits.min, limits.max)).astype(
+        limits.dtype
+    )
     return narrowed
 
 
 def dequantize(node: NodeProto, levels: Array, scale: Array, zero_point: Array | int = 0) -> Array:
-    shape = [-1 if axis == attribute(node, "axis", 1) else 1 for axis in range(levels.ndim)] if scale.size > 1 else []
-    real: Array = (levels.astype(np.int64) - np.reshape(zero_point, shape)).astype(np.float32) * scale.reshape(shape)
+    shape = (
+        [-1 if axis == attribute(node, "axis", 1) else 1 for axis in range(levels.ndim)]
+        if scale.size > 1
+        else []
+    )
+    real: Array = (levels.astype(np.int64) - np.reshape(zero_point, shape)).astype(
+        np.float32
+    ) * scale.reshape(shape)
     return real
 
 
-def run(model: onnx.ModelProto, inputs: dict[str, Array], faulty: NodeProto, mistake: str | None) -> dict[str, Array]:
+def run(
+    model: onnx.ModelProto, inputs: dict[str, Array], faulty: NodeProto, mistake: str | None
+) -> dict[str, Array]:
     """Gives every tensor."""
     values: dict[str, Any] = {value.name: numpy_helper.to_array(value) for value in model.graph.initializer}
     values |= inputs | {"": None}
@@ -55,6 +67,8 @@ def run(model: onnx.ModelProto, inputs: dict[str, Array], faulty: NodeProto, mis
             wrong = mistake == "padding-value" and node.output[0] == faulty.output[0]
             results = [convolve(node, operands, lowest[node.input[0]] if wrong else 0)]
         else:
-            results = list(ReferenceEvaluator(node, opsets=opsets).run(None, {n: values[n] for n in node.input if n}))
+            results = list(
+                ReferenceEvaluator(node, opsets=opsets).run(None, {n: values[n] for n in node.input if n})
+            )
         values.update(zip(node.output, results, strict=True))
     return values

@@ -41,7 +41,9 @@ def layers(editor: Editor) -> list[Layer]:
 
 def scale_by(editor: Editor, slot: Slot, offset: int, factor: Array | float) -> None:
     values = editor.get(slot[0], slot[1] + offset)
-    editor.put(slot[0], slot[1] + offset, values * factor if values.dtype.kind == "f" else np.rint(values * factor))
+    editor.put(
+        slot[0], slot[1] + offset, values * factor if values.dtype.kind == "f" else np.rint(values * factor)
+    )
 
 
 def biased_layer(editor: Editor) -> tuple[Layer, Slot]:
@@ -150,8 +152,13 @@ def reader_differs(editor: Editor, factor: float, offset: int) -> NodeProto:
 
 def any_reader_differs(editor: Editor) -> NodeProto:
     """Of a node that is no layer, or of a graph output."""
-    slots = [(node, 0) for node in editor.nodes("DequantizeLinear QLinearAdd QLinearMul QLinearSigmoid QLinearSoftmax")]
-    slots += [(node, 3) for node in editor.nodes("QLinearAdd QLinearMul")] + [(n, 2) for n in editor.nodes("QLinearConcat")]
+    slots = [
+        (node, 0)
+        for node in editor.nodes("DequantizeLinear QLinearAdd QLinearMul QLinearSigmoid QLinearSoftmax")
+    ]
+    slots += [(node, 3) for node in editor.nodes("QLinearAdd QLinearMul")] + [
+        (n, 2) for n in editor.nodes("QLinearConcat")
+    ]
     slot = editor.pick([(node, index) for node, index in slots if editor.producer(node.input[index])])
     writer = writer_of(editor, slot)
     require(not editor.is_constant(writer.input[0]) and writer.op_type != "Constant")

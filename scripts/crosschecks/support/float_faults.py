@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 from onnx import NodeProto, helper
 
 from support.editing import Array, Editor, attribute, require, set_attribute
@@ -25,9 +24,13 @@ def one_channel(editor: Editor, bias: Array) -> Array:
 
 
 def bias(editor: Editor, change: Callable[[Editor, Array], Array]) -> NodeProto:
-    places = [(node, 2) for node in editor.nodes("Conv ConvTranspose Gemm BatchNormalization LayerNormalization")]
+    places = [
+        (node, 2) for node in editor.nodes("Conv ConvTranspose Gemm BatchNormalization LayerNormalization")
+    ]
     places += [(node, side) for node in editor.nodes("Add") for side in (0, 1)]
-    node, index = editor.pick([(n, i) for n, i in places if len(n.input) > i and editor.is_constant(n.input[i])])
+    node, index = editor.pick(
+        [(n, i) for n, i in places if len(n.input) > i and editor.is_constant(n.input[i])]
+    )
     require(editor.get(node, index).size > 1)
     editor.put(node, index, change(editor, editor.get(node, index)))
     return node
@@ -111,7 +114,9 @@ def change_shape(editor: Editor) -> NodeProto:
 
 
 def change_mode(editor: Editor) -> NodeProto:
-    node = editor.pick(editor.nodes("MaxPool AveragePool GlobalAveragePool Resize Softmax LayerNormalization Gemm"))
+    node = editor.pick(
+        editor.nodes("MaxPool AveragePool GlobalAveragePool Resize Softmax LayerNormalization Gemm")
+    )
     if node.op_type.endswith("Pool"):
         others = {"MaxPool": "AveragePool", "AveragePool": "MaxPool", "GlobalAveragePool": "GlobalMaxPool"}
         node.op_type = others[node.op_type]
@@ -133,14 +138,18 @@ def drop_norm(editor: Editor) -> NodeProto:
 
 def drop_residual(editor: Editor) -> NodeProto:
     shapes = editor.shapes()
-    return drop(editor, [n for n in editor.nodes("Add") if shapes.get(n.input[0], 0) == shapes.get(n.input[1])])
+    return drop(
+        editor, [n for n in editor.nodes("Add") if shapes.get(n.input[0], 0) == shapes.get(n.input[1])]
+    )
 
 
 def add_activation(editor: Editor) -> NodeProto:
     node = editor.pick(editor.nodes("BatchNormalization Gemm"))
     require(all(reader.op_type in ("Add", "GlobalAveragePool") for reader in editor.readers(node.output[0])))
     output, node.output[0] = node.output[0], "unrectified"
-    editor.graph.node.insert(list(editor.graph.node).index(node) + 1, helper.make_node("Relu", node.output, [output]))
+    editor.graph.node.insert(
+        list(editor.graph.node).index(node) + 1, helper.make_node("Relu", node.output, [output])
+    )
     return node
 
 
@@ -160,11 +169,23 @@ def miswire(editor: Editor) -> NodeProto:
     """Reads an earlier tensor of the same shape, one that a fused graph has too."""
     shapes, seen, choices = editor.shapes(), list[str](), []
     for node in editor.graph.node:
-        operands = range(2 if node.op_type == "Add" else 1) if node.op_type in ("Conv", "Gemm", "MatMul", "Add") else []
+        operands = (
+            range(2 if node.op_type == "Add" else 1)
+            if node.op_type in ("Conv", "Gemm", "MatMul", "Add")
+            else []
+        )
         for i in operands:
             shape = shapes.get(node.input[i])
-            if shape and all(shape) and not (node.op_type == "Add" and any(map(editor.is_constant, node.input))):
-                choices += [(node, i, name) for name in seen[-4:] if shapes.get(name) == shape and name not in node.input]
+            if (
+                shape
+                and all(shape)
+                and not (node.op_type == "Add" and any(map(editor.is_constant, node.input)))
+            ):
+                choices += [
+                    (node, i, name)
+                    for name in seen[-4:]
+                    if shapes.get(name) == shape and name not in node.input
+                ]
         if node.op_type in (ACTIVATIONS + " MaxPool LayerNormalization").split():
             seen.append(node.output[0])
     node, index, name = editor.pick(choices)

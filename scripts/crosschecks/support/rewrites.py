@@ -61,7 +61,11 @@ def smooth_values(editor: Editor) -> None:
     count = 0
     for add in editor.nodes("Add"):
         product = next_node(editor, add, "Reshape Transpose")
-        after = next_node(editor, product, "Reshape Transpose") if product and product.op_type == "MatMul" else None
+        after = (
+            next_node(editor, product, "Reshape Transpose")
+            if product and product.op_type == "MatMul"
+            else None
+        )
         if after and after.op_type == "MatMul" and editor.is_constant(after.input[1]):
             factors = editor.random.uniform(0.5, 2, len(editor.get(after, 1)))
             scale_linear(editor, add, factors)

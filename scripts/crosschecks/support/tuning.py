@@ -26,11 +26,17 @@ def as_rows(node: onnx.NodeProto, data: Array, weight: Array) -> Array:
     return windows.transpose(0, 2, 3, 1, 4, 5).reshape(-1, weight[0].size).astype(np.float64)
 
 
-def tunable(editor: Editor, fused: onnx.ModelProto, data: dict[str, Array]) -> Iterator[tuple[Layer, Array, Array]]:
+def tunable(
+    editor: Editor, fused: onnx.ModelProto, data: dict[str, Array]
+) -> Iterator[tuple[Layer, Array, Array]]:
     """Each plain layer with its float weights, in steps, and its float inputs."""
     source = Editor(fused, editor.random)
     values = data | recorder.record(fused, data, recorder.inner_tensors(fused.graph))[0]
-    nodes = {node.name: node for node in source.nodes("Conv Gemm") if node.op_type == "Conv" or attribute(node, "transB")}
+    nodes = {
+        node.name: node
+        for node in source.nodes("Conv Gemm")
+        if node.op_type == "Conv" or attribute(node, "transB")
+    }
     require(nodes)
     for layer in layers(editor):
         node = nodes.get(layer.node.name)
@@ -44,7 +50,11 @@ def correct_bias(editor: Editor, fused: onnx.ModelProto, data: dict[str, Array])
     """Takes the mean error of the rounded weights out of the bias."""
     for layer, steps, rows in tunable(editor, fused, data):
         assert layer.bias
-        error = (editor.get(*layer.weight).reshape(steps.shape) - steps) @ rows.mean(0) / editor.get(layer.data[0], 1)
+        error = (
+            (editor.get(*layer.weight).reshape(steps.shape) - steps)
+            @ rows.mean(0)
+            / editor.get(layer.data[0], 1)
+        )
         editor.put(*layer.bias, editor.get(*layer.bias) - np.rint(error))
 
 
