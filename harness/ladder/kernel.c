@@ -93,6 +93,18 @@ static double recording_allowance(const QcGraph *body) {
                : 0;
 }
 
+/* Between two quantizers, a runtime may round float weights to 8 bits itself, as ONNX Runtime does. Such
+ * errors add up as a root of their number; this is over three standard deviations with the largest input. */
+static double late_weight_rounding(const QcGraph *body, const QcFrame *values) {
+    QcLayer layer;
+    if (body->n_outputs != 1 || !qc_layer_of(body, &layer) || layer.weight.scale ||
+        layer.input_qparams.dtype == QC_UNDEFINED)
+        return 0;
+    return sqrt((double)layer.weight.stored->count / (double)layer.channels) *
+           qc_tensor_max_abs(layer.weight.stored) / 127 *
+           qc_tensor_max_abs(values->at[layer.core->inputs[0]]);
+}
+
 QC_VECTORIZED static void to_levels(double *levels, size_t count, QcQparams qparams) {
     double low = qc_dtype_min(qparams.dtype) - qparams.zero_point,
            high = qc_dtype_max(qparams.dtype) - qparams.zero_point;
@@ -235,7 +247,9 @@ bool qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subj
         return true;
 
     Bound lenient = {bound.absolute +
-                         (subject->recorded && qparams.dtype != QC_UNDEFINED ? recording_allowance(body) : 0),
+                         (subject->recorded && qparams.dtype != QC_UNDEFINED
+                              ? recording_allowance(body) + late_weight_rounding(body, exact) / qparams.scale
+                              : 0),
                      bound.relative};
     bool within_allowance = find_violations(subject, exact, lenient, NULL, NULL).count == 0;
     /* Within a device's allowance, a handful of elements could fit truncation by chance. */

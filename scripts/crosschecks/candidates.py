@@ -92,9 +92,7 @@ def summarise(right: Counter[tuple[str, str]], total: Counter[tuple[str, str]], 
     for test in ("pass", "tensor", "cause"):
         count = sum(n for (_, name), n in total.items() if name == test)
         shares[test] = sum(n for (_, name), n in right.items() if name == test) / count if count else 1
-    print(
-        ", ".join(f"{test} {share:.1%}" for test, share in shares.items())
-    )
+    print(", ".join(f"{test} {share:.1%}" for test, share in shares.items()))
     return (
         bool(total)
         and shares["pass"] == 1
@@ -107,7 +105,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("qcheck", type=Path)
     parser.add_argument(
-        "--full", action="store_true", help="both exporters, every healthy case and 1,800 faults"
+        "--full", action="store_true", help="both exporters, every healthy case and many more faults"
     )
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", default="", help="a regular expression for the names of the cases")

@@ -59,7 +59,14 @@ def run(
     for node in model.graph.node:
         operands = [values[name] for name in node.input]
         if node.op_type == "QuantizeLinear":
-            results = [quantize(*operands[:3], mistake if node.input[0] == faulty.output[0] else None)]
+            results = [
+                quantize(
+                    operands[0],
+                    operands[1],
+                    operands[2],
+                    mistake if node.input[0] == faulty.output[0] else None,
+                )
+            ]
         elif node.op_type == "DequantizeLinear":
             results = [dequantize(node, *operands)]
             lowest[node.output[0]] = dequantize(node, 0 * operands[0], *operands[1:]).flat[0]
@@ -67,8 +74,7 @@ def run(
             wrong = mistake == "padding-value" and node.output[0] == faulty.output[0]
             results = [convolve(node, operands, lowest[node.input[0]] if wrong else 0)]
         else:
-            results = list(
-                ReferenceEvaluator(node, opsets=opsets).run(None, {n: values[n] for n in node.input if n})
-            )
+            feeds = {name: values[name] for name in node.input if name}
+            results = [np.asarray(r) for r in ReferenceEvaluator(node, opsets=opsets).run(None, feeds)]
         values.update(zip(node.output, results, strict=True))
     return values

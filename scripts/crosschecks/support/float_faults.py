@@ -167,7 +167,7 @@ def swap_operands(editor: Editor) -> NodeProto:
 
 def miswire(editor: Editor) -> NodeProto:
     """Reads an earlier tensor of the same shape, one that a fused graph has too."""
-    shapes, seen, choices = editor.shapes(), list[str](), []
+    shapes, seen, choices = editor.shapes(), list[str](), list[tuple[NodeProto, int, str]]()
     for node in editor.graph.node:
         operands = (
             range(2 if node.op_type == "Add" else 1)

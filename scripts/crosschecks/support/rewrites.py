@@ -80,7 +80,7 @@ def smooth_inputs(editor: Editor) -> None:
     for node in editor.graph.node:
         if node.op_type in ("MatMul", "Gemm") and editor.is_constant(node.input[1]):
             axis, name = 1 - output_axis(node), f"{node.name}/smooth"
-            factors = editor.random.uniform(0.5, 2, editor.get(node, 1).shape[axis]).astype(np.float32)
+            factors = np.asarray(editor.random.uniform(0.5, 2, editor.get(node, 1).shape[axis]), np.float32)
             scale_axis(editor, node, 1, axis, 1 / factors)
             editor.graph.initializer.append(numpy_helper.from_array(factors, f"{name}/factors"))
             nodes.append(helper.make_node("Mul", [node.input[0], f"{name}/factors"], [name], name))
