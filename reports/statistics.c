@@ -41,7 +41,7 @@ static inline __attribute__((always_inline)) Sums sum_either(const void *referen
     for (size_t first = 0; first < count; first += LANES) {
         const float *floats = (const float *)reference + first;
         const uint8_t *bytes = (const uint8_t *)other + first;
-        Doubles expected = {0}, level = {zero, zero, zero, zero};
+        Doubles expected = {0}, level = expected + zero;
         if (first + LANES > count) {
             for (size_t i = 0; first + i < count; i++) {
                 expected[i] = as_stored ? floats[i] : ((const double *)reference)[first + i];
