@@ -145,7 +145,7 @@ static void adopt_spelled_activation(QcMatching *matching, int output) {
     const QcNode *ours = tensor->twin == QC_NONE && tensor->n_bases == 1
                              ? sole_reader(&matching->ours, tensor->bases[0])
                              : NULL;
-    if (qc_is_activation(ours) && matching->claimant[ours->outputs[0]] == QC_NONE &&
+    if (ours && qc_is_activation(ours) && matching->claimant[ours->outputs[0]] == QC_NONE &&
         same_shape(matching, ours->outputs[0], output) && go_on_alike(matching, ours->outputs[0], output) &&
         !qc_comes_nearer_later(matching, output, ours->outputs[0], 0))
         claim(matching, output, ours->outputs[0], 0, true);

@@ -121,8 +121,9 @@ static void a_broken_graph_is_a_finding_and_a_wrong_file_is_not(G_GNUC_UNUSED vo
     static const char *const BODIES[] = {
         "y = Relu (nothing)",
         "a = Relu (y)\n y = Relu (a)",
-        "s = Constant <value = float {0.1}> ()\n q = QuantizeLinear (x, s)\n y = DequantizeLinear <axis = 0> "
-        "(q, s)",
+        ("s = Constant <value = float {0.1}> ()\n q = QuantizeLinear (x, s)\n y = DequantizeLinear <axis = "
+         "0> "
+         "(q, s)"),
     };
     qc_job_free(test_candidate_job());
     for (size_t i = 0; i < G_N_ELEMENTS(BODIES); i++) {
