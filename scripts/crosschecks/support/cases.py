@@ -224,7 +224,7 @@ class Workshop:
             model = self.convert(case, rewritten.model)
         else:
             model = self.healthy(case, source.model)
-        if case.variant == "epsilon" and not case.fused and case.style != "float-extended":
+        if case.variant == "epsilon" and Editor(model, source.random).nodes("BatchNormalization"):
             expected.cause = "attribute-changed"  # the BatchNorm is still there to show it
         if case.kind == "file":
             model = self.plant(case, model, source, expected)
