@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(qcheck VERSION 0.1.0 LANGUAGES C
         DESCRIPTION "Tells a quantization bug from quantization loss, and names the node")
 
-option(QCHECK_WERROR "Treat compiler warnings as errors" OFF)
+option(QCHECK_WERROR "Treat compiler warnings as errors" $ENV{QCHECK_WERROR})
 option(QCHECK_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(QCHECK_TESTS "Build the tests, if cmocka is found" ON)
 

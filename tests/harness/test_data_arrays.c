@@ -85,7 +85,7 @@ static void the_only_input_takes_the_only_array_that_fits(G_GNUC_UNUSED void **s
         test_write_npz("x.npz", TEST_ARRAYS({"labels", clean}, {"a", other}, {"b", clean}), false);
     QcDataset *data = test_data(ROWS, path, NULL);
     assert_true(qc_tensor_equal(test_samples(data), clean));
-    assert_contains(test_notes(data), "the array 'b' feeds the input 'x'");
+    assert_contains(test_dataset_notes(data), "the array 'b' feeds the input 'x'");
     assert_contains(test_data_refusal("float[N,S] x", path, NULL), "it holds labels, a and b");
 }
 
@@ -104,10 +104,10 @@ static void channels_move_to_where_the_model_has_them(G_GNUC_UNUSED void **state
     g_autoptr(QcTensor) last = qc_tensor_transpose(first, (const int[]){0, 2, 3, 1});
     QcDataset *data = test_data("float[N,3,H,W] x", test_write_npy("x.npy", (TestArray){"", last}), NULL);
     assert_true(qc_tensor_equal(test_samples(data), first));
-    assert_contains(test_notes(data), "NHWC to NCHW");
+    assert_contains(test_dataset_notes(data), "NHWC to NCHW");
     data = test_data("float[N,H,W,3] x", test_write_npy("x.npy", (TestArray){"", first}), NULL);
     assert_true(qc_tensor_equal(test_samples(data), last));
-    assert_contains(test_notes(data), "NCHW to NHWC");
+    assert_contains(test_dataset_notes(data), "NCHW to NHWC");
 }
 
 static void missing_and_extra_axes_are_understood(G_GNUC_UNUSED void **state) {
@@ -130,7 +130,7 @@ static void missing_and_extra_axes_are_understood(G_GNUC_UNUSED void **state) {
         QcDataset *data =
             test_data(cases[i].input, test_write_npy("x.npy", (TestArray){"", stored}), cases[i].preprocess);
         assert_tensors_near(test_samples(data), fed, 0);
-        assert_contains(test_notes(data), cases[i].note);
+        assert_contains(test_dataset_notes(data), cases[i].note);
     }
 }
 
@@ -144,8 +144,8 @@ static void pixels_are_scaled_once(G_GNUC_UNUSED void **state) {
     assert_tensors_near(test_samples(test_data(input, path, usual)), scaled, 1e-6);
     assert_contains(test_data_refusal(input, path, NULL), "these are uint8 pixels");
     assert_contains(test_data_refusal(input, path, "{mean: [1, 2]}"), "2 values for mean");
-    assert_contains(test_notes(test_data(input, path, "{mean: 0.5}")), "is `divide: 255` missing?");
-    assert_null(strstr(test_notes(test_data(input, path, "{mean: 127}")), "divide"));
+    assert_contains(test_dataset_notes(test_data(input, path, "{mean: 0.5}")), "is `divide: 255` missing?");
+    assert_null(strstr(test_dataset_notes(test_data(input, path, "{mean: 127}")), "divide"));
     path = test_write_npy("x.npy", (TestArray){"", scaled});
     assert_contains(test_data_refusal(input, path, usual), "these are not pixels from 0 to 255");
 }

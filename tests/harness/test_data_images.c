@@ -40,7 +40,7 @@ static void every_kind_of_png_gives_rgb(G_GNUC_UNUSED void **state) {
             qc_tensor_from(cases[i / 2].dtype, QC_SHAPE(2, 1, cases[i / 2].channels), cases[i / 2].stored);
         QcDataset *data = test_data(RGB, test_write_png("x.png", pixels, (TestImageStyle){i % 2}), RAW);
         assert_fed(data, QC_SHAPE(1, 2, 1, 3), cases[i / 2].fed, 0);
-        assert_contains(test_notes(data), cases[i / 2].note);
+        assert_contains(test_dataset_notes(data), cases[i / 2].note);
     }
     assert_contains(test_data_refusal(RGB, test_path("x.png"), "{divide: 65535}"),
                     "16-bit images are read as 0 to 255");
@@ -129,7 +129,7 @@ static void a_folder_is_sorted_and_strays_are_skipped(G_GNUC_UNUSED void **state
     assert_int_equal(symlink("..", test_path("photos/a/up")), 0);
     QcDataset *data = test_data(GREY, test_path("photos"), RAW);
     assert_fed(data, QC_SHAPE(3, 1, 1, 1), (double[]){1, 2, 3}, 0);
-    assert_contains(test_notes(data), "skipped what is not JPEG or PNG: Thumbs.db\n");
+    assert_contains(test_dataset_notes(data), "skipped what is not JPEG or PNG: Thumbs.db\n");
     assert_fed(test_data(GREY, test_path("photos/[1:]"), RAW), QC_SHAPE(2, 1, 1, 1), (double[]){2, 3}, 0);
 
     write_flat("photos/c.png", 2, 4);

@@ -96,7 +96,7 @@ static void arrays_hold_indices_or_one_hot_rows(G_GNUC_UNUSED void **state) {
     data =
         test_data(THREE_CLASSES, test_write_npz("y.npz", TEST_ARRAYS({"x", x}, {"targets", x}), false), NULL);
     assert_string_equal(labels_of(data, NULL), "none");
-    assert_contains(test_notes(data), "'targets' is not used as labels");
+    assert_contains(test_dataset_notes(data), "'targets' is not used as labels");
 }
 
 int main(void) {

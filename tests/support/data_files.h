@@ -44,6 +44,6 @@ QcDataset *test_data_open(const char *inputs, const char *path, const char *prep
 QcDataset *test_data(const char *inputs, const char *path, const char *preprocess); /* must open */
 const QcBatch *test_batch(QcDataset *dataset, int64_t first, int64_t wanted);
 const QcTensor *test_samples(QcDataset *dataset); /* the first input of one batch that holds them all */
-const char *test_notes(const QcDataset *dataset);
+const char *test_dataset_notes(const QcDataset *dataset);
 /* Why the data cannot be opened or read to its end. */
 const char *test_data_refusal(const char *inputs, const char *path, const char *preprocess);

@@ -51,7 +51,7 @@ const QcTensor *test_samples(QcDataset *dataset) {
     return batch->inputs->at[0];
 }
 
-const char *test_notes(const QcDataset *dataset) {
+const char *test_dataset_notes(const QcDataset *dataset) {
     const GPtrArray *notes = qc_dataset_notes(dataset);
     g_autoptr(GString) text = g_string_new(NULL);
     for (guint i = 0; i < notes->len; i++)
