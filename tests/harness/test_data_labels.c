@@ -31,8 +31,7 @@ static QcDataset *images_in(const char *folder, const char *names) {
 static void every_spelling_of_a_table_gives_the_same(G_GNUC_UNUSED void **state) {
     const char *tables[] = {
         "file,label\nc.png,1\na.png,2\nbé.png,0\nabsent.png,5\n",
-        "\xef\xbb\xbf"
-        "file,label\r\nc.png,1\r\na.png,2\r\nbé.png,0\r\n",
+        "\ufefffile,label\r\nc.png,1\r\na.png,2\r\nbé.png,0\r\n",
         "file;label\rc.png;1,0\ra.png;2,0\rb\xe9.png;0,0\r",
         "Validation set, March 2024;;\n\nClass ID;File;Width\n1;c.png;640\n2;a.png;640\n;;\n0;bé.png;640",
         "c.png 1\na.png 2\nbe\xcc\x81.png 0\n",
