@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "harness/diff_parts.h"
+#include "harness/diff/parts.h"
 #include "reports/hdf5_file.h"
 #include "reports/staging.h"
 #include "reports/terminal.h"

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "harness/data.h"
-#include "harness/diff_parts.h"
+#include "harness/diff/parts.h"
 #include "reports/hdf5_file.h"
 #include "reports/table.h"
 #include "reports/text.h"

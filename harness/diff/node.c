@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "harness/diff_parts.h"
+#include "harness/diff/parts.h"
 #include "reports/text.h"
 #include "reports/wording.h"
 

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "harness/diff_parts.h"
+#include "harness/diff/parts.h"
 #include "reports/table.h"
 #include "reports/text.h"
 #include "reports/wording.h"

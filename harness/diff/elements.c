@@ -1,7 +1,7 @@
 /* Compares two tensors element by element. */
 #include <math.h>
 
-#include "harness/diff_parts.h"
+#include "harness/diff/parts.h"
 #include "reports/text.h"
 
 enum { CHUNK = 1024 };
