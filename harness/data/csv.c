@@ -70,6 +70,7 @@ static bool read_cell(const char **text, char separator, GString *cell, int *lin
     return true;
 }
 
+/* Without a table it only checks the text, which is several times faster. */
 static bool read_rows(QcCsv *table, const char *text, const char *path, GError **error) {
     char separator = find_separator(text);
     g_autoptr(GString) cell = g_string_new(NULL);
@@ -86,12 +87,14 @@ static bool read_rows(QcCsv *table, const char *text, const char *path, GError *
             if (++total > MOST_CELLS)
                 return qc_fail_as(error, QC_ERROR_LIMIT, "%s: its cells are past the limit of %d", path,
                                   MOST_CELLS);
+            if (!table)
+                continue;
             const char *kept = keep_trimmed(table, cell);
             g_ptr_array_add(cells, (char *)kept);
             row.count = *kept ? (int)cells->len : row.count;
         }
         row.cells = g_memdup2(cells->pdata, row.count * sizeof *row.cells);
-        if (row.count > 0)
+        if (table && row.count > 0)
             g_array_append_val(table->rows, row);
     }
     return true;
@@ -99,7 +102,7 @@ static bool read_rows(QcCsv *table, const char *text, const char *path, GError *
 
 QcCsv *qc_csv_read(const char *path, GError **error) {
     g_autofree char *text = qc_file_text(path, MOST_BYTES, error);
-    if (!text)
+    if (!text || !read_rows(NULL, text, path, error))
         return NULL;
     g_autoptr(QcCsv) table = g_new(QcCsv, 1);
     *table = (QcCsv){g_array_new(FALSE, FALSE, sizeof(QcRow)), g_string_chunk_new(4096)};

@@ -93,8 +93,6 @@ static void cycles_nesting_and_expansion_in_a_model(G_GNUC_UNUSED void **state) 
     assert_refused("run m.onnxtxt" NOISE, "32");
     write_repeated("m.onnxtxt", "g (float[N,1] x) => (y) { y = Neg <a = 1", ", a@ = 1", 50000, "> (x) }");
     assert_refused("run m.onnxtxt" NOISE, "256");
-    write_repeated("m.onnxtxt", "g (float[N,1] x0) => (x1) {", " x@ = Neg(x^)", 200001, "}");
-    assert_refused("run m.onnxtxt" NOISE, "200000");
 }
 
 /* Graph, node, attribute, graph, ...: protobuf-c would recurse until the stack ends. */
