@@ -14,6 +14,9 @@ void qc_ladder_begin(QcCheck *check);
  * are NULL if it could not run. */
 void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats, const QcFrame *shadow,
                        const QcTensor *actual);
+/* The kernel rung alone, on one output of a step that has just run. */
+void qc_ladder_check_kernel(QcCheck *check, QcNodeCheck *node, const QcStep *step, const QcFrame *values,
+                            int output);
 /* What needs all samples; then it keeps one finding for each fault. */
 bool qc_ladder_finish(QcCheck *check, GError **error);
 

@@ -77,6 +77,13 @@ QcFrame *qc_subject_inputs(const QcCheck *check, const QcFrame *floats) {
     return inputs;
 }
 
+/* A new worst error of half the range, as a wrap gives. */
+static bool leapt(const QcNodeCheck *node, const QcErrorStats *stats, double worst_before) {
+    QcQparams qparams = node->segment->qparams;
+    return qparams.dtype != QC_UNDEFINED && stats->max_abs_error > worst_before &&
+           stats->max_abs_error > (qc_qparams_high(qparams) - qc_qparams_low(qparams)) / 2;
+}
+
 static bool visit_quantized(int index, QcFrame *values, void *data, GError **error) {
     Measurement *run = data;
     const QcStep *step = &run->check->pipeline->plan->steps[index];
@@ -84,7 +91,11 @@ static bool visit_quantized(int index, QcFrame *values, void *data, GError **err
         QcNodeCheck *node = qc_check_writer_of(run->check, step->outputs[i]);
         if (!node || node->segment->subject_value != step->outputs[i])
             continue;
+        double worst_before = node->row->cumulative.max_abs_error;
         compare(run, node, &node->row->cumulative, values->at[step->outputs[i]], node->segment->qparams);
+        /* Accumulated error can push a value past a range that the shadow run stays within. */
+        if (leapt(node, &node->row->cumulative, worst_before))
+            qc_ladder_check_kernel(run->check, node, step, values, i);
         if (!log_tensor(run, node, "quantized", values->at[step->outputs[i]], node->segment->qparams, error))
             return false;
     }
@@ -122,13 +133,8 @@ static void clear_segment(Measurement *run, const QcSegment *segment) {
     }
 }
 
-/* Much more error than in the samples that were replayed, or one error of half the range, as a wrap gives. */
 static bool looks_wrong(const QcNodeCheck *node, double noise, double worst_before) {
-    QcQparams qparams = node->segment->qparams;
-    double worst = node->row->shadow.max_abs_error;
-    bool leapt = qparams.dtype != QC_UNDEFINED && worst > worst_before &&
-                 worst > (qc_qparams_high(qparams) - qc_qparams_low(qparams)) / 2;
-    return leapt || !(noise <= 4 * node->usual_noise);
+    return leapt(node, &node->row->shadow, worst_before) || !(noise <= 4 * node->usual_noise);
 }
 
 static bool shadow_node(Measurement *run, QcNodeCheck *node, GError **error) {

@@ -42,6 +42,15 @@ static QcTensor *descend_kernels(const QcProbe *probe, const QcFrame *shadow) {
     return unrounded;
 }
 
+void qc_ladder_check_kernel(QcCheck *check, QcNodeCheck *node, const QcStep *step, const QcFrame *values,
+                            int output) {
+    g_autoptr(QcFrame) inputs = qc_step_inputs(step, values);
+    g_autoptr(QcFrame) exact = node->bad_kernel ? NULL : qc_quirk_replay(step, inputs, QC_QUIRK_NONE);
+    if (exact)
+        qc_judge_kernel(check, node, &(QcKernelCase){step, inputs, output, values->at[step->outputs[output]]},
+                        exact);
+}
+
 void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats, const QcFrame *shadow,
                        const QcTensor *actual) {
     g_autoptr(GError) problem = NULL;

@@ -98,8 +98,6 @@ bool qc_saturation_watch(QcCheck *check, int index, const QcFrame *values, bool 
     if (qc_tensor_equal(exact, actual) ||
         (!differs_by_two_steps(exact, actual) && !can_saturate_here(watched, input)))
         return true;
-    g_autoptr(QcFrame) replayed = qc_quirk_replay(step, inputs, QC_QUIRK_NONE);
-    if (replayed)
-        qc_judge_kernel(check, node, &(QcKernelCase){step, inputs, 0, actual}, replayed);
+    qc_ladder_check_kernel(check, node, step, values, 0);
     return true;
 }

@@ -9,6 +9,15 @@ static void resnet18_passes(G_GNUC_UNUSED void **state) {
     assert_contains(run->out, "do not predict accuracy");
 }
 
+/* Calibrated on its own inputs, the shadow run stays within the range, and the end-to-end run does not. */
+static void a_wrap_that_only_accumulated_error_reaches_is_found(G_GNUC_UNUSED void **state) {
+    g_autoptr(TestRun) run =
+        test_qcheck("run suites/mlp --calibration '{seed: 1, samples: 8}' --inputs '{seed: 1, samples: 8}' "
+                    "--inject wrap-overflow@logits --out wrap");
+    assert_exit(run, 1);
+    assert_string_equal(test_findings("wrap", "error"), "wraparound@logits");
+}
+
 static void each_form_finds_exactly_its_fault(G_GNUC_UNUSED void **state) {
     static const char *const SUITES[][2] = {
         {"partial-equality", "fusion-missed@relu"},
@@ -104,6 +113,7 @@ static void full_range_saturates_without_vnni(G_GNUC_UNUSED void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(resnet18_passes),
+        cmocka_unit_test(a_wrap_that_only_accumulated_error_reaches_is_found),
         cmocka_unit_test(each_form_finds_exactly_its_fault),
         cmocka_unit_test(qconfigs_compared_by_identity_cost_decibels),
         cmocka_unit_test(different_qconfigs_conflict),
