@@ -135,8 +135,10 @@ static void rewrite(Placement *placement) {
         QcNode *node = qc_graph_copy_node(placement->result->graph, graph->nodes[n]);
         bool quantized = g_hash_table_contains(placement->result->qconfigs, node->name);
         for (int i = 0; i < node->n_inputs; i++) {
-            const Tensor *input = node->inputs[i] == QC_NONE ? NULL : &placement->tensors[node->inputs[i]];
-            if (input && input->scheme && (quantized || input->for_every_reader))
+            if (node->inputs[i] == QC_NONE)
+                continue;
+            const Tensor *input = &placement->tensors[node->inputs[i]];
+            if (input->scheme && (quantized || input->for_every_reader))
                 node->inputs[i] = input->observed;
         }
         for (int i = 0; i < node->n_outputs; i++)

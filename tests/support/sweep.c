@@ -52,7 +52,7 @@ static void score(TestSweep *sweep, const TestPlant *plant, const QcResult *heal
     }
     const QcFinding *first = result->findings->len ? result->findings->pdata[0] : &(QcFinding){0};
     bool right_node = g_strcmp0(first->tensor, plant->tensor) == 0;
-    bool right_cause = right_node && g_str_equal(first->cause, plant->cause);
+    bool right_cause = right_node && g_strcmp0(first->cause, plant->cause) == 0;
     sweep->planted++;
     sweep->quiet += output_db(result) > output_db(healthy) - 3;
     sweep->right_node += right_node;
