@@ -47,14 +47,18 @@ static bool parse_count(const char *text, const char *what, guint64 *count, GErr
            qc_fail(error, "the %s of its external data is '%s', which is no number of bytes", what, text);
 }
 
-static bool fill_from(int file, QcExternal external, QcTensor *tensor, GError **error) {
-    guint64 bytes = qc_tensor_bytes(tensor), offset = 0, length = bytes;
+static bool read_from(int file, QcExternal external, QcDtype dtype, QcShape shape, QcTensor **tensor,
+                      GError **error) {
+    size_t bytes = qc_claimed_count(dtype, shape) * qc_dtype_size(dtype);
+    if (bytes == 0 && !(*tensor = qc_tensor_new(dtype, shape, error)))
+        return false;
+    guint64 offset = 0, length = bytes;
     if (!parse_count(external.offset, "offset", &offset, error) ||
         !parse_count(external.length, "length", &length, error))
         return false;
     if (length != bytes)
         return qc_fail(error, "its external data has %" G_GUINT64_FORMAT " bytes, and its shape needs %zu",
-                       length, qc_tensor_bytes(tensor));
+                       length, bytes);
     struct stat status;
     if (fstat(file, &status) != 0 || !S_ISREG(status.st_mode))
         return qc_fail(error, "its external data '%s' is not a regular file", external.location);
@@ -65,8 +69,10 @@ static bool fill_from(int file, QcExternal external, QcTensor *tensor, GError **
     if (offset + bytes > (guint64)status.st_size)
         return qc_fail(error, "its external data '%s' is cut short; copy or download it again",
                        external.location);
+    if (bytes > 0 && !(*tensor = qc_tensor_new(dtype, shape, error)))
+        return false;
     for (size_t done = 0; done < bytes;) {
-        ssize_t got = pread(file, (char *)tensor->data + done, bytes - done, (off_t)(offset + done));
+        ssize_t got = pread(file, (char *)(*tensor)->data + done, bytes - done, (off_t)(offset + done));
         if (got <= 0)
             return qc_fail_as(error, QC_ERROR_IO, "cannot read its external data '%s': %s", external.location,
                               g_strerror(got ? errno : EIO));
@@ -82,11 +88,11 @@ QcTensor *qc_external_read(QcExternal external, const char *folder, QcDtype dtyp
                 folder ? "with no location" : "and the model has no folder; load it from a file");
         return NULL;
     }
-    g_autoptr(QcTensor) tensor = qc_tensor_new(dtype, shape, error);
+    g_autoptr(QcTensor) tensor = NULL;
     int file = -1;
-    if (!tensor || !open_inside(folder, external.location, &file, error))
+    if (!open_inside(folder, external.location, &file, error))
         return NULL;
-    bool filled = fill_from(file, external, tensor, error);
+    bool filled = read_from(file, external, dtype, shape, &tensor, error);
     close(file);
     return filled ? g_steal_pointer(&tensor) : NULL;
 }

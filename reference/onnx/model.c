@@ -176,3 +176,10 @@ const char *qc_model_dim_name(const char *name) {
     g_mutex_unlock(&lock);
     return kept;
 }
+
+size_t qc_claimed_count(QcDtype dtype, QcShape shape) {
+    double count = shape.rank >= 0 && shape.rank <= QC_MAX_RANK;
+    for (int axis = 0; axis < MIN(shape.rank, QC_MAX_RANK); axis++)
+        count *= (double)MAX(shape.dims[axis], 0);
+    return count * (double)MAX(qc_dtype_size(dtype), 1) <= (double)QC_MAX_TENSOR_BYTES ? (size_t)count : 0;
+}

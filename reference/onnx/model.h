@@ -89,3 +89,7 @@ GString *qc_tensor_pack(const QcTensor *tensor, const char *name);
 
 /* The one copy of a symbolic dimension's name, which lasts as long as the process (model.c). */
 const char *qc_model_dim_name(const char *name);
+
+/* The elements that a shape claims, to be held against the file before any memory is reserved. 0 for a shape
+ * that qc_tensor_new refuses anyway (model.c). */
+size_t qc_claimed_count(QcDtype dtype, QcShape shape);

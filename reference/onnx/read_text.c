@@ -110,6 +110,13 @@ static void parse_element(QcScanner *scanner, QcTensor *tensor, size_t index) {
 }
 
 static QcTensor *parse_elements(QcScanner *scanner, const QcValue *type, GError **error) {
+    enum { ALWAYS_AFFORDABLE = 1 << 20 }; /* then the values are counted, for a better message */
+    size_t claimed = qc_claimed_count(type->dtype, type->shape);
+    if (claimed > ALWAYS_AFFORDABLE && (size_t)(scanner->end - scanner->at) < claimed) {
+        qc_fail(error, "its shape %s needs %zu values, more than the text could hold",
+                qc_shape_text(type->shape).text, claimed);
+        return NULL;
+    }
     g_autoptr(QcTensor) tensor = qc_tensor_new(type->dtype, type->shape, error);
     if (!tensor)
         return NULL;

@@ -147,6 +147,13 @@ static QcTensor *tensor_of(const Qcpb__Tensor *proto, QcSpan raw, bool mapped, c
             qc_external_set(&external, proto->external_data[i]->key, proto->external_data[i]->value);
         return qc_external_read(external, folder, dtype, shape, error);
     }
+    size_t claimed = qc_claimed_count(dtype, shape) * (raw.size ? qc_dtype_size(dtype) : 1);
+    size_t held = raw.size ? raw.size : typed_elements(proto).count;
+    if (claimed > held) {
+        qc_fail(error, "it has %zu %s, and its shape %s needs %zu", held, raw.size ? "bytes" : "values",
+                qc_shape_text(shape).text, claimed);
+        return NULL;
+    }
     g_autoptr(QcTensor) tensor = qc_tensor_new(dtype, shape, error);
     bool filled = tensor && (raw.size ? copy_raw(tensor, raw, mapped, error)
                                       : copy_typed(tensor, typed_elements(proto), error));

@@ -79,6 +79,19 @@ static void absurd_dimensions_in_a_model(G_GNUC_UNUSED void **state) {
     assert_refused("run m.onnxtxt --weights '{seed: 1}'" NOISE, "limit");
 }
 
+/* 2.7 GB is within the limit, so only the few bytes that are there tell that it is not worth reserving. */
+static void a_shape_is_held_against_the_file_before_memory_is_reserved(G_GNUC_UNUSED void **state) {
+    test_write("m.onnxtxt", "g (float[N,1] x) => (y) <float[671088640] w = {1}> { y = Add(x, w) }");
+    assert_refused("run m.onnxtxt" NOISE, "more than the text could hold");
+    const char *cases[][2] = {{"", "it has 0 values"},
+                              {"\x4a\4abcd", "it has 4 bytes"},
+                              {"\x70\1\x6a\x10\x0a\x08location\x12\4x.pb", "is cut short"}};
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        write_repeated("x.pb", "\x08\x80\x80\x80\xc0\2\x10\1", "", 0, cases[i][0]);
+        assert_refused(WITH_INPUTS "x.pb", cases[i][1]);
+    }
+}
+
 static void cycles_nesting_and_expansion_in_a_model(G_GNUC_UNUSED void **state) {
     test_write("m.onnxtxt", "g (float[N,1] x) => (y) { y = Add(x, z) z = Neg(y) }");
     assert_refused("run m.onnxtxt" NOISE, "cycle");
@@ -234,6 +247,7 @@ static int write_models(G_GNUC_UNUSED void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(absurd_dimensions_in_a_model),
+        cmocka_unit_test(a_shape_is_held_against_the_file_before_memory_is_reserved),
         cmocka_unit_test(cycles_nesting_and_expansion_in_a_model),
         cmocka_unit_test(deep_nesting_in_a_binary_model),
         cmocka_unit_test(absurd_dimensions_in_data),
