@@ -188,6 +188,19 @@ static bool build_subject(QcPipeline *pipeline, const QcJob *job, QcStage stage,
     return false;
 }
 
+/* The ladder needs a float reference: against a quantized one, every quantizer would look like a fault. */
+static bool require_float_model(const QcJob *job, GError **error) {
+    for (int n = 0; n < job->model->n_nodes; n++) {
+        const QcNode *node = job->model->nodes[n];
+        if (qc_node_is_any(node, "QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul"))
+            return qc_fail(error,
+                           "%s is quantized already, at node '%s'; name the float model that it was made "
+                           "from, and pass this one as --candidate",
+                           job->suite->model ? job->suite->model : "the model", node->name);
+    }
+    return true;
+}
+
 QcPipeline *qc_pipeline_new(const QcJob *job, QcStage stage, bool *invalid, GError **error) {
     const QcSuite *suite = job->suite;
     g_autoptr(QcPipeline) pipeline = g_new0(QcPipeline, 1);
@@ -200,6 +213,8 @@ QcPipeline *qc_pipeline_new(const QcJob *job, QcStage stage, bool *invalid, GErr
     pipeline->masked = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     if (stage == QC_STAGE_SOURCE)
         return g_steal_pointer(&pipeline);
+    if (!require_float_model(job, error))
+        return NULL;
     if (!pipeline->foreign)
         pipeline->assignment = qc_assignment_new(job->model, suite->rules, pipeline->backend);
     pipeline->reference = fuse(pipeline, job, NULL, pipeline->conflicts);

@@ -147,7 +147,7 @@ static QcGraph *judge(const QcProbe *probe, const QcGraph *graph, bool is_subjec
 void qc_judge_forms(const QcProbe *probe) {
     const QcSegment *segment = probe->node->segment;
     g_autoptr(QcGraph) fused =
-        segment->fused && !probe->node->one_structure ? qc_graph_prune(segment->fused) : NULL;
+        segment->fused && !probe->node->one_structure ? qc_strip_quantizers(segment->fused, false) : NULL;
     g_autoptr(QcGraph) sound = fused ? judge(probe, fused, false, NULL) : NULL;
     g_autoptr(QcGraph) subject = qc_strip_quantizers(segment->subject, false);
     if (!probe->node->misformed)

@@ -55,7 +55,9 @@ void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats,
                        const QcTensor *actual) {
     g_autoptr(GError) problem = NULL;
     QcProbe probe = {check, node, floats};
-    g_autoptr(QcTensor) expected = probe.expected = qc_replay(&probe, node->segment->source, &problem);
+    /* A cast to float16 inside the model rounds on both sides, and the forms are compared without it. */
+    g_autoptr(QcGraph) source = qc_strip_quantizers(node->segment->source, false);
+    g_autoptr(QcTensor) expected = probe.expected = qc_replay(&probe, source, &problem);
     if (!expected) {
         node->unchecked = node->unchecked ? node->unchecked : g_strdup(problem->message);
         return;

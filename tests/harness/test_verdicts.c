@@ -36,6 +36,23 @@ static void a_mask_is_no_finding_and_stays_float(G_GNUC_UNUSED void **state) {
     assert_contains(test_findings("run", "warning"), "not-quantized@t");
 }
 
+static void a_cast_to_float16_is_no_fault(G_GNUC_UNUSED void **state) {
+    g_autoptr(TestRun) run = run_model(
+        "m (float[N,2] x) => (float[] y) <float16[2,2] w = {15360, 14336, 48128, 15360}>"
+        "{ h = Cast <to = 10> (x) t = MatMul(h, w) r = Relu(t) f = Cast <to = 1> (r) y = Add(f, x) }",
+        "");
+    assert_exit(run, 0);
+}
+
+static void a_quantized_model_is_no_reference(G_GNUC_UNUSED void **state) {
+    g_autoptr(TestRun) run =
+        run_model("m (float[N,4] x) => (float[] y) <float s = {0.05}, uint8 z = {128}>"
+                  "{ q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) y = Relu(d) }",
+                  "");
+    assert_exit(run, 2);
+    assert_contains(run->err, "--candidate");
+}
+
 static void other_preprocessing_clips_the_input(G_GNUC_UNUSED void **state) {
     g_autoptr(TestRun) run = run_model("m (float[N,2] x) => (float[] y) " IDENTITY "{ y = Gemm(x, w) }",
                                        "--calibration '{seed: 2, samples: 64, range: {x: [0, 0.1]}}'");
@@ -145,6 +162,8 @@ int main(void) {
         cmocka_unit_test(constant_outputs_are_inconclusive),
         cmocka_unit_test(a_nan_is_reported_where_it_starts),
         cmocka_unit_test(a_mask_is_no_finding_and_stays_float),
+        cmocka_unit_test(a_cast_to_float16_is_no_fault),
+        cmocka_unit_test(a_quantized_model_is_no_reference),
         cmocka_unit_test(other_preprocessing_clips_the_input),
         cmocka_unit_test(a_flattened_channel_counts_only_if_it_lives),
         cmocka_unit_test(one_huge_channel_drowns_the_rest),
