@@ -119,13 +119,19 @@ static void diagnose(QcForm *form, QcResidual restored) {
         report_unexplained(form, restored);
 }
 
+/* A range can stand for a ReLU or a Clip. Any other activation that it seems to imply was lost. */
+static QcWindow window_for(const QcSegment *segment, bool is_subject) {
+    const QcNode *last = qc_graph_producer(segment->source, segment->source->outputs[0]);
+    bool bends = qc_node_is_any(last, "LeakyRelu PRelu Elu Selu Celu");
+    return qc_window_of(is_subject && !bends ? segment->qparams : QC_UNQUANTIZED);
+}
+
 /* Gives the restored graph if the form is sound. One that equals `known_sound` needs no replay. */
 static QcGraph *judge(const QcProbe *probe, const QcGraph *graph, bool is_subject,
                       const QcGraph *known_sound) {
     const QcSegment *segment = probe->node->segment;
     g_autoptr(QcComparison) comparison = qc_compare_parameters(segment->source, graph);
-    QcForm form = {probe, graph, is_subject, qc_window_of(is_subject ? segment->qparams : QC_UNQUANTIZED),
-                   comparison};
+    QcForm form = {probe, graph, is_subject, window_for(segment, is_subject), comparison};
     bool needs_replay = !same_graph(comparison->restored, known_sound);
     probe->node->one_structure |= !needs_replay;
     QcResidual restored =

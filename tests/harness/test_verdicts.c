@@ -53,6 +53,22 @@ static void a_quantized_model_is_no_reference(G_GNUC_UNUSED void **state) {
     assert_contains(run->err, "--candidate");
 }
 
+static void a_range_from_zero_implies_a_relu_and_no_leaky_one(G_GNUC_UNUSED void **state) {
+    test_write(
+        "floored.onnxtxt",
+        "m (float[N,2] x) => (float[] y) <float[2,2] w = {1, 0, 0, 1}, float s = {0.02}, uint8 z = {0}>"
+        "{ t = Gemm(x, w) q = QuantizeLinear(t, s, z) y = DequantizeLinear(q, s, z) }");
+    g_autoptr(TestRun) implied =
+        run_model("m (float[N,2] x) => (float[] y) " IDENTITY "{ t = Gemm(x, w) y = Relu(t) }",
+                  "--candidate floored.onnxtxt");
+    assert_exit(implied, 0);
+    g_autoptr(TestRun) lost =
+        run_model("m (float[N,2] x) => (float[] y) " IDENTITY "{ t = Gemm(x, w) y = LeakyRelu(t) }",
+                  "--candidate floored.onnxtxt");
+    assert_exit(lost, 1);
+    assert_string_equal(test_findings("run", "error"), "activation-changed@y");
+}
+
 static void other_preprocessing_clips_the_input(G_GNUC_UNUSED void **state) {
     g_autoptr(TestRun) run = run_model("m (float[N,2] x) => (float[] y) " IDENTITY "{ y = Gemm(x, w) }",
                                        "--calibration '{seed: 2, samples: 64, range: {x: [0, 0.1]}}'");
@@ -164,6 +180,7 @@ int main(void) {
         cmocka_unit_test(a_mask_is_no_finding_and_stays_float),
         cmocka_unit_test(a_cast_to_float16_is_no_fault),
         cmocka_unit_test(a_quantized_model_is_no_reference),
+        cmocka_unit_test(a_range_from_zero_implies_a_relu_and_no_leaky_one),
         cmocka_unit_test(other_preprocessing_clips_the_input),
         cmocka_unit_test(a_flattened_channel_counts_only_if_it_lives),
         cmocka_unit_test(one_huge_channel_drowns_the_rest),
