@@ -15,6 +15,13 @@ bool qc_is_weighted(const QcGraph *graph, const QcNode *node) {
            (!qc_node_is(node, "MatMul") || weight.stored->shape.rank == 2);
 }
 
+int qc_count_layers(const QcGraph *graph) {
+    int layers = 0;
+    for (int n = 0; n < graph->n_nodes; n++)
+        layers += qc_is_weighted(graph, graph->nodes[n]);
+    return layers;
+}
+
 bool qc_is_linear(const QcGraph *graph, const QcNode *node) {
     return qc_node_is_any(node, "Gemm MatMul") && qc_is_weighted(graph, node);
 }

@@ -41,6 +41,7 @@ QcGraph *qc_label_groups(const QcGraph *graph, const QcPattern *table);
 
 /* A Conv, ConvTranspose, Gemm or MatMul whose weight is fixed before the run. */
 bool qc_is_weighted(const QcGraph *graph, const QcNode *node);
+int qc_count_layers(const QcGraph *graph); /* such nodes */
 bool qc_is_linear(const QcGraph *graph, const QcNode *node);
 /* The Add that gives a MatMul its bias, or QC_NONE. */
 int qc_linear_bias_node(const QcGraph *graph, const QcReaders *readers, const QcNode *matmul);

@@ -139,6 +139,13 @@ int qc_graph_group_end(const QcGraph *graph, int first) {
     return end;
 }
 
+bool qc_graph_has_any(const QcGraph *graph, const char *ops) {
+    for (int n = 0; n < graph->n_nodes; n++)
+        if (qc_node_is_any(graph->nodes[n], ops))
+            return true;
+    return false;
+}
+
 const QcNode *qc_graph_producer(const QcGraph *graph, int value) {
     int node = value == QC_NONE ? QC_NONE : graph->values[value]->producer;
     return node == QC_NONE ? NULL : graph->nodes[node];

@@ -82,6 +82,7 @@ QcNode *qc_graph_apply(QcGraph *graph, const char *op, const char *name, const i
 
 int qc_graph_group_end(const QcGraph *graph,
                        int first); /* one past the group or lone node that starts here */
+bool qc_graph_has_any(const QcGraph *graph, const char *ops);       /* ops are separated by spaces */
 const QcNode *qc_graph_producer(const QcGraph *graph, int value);   /* both accept QC_NONE, */
 const QcTensor *qc_graph_constant(const QcGraph *graph, int value); /* and may give NULL */
 

@@ -220,19 +220,12 @@ static void restore_constants(QcComparison *comparison, const QcGraph *source, c
     }
 }
 
-static bool has_node(const QcGraph *graph, const char *op) {
-    for (int n = 0; n < graph->n_nodes; n++)
-        if (qc_node_is(graph->nodes[n], op))
-            return true;
-    return false;
-}
-
 QcComparison *qc_compare_parameters(const QcGraph *source, const QcGraph *form) {
     QcComparison *comparison = g_new0(QcComparison, 1);
     comparison->form = form;
     comparison->epsilon = qc_dtype_epsilon(QC_F32);
     /* A BatchNorm that the form keeps is judged in its own steps, as ordinary constants. */
-    bool through_norm = !has_node(form, "BatchNormalization");
+    bool through_norm = !qc_graph_has_any(form, "BatchNormalization");
     const QcAffine *expected = comparison->expected = qc_affine_new(source, through_norm);
     const QcAffine *actual = comparison->actual = qc_affine_new(form, through_norm);
     if (expected && actual && qc_shape_equal(expected->rows->shape, actual->rows->shape)) {

@@ -90,13 +90,6 @@ static void check_unused_rules(QcCheck *check) {
     }
 }
 
-static bool has_layer(const QcGraph *graph) {
-    for (int n = 0; n < graph->n_nodes; n++)
-        if (qc_is_weighted(graph, graph->nodes[n]))
-            return true;
-    return false;
-}
-
 static void check_own_node_quantized(QcCheck *check, QcNodeCheck *node) {
     const QcGraph *source = node->segment->source;
     for (int n = 0; n < source->n_nodes; n++) {
@@ -126,7 +119,9 @@ static void check_foreign_nodes_quantized(QcCheck *check) {
     g_autoptr(GHashTable) quantized_ops = g_hash_table_new(NULL, NULL);
     for (int pass = 0; pass < 2; pass++) {
         for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
-            void *op = has_layer(node->segment->source) ? (void *)node->segment->source->nodes[0]->op : NULL;
+            void *op = qc_count_layers(node->segment->source) > 0
+                           ? (void *)node->segment->source->nodes[0]->op
+                           : NULL;
             if (op && node->row->quantized)
                 g_hash_table_add(quantized_ops, op);
             else if (op && pass == 1 && g_hash_table_contains(quantized_ops, op))

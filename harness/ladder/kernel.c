@@ -48,19 +48,12 @@ static double largest_terms(const QcGraph *body, const QcFrame *values) {
     return terms;
 }
 
-static bool has_node(const QcGraph *body, const char *ops) {
-    for (int n = 0; n < body->n_nodes; n++)
-        if (qc_node_is_any(body->nodes[n], ops))
-            return true;
-    return false;
-}
-
 static Bound strict_bound(const QcKernelCase *subject, const QcFrame *exact, const QcTensor *unrounded,
                           QcQparams qparams) {
     const QcGraph *body = subject->step->body;
     double epsilon = qc_dtype_epsilon(QC_F32), typical = qc_mean_magnitude(unrounded);
     /* A variance loses digits in float32 whenever the mean is large beside it. */
-    bool normalizes = has_node(
+    bool normalizes = qc_graph_has_any(
         body,
         "LayerNormalization InstanceNormalization GroupNormalization Softmax LogSoftmax Gelu Erf Resize");
     Bound bound = {0, epsilon * OF_RESULT * (subject->recorded && normalizes ? 16 : 1)};
@@ -75,20 +68,21 @@ static Bound strict_bound(const QcKernelCase *subject, const QcFrame *exact, con
                 fmin(bound.absolute / qparams.scale, qc_dtype_size(qparams.dtype) == 1 ? 0.25 : INFINITY),
             bound.relative};
     if (!qc_dtype_is_float(subject->actual->dtype))
-        return (Bound){has_node(body, "DynamicQuantizeLinear") ? 1 : 0, 0};
+        return (Bound){qc_graph_has_any(body, "DynamicQuantizeLinear") ? 1 : 0, 0};
     return bound;
 }
 
 /* What devices may add, in steps, by class of operator. A layer's accumulator is exact, so it gets nothing.
  */
 static double recording_allowance(const QcGraph *body) {
-    if (has_node(body, "Conv ConvTranspose Gemm MatMul"))
+    if (qc_graph_has_any(body, "Conv ConvTranspose Gemm MatMul"))
         return 0;
-    if (has_node(body, "Sigmoid Tanh Softmax LogSoftmax Exp Gelu Erf HardSwish Elu LayerNormalization "
-                       "InstanceNormalization"))
+    if (qc_graph_has_any(body,
+                         "Sigmoid Tanh Softmax LogSoftmax Exp Gelu Erf HardSwish Elu LayerNormalization "
+                         "InstanceNormalization"))
         return 1.5; /* look-up tables and polynomials */
-    return has_node(body,
-                    "Add Sub Mul Div AveragePool GlobalAveragePool ReduceMean Resize LeakyRelu PRelu Concat")
+    return qc_graph_has_any(
+               body, "Add Sub Mul Div AveragePool GlobalAveragePool ReduceMean Resize LeakyRelu PRelu Concat")
                ? 0.5
                : 0;
 }

@@ -72,17 +72,10 @@ void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats,
     node->replays++;
 }
 
-static int count_layers(const QcGraph *graph) {
-    int layers = 0;
-    for (int n = 0; n < graph->n_nodes; n++)
-        layers += qc_is_weighted(graph, graph->nodes[n]);
-    return layers;
-}
-
 /* Judged by its output alone, a long stretch has too much rounding noise for a quiet fault to stand out. */
 static void settle_coverage(QcCheck *check, QcNodeCheck *node) {
     enum { MAX_LAYERS_BY_OUTPUT = 8 };
-    int layers = count_layers(node->segment->source);
+    int layers = qc_count_layers(node->segment->source);
     if (node->only_by_output && layers > MAX_LAYERS_BY_OUTPUT && node->row->quantized &&
         !node->segment->rewritten && !node->unchecked)
         node->unchecked = g_strdup_printf("its %d layers could not be paired one by one", layers);

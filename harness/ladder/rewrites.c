@@ -99,13 +99,6 @@ static bool differs(QcProbe *probe) {
            !qc_output_within_rounding(probe, with_floors, qc_window_of(segment->qparams));
 }
 
-static bool has_layer(const QcGraph *graph) {
-    for (int n = 0; n < graph->n_nodes; n++)
-        if (qc_is_weighted(graph, graph->nodes[n]))
-            return true;
-    return false;
-}
-
 /* Joins the segment to the regions of its altered inputs. Gives one of those, or QC_NONE. */
 static int join_inputs(const Search *search, int index, int *sizes) {
     State *states = search->states;
@@ -135,7 +128,7 @@ static void visit(const Search *search, int index, int *sizes) {
                (probe.expected = qc_replay(&probe, segment->source, NULL))) {
         state->cancels = cancels(search, &probe, input);
         /* A layer with the source's own weights cannot be meant for altered inputs. */
-        state->failed = !state->cancels && has_layer(segment->source) && !differs(&probe);
+        state->failed = !state->cancels && qc_count_layers(segment->source) > 0 && !differs(&probe);
         state->altered = !state->cancels && !state->failed;
     } else {
         state->failed = true;
