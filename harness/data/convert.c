@@ -25,7 +25,7 @@ static int find_channel_axis(const QcDataset *dataset, const QcPort *port, QcSha
     if (!moves) {
         const int64_t *d = shape.dims;
         QcShape moved = own == 1 ? QC_SHAPE(d[0], d[3], d[1], d[2]) : QC_SHAPE(d[0], d[2], d[3], d[1]);
-        return port->sample_axis == 0 && qc_port_accepts(port, moved) ? other : QC_NONE;
+        return port->sample_axis <= 0 && qc_port_accepts(port, moved) ? other : QC_NONE;
     }
     const int64_t choices[] = {wanted_channels(port), 3, 1};
     for (size_t i = 0; i < G_N_ELEMENTS(choices); i++)
@@ -98,6 +98,10 @@ static QcTensor *convert_each(const QcDataset *dataset, const QcPort *port, cons
     g_autoptr(QcTensor) typed = qc_tensor_cast(batch, batch->dtype == QC_U8 ? QC_U8 : QC_F32);
     g_autoptr(QcTensor) images = qc_move_axis(typed, channel_axis, 3);
     const int64_t *dims = images->shape.dims;
+    if (dims[0] == 0) {
+        qc_fail(error, "the array holds no images");
+        return NULL;
+    }
     g_autoptr(QcFrame) samples = qc_frame_new((int)dims[0]);
     for (int i = 0; i < samples->count; i++) {
         g_autoptr(QcTensor) row = qc_tensor_rows(images, i, 1);

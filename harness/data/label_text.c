@@ -210,14 +210,15 @@ static QcTensor *labels_by_name(const Sheet *sheet, GError **error) {
     return qc_labels_in_range(dataset, all, error);
 }
 
-/* Bare numbers name images too, as 17 does 17.png, if the first column names every one of them. */
+/* Bare numbers name images too, as 17 does 17.png, if the first column names every image, or in
+ * every row names one. */
 static bool numbers_name_images(const Sheet *sheet) {
     if (!sheet->dataset->files || sheet->label == 0)
         return false;
     int64_t hits = 0;
     for (int i = sheet->first; i < sheet->count; i++)
         hits += find_image(sheet, sheet->rows[i].cells[0]) != 0;
-    return hits >= sheet->dataset->total;
+    return hits >= sheet->dataset->total || hits == sheet->count - sheet->first;
 }
 
 QcTensor *qc_labels_of_text(QcDataset *dataset, const char *path, GError **error) {

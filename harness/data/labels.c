@@ -19,20 +19,23 @@ bool qc_is_label_name(const char *name) {
     return g_strv_contains(NAMES, letters->str);
 }
 
+static bool check_count(const QcDataset *dataset, int64_t count, GError **error) {
+    if (count == dataset->total || count == dataset->count)
+        return true;
+    if (dataset->count == dataset->total)
+        return qc_fail(error, "there are %" PRId64 " labels for %" PRId64 " samples; give one each", count,
+                       dataset->total);
+    return qc_fail(error,
+                   "there are %" PRId64 " labels; give one for each of the data's %" PRId64
+                   " samples, or of the range's %" PRId64,
+                   count, dataset->total, dataset->count);
+}
+
 QcTensor *qc_labels_in_range(const QcDataset *dataset, const QcTensor *labels, GError **error) {
     int64_t count = (int64_t)labels->count;
-    if (count == dataset->total || count == dataset->count)
-        return qc_tensor_rows(labels, count == dataset->total ? dataset->first : 0, dataset->count);
-    if (dataset->count == dataset->total)
-        qc_fail(error, "there are %" PRId64 " labels for %" PRId64 " samples; give one each", count,
-                dataset->total);
-    else
-        qc_fail(error,
-                "there are %" PRId64 " labels; give one for each of the data's %" PRId64
-                " samples, or of the "
-                "range's %" PRId64,
-                count, dataset->total, dataset->count);
-    return NULL;
+    return check_count(dataset, count, error)
+               ? qc_tensor_rows(labels, count == dataset->total ? dataset->first : 0, dataset->count)
+               : NULL;
 }
 
 /* The number of classes that the model's only output scores, or QC_UNKNOWN. */
@@ -57,10 +60,26 @@ static double class_of_row(const QcTensor *array, size_t row, size_t width) {
     return place;
 }
 
-static QcTensor *classes_of(const QcDataset *dataset, const QcTensor *array, GError **error) {
-    bool is_row = array->shape.rank == 0 || (array->shape.dims[0] == 1 && dataset->count > 1);
-    size_t rows = is_row ? array->count : (size_t)array->shape.dims[0];
-    g_autoptr(QcTensor) classes = qc_tensor_new(QC_I64, QC_SHAPE(rows), error);
+static bool check_classes(const QcGraph *graph, const QcTensor *labels, GError **error) {
+    int64_t classes = class_count(graph);
+    for (size_t i = 0; classes != QC_UNKNOWN && i < labels->count; i++) {
+        int64_t label = qc_tensor_get_int(labels, i);
+        if (label >= classes)
+            return qc_fail(
+                error, "there is a label %" PRId64 ", and the model's classes run from 0 to %" PRId64 "%s",
+                label, classes - 1, label == classes ? "; do the labels count from 1?" : "");
+    }
+    return true;
+}
+
+/* The rows are counted first, as the array may be large and hold no labels at all. */
+static QcTensor *read_classes(const QcDataset *dataset, QcArchive *archive, int index, GError **error) {
+    QcShape shape = qc_archive_info(archive, index)->shape;
+    bool is_row = shape.rank == 0 || (shape.dims[0] == 1 && dataset->count > 1);
+    size_t rows = is_row ? qc_shape_product(shape, 0, shape.rank) : (size_t)shape.dims[0];
+    g_autoptr(QcTensor) array =
+        check_count(dataset, (int64_t)rows, error) ? qc_archive_read(archive, index, error) : NULL;
+    g_autoptr(QcTensor) classes = array ? qc_tensor_new(QC_I64, QC_SHAPE(rows), error) : NULL;
     for (size_t row = 0; classes && row < rows; row++) {
         double value = class_of_row(array, row, array->count / rows);
         if (value < 0) {
@@ -72,12 +91,18 @@ static QcTensor *classes_of(const QcDataset *dataset, const QcTensor *array, GEr
     return classes ? qc_labels_in_range(dataset, classes, error) : NULL;
 }
 
+/* In a test data set, "test_data_set_0/y" is the model's own y. */
+static bool is_in_model(const QcGraph *graph, const char *name) {
+    const char *slash = g_str_has_prefix(name, "test_data_set_") ? strchr(name, '/') : NULL;
+    return qc_graph_find_value(graph, slash ? slash + 1 : name) != QC_NONE;
+}
+
 /* "labels" wins over the other names; two of those are ambiguous. */
 static int find_label_array(const QcArchive *archive, const QcGraph *graph) {
     int found = QC_NONE, count = 0;
     for (int i = 0; i < qc_archive_count(archive); i++) {
         const char *name = qc_archive_info(archive, i)->name;
-        if (!qc_is_label_name(name) || (graph && qc_graph_find_value(graph, name) != QC_NONE))
+        if (!qc_is_label_name(name) || (graph && is_in_model(graph, name)))
             continue;
         if (g_str_equal(name, "labels"))
             return i;
@@ -97,9 +122,8 @@ static QcTensor *labels_of_archive(const QcDataset *dataset, const char *path, G
                 path, qc_archive_count(archive));
         return NULL;
     }
-    g_autoptr(QcTensor) stored = qc_archive_read(archive, array, error);
-    QcTensor *labels = stored ? classes_of(dataset, stored, error) : NULL;
-    if (stored && !labels)
+    QcTensor *labels = read_classes(dataset, archive, array, error);
+    if (!labels && error && !g_str_has_prefix((*error)->message, path))
         g_prefix_error(error, "%s: ", path);
     return labels;
 }
@@ -111,13 +135,13 @@ static QcTensor *labels_beside_inputs(QcDataset *dataset) {
         return NULL;
     const QcArrayInfo *info = qc_archive_info(dataset->archive, array);
     g_autoptr(GError) problem = NULL;
-    g_autoptr(QcTensor) stored =
-        info->shape.rank <= 2 ? qc_archive_read(dataset->archive, array, &problem) : NULL;
-    QcTensor *labels = stored ? classes_of(dataset, stored, &problem) : NULL;
-    if (!labels)
-        qc_dataset_note(dataset, "%s: the array '%s' is not used as labels: %s", dataset->path, info->name,
-                        problem ? problem->message : "it has more than two axes");
-    return labels;
+    g_autoptr(QcTensor) labels =
+        info->shape.rank <= 2 ? read_classes(dataset, dataset->archive, array, &problem) : NULL;
+    if (labels && check_classes(dataset->graph, labels, &problem))
+        return g_steal_pointer(&labels);
+    qc_dataset_note(dataset, "%s: the array '%s' is not used as labels: %s", dataset->path, info->name,
+                    problem ? problem->message : "it has more than two axes");
+    return NULL;
 }
 
 /* Folders called 0, 1, 2 are those classes; others count in sorted order, as in torchvision's ImageFolder. */
@@ -169,14 +193,10 @@ bool qc_dataset_labels(QcDataset *dataset, const char *path, QcTensor **labels, 
     g_autoptr(QcTensor) read = qc_file_has_ending(path, ".npy .npz .safetensors .h5 .hdf5 .pb .pt")
                                    ? labels_of_archive(dataset, path, error)
                                    : qc_labels_of_text(dataset, path, error);
-    int64_t classes = class_count(dataset->graph);
-    for (size_t i = 0; read && classes != QC_UNKNOWN && i < read->count; i++)
-        if (qc_tensor_get_int(read, i) >= classes)
-            return qc_fail(error,
-                           "%s: there is a label %" PRId64 ", and the model's classes run from 0 to %" PRId64
-                           "%s",
-                           path, qc_tensor_get_int(read, i), classes - 1,
-                           qc_tensor_get_int(read, i) == classes ? "; do the labels count from 1?" : "");
+    if (read && !check_classes(dataset->graph, read, error)) {
+        g_prefix_error(error, "%s: ", path);
+        return false;
+    }
     *labels = g_steal_pointer(&read);
     return *labels != NULL;
 }

@@ -58,12 +58,21 @@ static bool mark_preprocessed(QcDataset *dataset, GError **error) {
             first && takes_images(port) &&
             port->value->shape.dims[port->channel_axis] == first->value->shape.dims[first->channel_axis];
     }
-    for (int i = 0; !first && i < dataset->graph->n_inputs; i++)
-        if (qc_dtype_is_float(dataset->ports[i].value->dtype)) {
-            dataset->ports[i].preprocessed = true;
-            first = &dataset->ports[i];
-        }
-    return first || qc_fail(error, "`preprocess` is given, and the model has no image or float input for it");
+    if (first)
+        return true;
+    for (int i = 0; i < dataset->graph->n_inputs; i++) {
+        QcPort *port = &dataset->ports[i];
+        if (!qc_dtype_is_float(port->value->dtype))
+            continue;
+        port->preprocessed = true;
+        g_autofree char *shape = qc_port_shape(port);
+        return port->value->shape.rank == QC_UNKNOWN || !qc_preprocess_moves_pixels(dataset->preprocess) ||
+               qc_fail(error,
+                       "`preprocess` has steps for images, and the model's input '%s' is %s; keep only "
+                       "`divide`, `mean` and `std`",
+                       port->value->name, shape);
+    }
+    return qc_fail(error, "`preprocess` is given, and the model has no image or float input for it");
 }
 
 bool qc_port_check_size(const QcPort *port, QcShape shape, int64_t times, GError **error) {

@@ -1,6 +1,7 @@
 /* Labels from tables as people and spreadsheets save them, from arrays, and from class folders. */
 #include <inttypes.h>
 
+#include "reference/onnx.h"
 #include "tests/support/data_files.h"
 
 #define THREE_CLASSES "float[N,3] x"
@@ -48,6 +49,9 @@ static void every_spelling_of_a_table_gives_the_same(G_GNUC_UNUSED void **state)
     assert_string_equal(
         labels_of(images_in("numbered", "10.png 9.png"), test_write("labels.csv", "id,label\n9,4\n10,7\n")),
         "7 4");
+    images_in("many", "1.png 10.png 2.png");
+    data = test_data("uint8[N,1,1,1] x", test_path("many[:2]"), NULL);
+    assert_string_equal(labels_of(data, test_write("labels.csv", "id,label\n10,7\n1,4\n")), "4 7");
 }
 
 static void a_table_that_is_unclear_gets_its_line(G_GNUC_UNUSED void **state) {
@@ -98,12 +102,28 @@ static void arrays_hold_indices_or_one_hot_rows(G_GNUC_UNUSED void **state) {
     assert_contains(test_dataset_notes(data), "'targets' is not used as labels");
 }
 
+static void an_array_that_only_looks_like_labels_is_left_alone(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcTensor) x = test_counting(QC_SHAPE(3, 3)), indices = test_counting(QC_SHAPE(3));
+    g_autoptr(QcTensor) from_one = qc_tensor_from(QC_I64, QC_SHAPE(3), (double[]){1, 2, 3});
+    QcDataset *data = test_data(
+        THREE_CLASSES, test_write_npz("z.npz", TEST_ARRAYS({"x", x}, {"target", from_one}), false), NULL);
+    assert_string_equal(labels_of(data, NULL), "none");
+    assert_contains(test_dataset_notes(data), "do the labels count from 1?");
+    assert_contains(labels_of(data, test_write_npy_header("hollow.npy", "<f4", "500000000, 0", 0)),
+                    "there are 500000000 labels");
+
+    assert_true(qc_onnx_save_tensor(x, "x", test_path("sets/test_data_set_0/input_0.pb"), NULL));
+    assert_true(qc_onnx_save_tensor(indices, "y", test_path("sets/test_data_set_0/output_0.pb"), NULL));
+    assert_string_equal(labels_of(test_data(THREE_CLASSES, test_path("sets"), NULL), NULL), "none");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_spelling_of_a_table_gives_the_same),
         cmocka_unit_test(a_table_that_is_unclear_gets_its_line),
         cmocka_unit_test(subfolders_are_classes),
         cmocka_unit_test(arrays_hold_indices_or_one_hot_rows),
+        cmocka_unit_test(an_array_that_only_looks_like_labels_is_left_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
