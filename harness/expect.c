@@ -8,8 +8,7 @@ const QcCause QC_EXPECTATION = {
     QC_SEVERITY_ERROR,
     "the suite's `expect` does not hold",
     "A bound, a count of fused groups or the list of findings in the suite's `expect` was not met. A figure "
-    "that "
-    "could not be measured meets no bound. When another error explains the miss, this is only a note.",
+    "that could not be measured meets no bound. When another error explains the miss, this is only a note.",
     "if the new figure is right, change `expect` in suite.yaml",
 };
 
@@ -26,6 +25,23 @@ static bool validate_outputs(const GArray *bounds, const char *key, const QcGrap
     return true;
 }
 
+/* The first output that a top-1 bound names, other than `except`; or NULL. */
+static const char *named_classifier(const QcExpectations *expect, const char *except) {
+    const GArray *kinds[] = {expect->min_agreement, expect->max_top1_drop};
+    for (size_t k = 0; k < G_N_ELEMENTS(kinds); k++) {
+        for (guint b = 0; b < kinds[k]->len; b++) {
+            const char *name = g_array_index(kinds[k], QcBound, b).output;
+            if (name && g_strcmp0(name, except) != 0)
+                return name;
+        }
+    }
+    return NULL;
+}
+
+bool qc_expectations_allow_classifier(const QcExpectations *expect, const char *output) {
+    return !named_classifier(expect, output);
+}
+
 bool qc_expectations_validate(const QcExpectations *expect, const QcGraph *model, GError **error) {
     for (guint i = 0; expect->findings && i < expect->findings->len; i++) {
         const char *cause = g_array_index(expect->findings, QcExpectedFinding, i).cause;
@@ -33,6 +49,12 @@ bool qc_expectations_validate(const QcExpectations *expect, const QcGraph *model
             return qc_fail(error, "expect.findings: there is no cause '%s'; `qcheck explain` lists them",
                            cause);
     }
+    const char *first = named_classifier(expect, NULL), *second = named_classifier(expect, first);
+    if (second)
+        return qc_fail(
+            error,
+            "expect: top-1 is taken from one output, and both '%s' and '%s' are named for it; keep one",
+            first, second);
     return validate_outputs(expect->max_abs_error, "max_abs_error", model, error) &&
            validate_outputs(expect->min_sqnr_db, "min_sqnr_db", model, error) &&
            validate_outputs(expect->min_agreement, "min_agreement", model, error) &&

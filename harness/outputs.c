@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "harness/expect.h"
+
 struct QcOutputs {
     const QcCheck *check;
     QcFrame *first_samples;
@@ -112,7 +114,8 @@ static bool add_sample(QcOutputs *outputs, int index, const QcTensor *expected, 
     }
     note_variation(outputs, index, expected);
     if (outputs->classifier == QC_NONE && (job->labels || job->suite->expect.min_agreement->len) &&
-        qc_holds_class_scores(expected))
+        qc_holds_class_scores(expected) &&
+        qc_expectations_allow_classifier(&job->suite->expect, output->tensor))
         outputs->classifier = index;
     return index != outputs->classifier || classify(outputs, expected, actual, sample, error);
 }
