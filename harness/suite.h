@@ -41,7 +41,7 @@ typedef struct {
 
 /* Paths are ready to open. NULL means not given. */
 typedef struct {
-    char *name; /* of its folder, or of the model file without the ending */
+    char *name; /* see qc_suite_name */
     char *model, *candidate, *recorded, *labels;
     QcWeightsSpec weights;
     QcDataSpec *inputs, *calibration;
@@ -58,12 +58,16 @@ typedef struct {
 } QcSuite;
 
 QcSuite *qc_suite_new(const char *name);
+/* That of a suite's folder; for a model, or a suite file with a name of its own, the file's without its
+ * ending. */
+char *qc_suite_name(const char *path);
 /* A suite folder, its suite.yaml, or a model file. */
 QcSuite *qc_suite_open(const char *path, GError **error);
 /* Sets a key as the flag of that name does, with paths taken from the working directory: inputs,
  * calibration, labels, preprocess, qconfig, backend, candidate, recorded, inject, leaf, keep, weights.
  * Files for `inputs` drop a suite's seeded calibration, and files for `calibration` replace its seeded
- * inputs. The value "null" removes a key. */
+ * inputs. A NULL value removes the key, and so does "null", except that as a qconfig it means float. A
+ * failure leaves the suite as it was. */
 bool qc_suite_override(QcSuite *suite, const char *key, const char *value, GError **error);
 void qc_suite_free(QcSuite *suite);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcSuite, qc_suite_free)

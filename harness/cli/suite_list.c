@@ -1,6 +1,9 @@
 #include "harness/cli/suite_list.h"
 
-#include <string.h>
+#include <sys/stat.h>
+
+#include "harness/data/files.h"
+#include "harness/suite.h"
 
 enum { MAX_DEPTH = 16, MAX_SHARDS = 100000 };
 
@@ -14,9 +17,16 @@ char *qc_suite_locate(const char *path) {
     return g_strdup(g_file_test(installed, G_FILE_TEST_EXISTS) ? installed : path);
 }
 
+static bool has_entry(const char *folder, const char *name) {
+    struct stat status;
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    return lstat(path, &status) == 0;
+}
+
+/* A broken link or a suite.yml still marks a suite, which then fails to open rather than go unrun. */
 static bool is_folder_of_suites(const char *path) {
-    g_autofree char *file = g_build_filename(path, "suite.yaml", NULL);
-    return g_file_test(path, G_FILE_TEST_IS_DIR) && !g_file_test(file, G_FILE_TEST_EXISTS);
+    return g_file_test(path, G_FILE_TEST_IS_DIR) && !has_entry(path, "suite.yaml") &&
+           !has_entry(path, "suite.yml");
 }
 
 static bool is_listed(const GArray *suites, const char *name) {
@@ -35,37 +45,21 @@ static void add_suite(GArray *suites, const char *path, const char *name, bool f
     g_array_append_val(suites, suite);
 }
 
-static int by_bytes(const void *a, const void *b) {
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-static void add_below(GArray *suites, const char *folder, const char *prefix, int depth) {
-    g_autoptr(GDir) directory = g_dir_open(folder, 0, NULL);
-    g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
-    for (const char *entry; directory && (entry = g_dir_read_name(directory));)
-        if (entry[0] != '.')
-            g_ptr_array_add(entries, g_strdup(entry));
-    g_ptr_array_sort(entries, by_bytes);
-    for (guint i = 0; i < entries->len; i++) {
-        g_autofree char *path = g_build_filename(folder, entries->pdata[i], NULL);
-        g_autofree char *name = g_build_filename(prefix, entries->pdata[i], NULL);
+/* A folder that cannot be read may hold suites, so to pass over it could hide a failure. */
+static bool add_below(GArray *suites, const char *folder, const char *prefix, int depth, GError **error) {
+    g_auto(GStrv) entries = qc_folder_names(folder, error);
+    for (char **entry = entries; entry && *entry; entry++) {
+        g_autofree char *path = g_build_filename(folder, *entry, NULL);
+        g_autofree char *name = g_build_filename(prefix, *entry, NULL);
         if (!g_file_test(path, G_FILE_TEST_IS_DIR))
             continue;
         if (!is_folder_of_suites(path))
             add_suite(suites, path, name, true);
-        else if (depth < MAX_DEPTH && !g_file_test(path, G_FILE_TEST_IS_SYMLINK))
-            add_below(suites, path, name, depth + 1);
+        else if (depth < MAX_DEPTH && !g_file_test(path, G_FILE_TEST_IS_SYMLINK) &&
+                 !add_below(suites, path, name, depth + 1, error))
+            return false;
     }
-}
-
-static char *name_of(const char *path) {
-    g_autofree char *whole = g_canonicalize_filename(path, NULL);
-    g_autofree char *folder =
-        g_str_has_suffix(whole, "/suite.yaml") ? g_path_get_dirname(whole) : g_strdup(whole);
-    char *name = g_path_get_basename(folder), *dot = strrchr(name, '.');
-    if (dot && dot != name && !g_file_test(folder, G_FILE_TEST_IS_DIR))
-        *dot = '\0';
-    return name;
+    return entries != NULL;
 }
 
 static void clear_listed(void *suite) {
@@ -78,12 +72,12 @@ GArray *qc_suite_list(char *const *paths, GError **error) {
     g_array_set_clear_func(suites, clear_listed);
     for (; *paths; paths++) {
         g_autofree char *path = qc_suite_locate(*paths);
-        g_autofree char *name = name_of(path);
+        g_autofree char *name = qc_suite_name(path);
         guint before = suites->len;
-        if (is_folder_of_suites(path))
-            add_below(suites, path, "", 0);
-        else
+        if (!is_folder_of_suites(path))
             add_suite(suites, path, name, false);
+        else if (!add_below(suites, path, "", 0, error))
+            return NULL;
         if (suites->len == before) {
             qc_fail(error,
                     "%s: there is no suite.yaml in this folder or below it; name a suite or a model file",

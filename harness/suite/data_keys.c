@@ -85,13 +85,11 @@ bool qc_read_data(const QcSetting *setting, const char *folder, QcDataSpec *spec
     if (setting->kind != QC_SETTING_MAP)
         return qc_read_path(setting, folder, &spec->path, error);
     spec->samples = DEFAULT_SAMPLES;
-    if (qc_setting_get(setting, "range") && qc_setting_get(setting, "ranges"))
-        return qc_setting_fail(setting, error, "`range` and `ranges` are one key; keep one of them");
-    const QcSetting *ranges = qc_setting_get(setting, qc_setting_get(setting, "range") ? "range" : "ranges");
-    return qc_setting_map(setting, QC_NAMES("seed", "samples", "dims", "range", "ranges"), error) &&
+    return qc_setting_map(setting, QC_NAMES("seed", "samples", "dims", "range"), error) &&
            read_seed(setting, &spec->seed, error) &&
            qc_setting_int(qc_setting_get(setting, "samples"), 1, QC_MAX_SAMPLES, &spec->samples, error) &&
-           read_dims(qc_setting_get(setting, "dims"), spec, error) && read_ranges(ranges, spec, error);
+           read_dims(qc_setting_get(setting, "dims"), spec, error) &&
+           read_ranges(qc_setting_get(setting, "range"), spec, error);
 }
 
 static json_t *size_json(const void *size) {

@@ -67,7 +67,9 @@ static bool read_name(const QcSetting *setting, const char *const *choices, char
 }
 
 static bool read_keep(const QcSetting *setting, int64_t *keep, GError **error) {
-    if (setting && g_strcmp0(setting->text, "all") == 0)
+    if (!setting)
+        *keep = DEFAULT_KEEP;
+    else if (g_strcmp0(setting->text, "all") == 0)
         *keep = QC_KEEP_ALL;
     else if (!qc_setting_int(setting, 0, INT64_MAX, keep, NULL))
         return qc_setting_fail(setting, error, "expected a number of samples, or all");
@@ -80,10 +82,10 @@ static bool read_preprocess(const QcSetting *setting, QcPreprocess **preprocess,
     return !setting || qc_read_preprocess(setting, *preprocess, error);
 }
 
-/* Replaces what the suite has under that key. */
+/* Replaces what the suite has under that key. With nothing written, the key is absent. */
 static bool read_key(QcSuite *suite, const char *key, const QcSetting *written, const char *folder,
                      GError **error) {
-    const QcSetting *setting = written->kind == QC_SETTING_NULL ? NULL : written;
+    const QcSetting *setting = written && written->kind != QC_SETTING_NULL ? written : NULL;
     if (g_str_equal(key, "model"))
         return qc_read_path(setting, folder, &suite->model, error);
     if (g_str_equal(key, "candidate"))
@@ -145,10 +147,19 @@ static QcSuite *read_suite(const QcSetting *root, const char *name, const char *
     return g_steal_pointer(&suite);
 }
 
+char *qc_suite_name(const char *path) {
+    g_autofree char *whole = g_canonicalize_filename(path, NULL), *folder = g_path_get_dirname(whole);
+    if (g_str_has_suffix(whole, "/suite.yaml") || g_str_has_suffix(whole, "/suite.yml"))
+        return g_path_get_basename(folder);
+    char *name = g_path_get_basename(whole), *dot = strrchr(name, '.');
+    if (dot && strspn(name, ".") < (size_t)(dot - name) && !g_file_test(path, G_FILE_TEST_IS_DIR))
+        *dot = '\0';
+    return name;
+}
+
 static QcSuite *open_suite_file(const char *path, GError **error) {
     g_autoptr(QcSetting) root = qc_setting_of_file(path, error);
-    g_autofree char *folder = g_path_get_dirname(path), *absolute = g_canonicalize_filename(folder, NULL);
-    g_autofree char *name = g_path_get_basename(absolute);
+    g_autofree char *folder = g_path_get_dirname(path), *name = qc_suite_name(path);
     if (root && root->kind == QC_SETTING_NULL) {
         qc_fail(error, "%s: the file holds no settings; add a line such as `model: model.onnx`", path);
         return NULL;
@@ -172,10 +183,7 @@ QcSuite *qc_suite_open(const char *path, GError **error) {
     }
     if (qc_file_has_ending(path, ".yaml .yml"))
         return open_suite_file(path, error);
-    g_autofree char *name = g_path_get_basename(path);
-    char *dot = strrchr(name, '.');
-    if (dot && strspn(name, ".") < (size_t)(dot - name))
-        *dot = '\0';
+    g_autofree char *name = qc_suite_name(path);
     QcSuite *suite = qc_suite_new(name);
     suite->model = g_strdup(path);
     return suite;
@@ -213,6 +221,13 @@ static bool is_seeded(const QcDataSpec *spec) {
     return spec && !spec->path;
 }
 
+/* The suite's labels belong to the data that it named. */
+static void follow_labelled_data(QcSuite *suite, const char *old_path, const QcDataSpec *data) {
+    if (old_path && !suite->flagged.labels &&
+        !(data && data->path && qc_data_same_source(data->path, old_path)))
+        g_clear_pointer(&suite->labels, g_free);
+}
+
 /* Noise is a stand-in for real data, so real data for one of the two replaces the suite's noise in both:
  * ranges calibrated on noise say nothing about photos, and the reverse. */
 static void follow_data_flag(QcSuite *suite, const char *key, const char *old_inputs) {
@@ -223,10 +238,11 @@ static void follow_data_flag(QcSuite *suite, const char *key, const char *old_in
         suite->flagged.inputs = true;
         if (path && is_seeded(suite->calibration) && !suite->flagged.calibration)
             g_clear_pointer(&suite->calibration, qc_data_spec_free);
-        if (old_inputs && !suite->flagged.labels && !(path && qc_data_same_source(path, old_inputs)))
-            g_clear_pointer(&suite->labels, g_free);
+        follow_labelled_data(suite, old_inputs, suite->inputs);
     } else if (g_str_equal(key, "calibration")) {
         suite->flagged.calibration = true;
+        if (!suite->inputs) /* then the calibration data serves as the inputs */
+            follow_labelled_data(suite, old_inputs, suite->calibration);
         if (suite->calibration && suite->calibration->path && is_seeded(suite->inputs) &&
             !suite->flagged.inputs) {
             qc_data_spec_free(suite->inputs);
@@ -239,14 +255,17 @@ static void follow_data_flag(QcSuite *suite, const char *key, const char *old_in
 bool qc_suite_override(QcSuite *suite, const char *key, const char *value, GError **error) {
     if (!g_strv_contains(KEYS, key) || g_str_equal(key, "format") || g_str_equal(key, "expect"))
         return qc_fail(error, "there is no flag --%s", key);
-    g_autoptr(QcSetting) root = flag_setting(key, value, error);
-    if (!root)
+    g_autoptr(QcSetting) root = value ? flag_setting(key, value, error) : NULL;
+    if (value && !root)
         return false;
-    const QcSetting *under_key = qc_setting_find(root, key);
+    const QcSetting *under_key = qc_setting_find(root, key), *written = under_key ? under_key : root;
     if (under_key && (!check_format(root, error) || !qc_setting_map(root, KEYS, error)))
         return false;
-    g_autofree char *old_inputs = g_strdup(suite->inputs ? suite->inputs->path : NULL);
-    if (!read_key(suite, key, under_key ? under_key : root, NULL, error))
+    const QcDataSpec *labelled = suite->inputs ? suite->inputs : suite->calibration;
+    g_autofree char *old_inputs = g_strdup(labelled ? labelled->path : NULL);
+    /* A mistake must show before the suite changes: with its rules half read, it would quantize nothing. */
+    g_autoptr(QcSuite) trial = qc_suite_new(suite->name);
+    if (!read_key(trial, key, written, NULL, error) || !read_key(suite, key, written, NULL, error))
         return false;
     follow_data_flag(suite, key, old_inputs);
     return true;

@@ -74,6 +74,12 @@ static bool advance(Builder *builder) {
         return true;
     const yaml_parser_t *parser = &builder->parser;
     g_autofree char *what = g_strdup_printf("this is not valid YAML (%s)", parser->problem);
+    if (parser->error == YAML_READER_ERROR) { /* which has an offset, but no line */
+        yaml_mark_t mark = {0};
+        for (size_t i = 0; i < parser->problem_offset && builder->text[i]; i++)
+            mark.line += builder->text[i] == '\n';
+        return fail_at(builder, mark, QC_ERROR_INVALID, what, "; remove that character");
+    }
     return fail_at(builder, parser->problem_mark, QC_ERROR_INVALID, what,
                    remedy_for_line(builder->text, parser->problem_mark.line));
 }

@@ -1,8 +1,10 @@
 /* Suite files, flags, and the seeded weights and data of the shipped suites. */
 #include <math.h>
+#include <unistd.h>
 
 #include "harness/suite.h"
 #include "reference/eval.h"
+#include "tests/support/command.h"
 #include "tests/support/data_files.h"
 
 static void mistakes_get_their_line_and_a_remedy(void **state) {
@@ -22,6 +24,8 @@ static void mistakes_get_their_line_and_a_remedy(void **state) {
         {"model: m\npreprocess: {std: [0,229, 0,224]}\n", "written with a decimal point"},
         {"model: m\nleaf: *.attention\n", "quote"},
         {"model: m\nweights: https://example.invalid/w.npz\n", "they need their checksum"},
+        {"model: m\n\nleaf: a\1\n", ":3: this is not valid YAML"},
+        {"model: m\ninputs: {seed: 1, ranges: {x: [0, 1]}}\n", "did you mean 'range'?"},
         {"novel: 1\nformat: 2\n", "upgrade qcheck"},
         {"leaf: [[[[[[[[[[[[[[[[[[a]]]]]]]]]]]]]]]]]]\n", "limit of 16 levels"},
     };
@@ -74,6 +78,55 @@ static void flags_override_and_survive_json(void **state) {
     assert_true(json_equal(json, second));
 }
 
+static void flags_replace_what_depends_on_them(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcSuite) suite = qc_suite_open(
+        test_write("kept/wide.yaml", "model: m\ncalibration: a.npy\nlabels: a.txt\nkeep: 7\n"), NULL);
+    assert_string_equal(suite->name, "wide");
+    assert_true(qc_suite_override(suite, "keep", "null", NULL));
+    assert_int_equal(suite->keep, 2);
+    assert_true(qc_suite_override(suite, "inputs", "b.npy", NULL));
+    assert_null(suite->labels);
+    assert_false(qc_suite_override(suite, "inputs", "{samples: 1}", NULL));
+    assert_string_equal(suite->inputs->path, "b.npy");
+
+    g_autoptr(QcSuite) again = qc_suite_open(test_path("kept/wide.yaml"), NULL);
+    g_autofree char *part = g_strconcat(test_write("kept/a.npy", ""), "[:4]", NULL);
+    assert_true(qc_suite_override(again, "calibration", part, NULL));
+    assert_non_null(again->labels);
+    assert_true(qc_suite_override(again, "calibration", "b.npy", NULL));
+    assert_null(again->labels);
+}
+
+static void a_broken_or_misnamed_suite_is_not_passed_over(G_GNUC_UNUSED void **state) {
+    assert_int_equal(symlink(QCHECK_SOURCE_DIR "/suites/observer-removal", test_path("all/good")), 0);
+    assert_int_equal(symlink("gone.yaml", test_path("all/moved/suite.yaml")), 0);
+    g_autoptr(TestRun) run = test_qcheck("run all");
+    assert_exit(run, 2);
+    assert_int_equal(unlink(test_path("all/moved/suite.yaml")), 0);
+    test_write("all/moved/suite.yml", "model: m\n");
+    g_autoptr(TestRun) misnamed = test_qcheck("run all");
+    assert_exit(misnamed, 2);
+    assert_contains(misnamed->out, "suite.yml");
+}
+
+static int exit_with(const char *expect) {
+    /* Quantizing keeps the scores of `apart` in order. Those of `close` tie, which the first wins. */
+    test_write("heads/model.onnxtxt",
+               "g (float[N,2] x) => (apart, close) <float[2] far = {100, 0}, float[2] near = {1000, 1000.5}> "
+               "{ apart = Add(x, far) close = Add(x, near) }");
+    g_autofree char *suite = g_strdup_printf(
+        "model: model.onnxtxt\ninputs: {seed: 1, range: {x: [0, 0.1]}}\nexpect: %s\n", expect);
+    test_write("heads/suite.yaml", suite);
+    g_autoptr(TestRun) run = test_qcheck("run heads");
+    return run->code;
+}
+
+static void a_bound_on_top1_holds_the_output_that_it_names(G_GNUC_UNUSED void **state) {
+    assert_int_equal(exit_with("{min_agreement: {apart: 99}}"), 0);
+    assert_int_equal(exit_with("{min_agreement: {close: 99}}"), 1);
+    assert_int_equal(exit_with("{min_agreement: {apart: 99, close: 99}}"), 2);
+}
+
 static void seeded_activations_stay_of_order_one(void **state) {
     (void)state;
     const char *names[] = {"mlp", "unet", "mobilenet"};
@@ -118,6 +171,9 @@ int main(void) {
                                        cmocka_unit_test(mistakes_get_their_line_and_a_remedy),
                                        cmocka_unit_test(every_spelling_of_a_suite_gives_the_same),
                                        cmocka_unit_test(flags_override_and_survive_json),
+                                       cmocka_unit_test(flags_replace_what_depends_on_them),
+                                       cmocka_unit_test(a_broken_or_misnamed_suite_is_not_passed_over),
+                                       cmocka_unit_test(a_bound_on_top1_holds_the_output_that_it_names),
                                        cmocka_unit_test(seeded_activations_stay_of_order_one)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
