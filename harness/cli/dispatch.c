@@ -28,6 +28,8 @@ static int dispatch(char **argv, GError **error) {
         printf("qcheck %s (oneDNN %s)\n", QCHECK_VERSION, qc_onednn_version());
         return QC_EXIT_PASS;
     }
+    if (g_str_equal(argv[0], "help") && argv[1] && !g_str_equal(argv[1], "help"))
+        return dispatch((char *[]){argv[1], "--help", NULL}, error);
     if (g_str_equal(argv[0], "--help") || g_str_equal(argv[0], "-h") || g_str_equal(argv[0], "help")) {
         print_usage(stdout);
         return QC_EXIT_PASS;
@@ -49,7 +51,7 @@ int qc_cli_main(char **argv) {
     }
     g_autoptr(GError) error = NULL;
     int code = dispatch(argv + 1, &error);
-    if (fflush(stdout) != 0 && !error)
+    if ((fflush(stdout) != 0 || ferror(stdout)) && !error)
         qc_fail_as(&error, QC_ERROR_IO, "could not write to the standard output");
     if (error)
         qc_terminal_print_error(error);

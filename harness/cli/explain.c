@@ -22,12 +22,9 @@ static void print_wrapped(const char *opening, const char *text) {
     putchar('\n');
 }
 
-static const char *severity_name(const QcCause *cause) {
-    return cause->severity == QC_SEVERITY_ERROR ? "error" : "warning";
-}
-
 static void explain(const QcCause *cause) {
-    printf("%s[%s]: %s\nstage: %s\n\n", severity_name(cause), cause->id, cause->summary, cause->stage);
+    printf("%s[%s]: %s\nstage: %s\n\n", qc_severity_name(cause->severity), cause->id, cause->summary,
+           cause->stage);
     print_wrapped("", cause->explanation);
     putchar('\n');
     print_wrapped("help: ", cause->help);
@@ -45,7 +42,7 @@ static int explain_main(const QcCommand *command, char **argv, GError **error) {
     if (ids[0])
         explain(qc_cause_find(ids[0]));
     for (const QcCause *const *cause = QC_CAUSES; !ids[0] && *cause; cause++)
-        printf("%-23s %-13s %-8s %s\n", (*cause)->id, (*cause)->stage, severity_name(*cause),
+        printf("%-23s %-13s %-8s %s\n", (*cause)->id, (*cause)->stage, qc_severity_name((*cause)->severity),
                (*cause)->summary);
     return QC_EXIT_PASS;
 }

@@ -17,8 +17,7 @@ static void print_outcome(const QcFinding *finding, const QcReproduction *made, 
         printf(
             "NOT REPRODUCED  no single sample gave %s at '%s' again (%d case%s run), so nothing was written\n"
             "help: the finding may need several samples, or the run's own CPU; if its files have changed, "
-            "run "
-            "again\n",
+            "run again\n",
             cause, tensor, made->attempts, qc_plural(made->attempts));
 }
 

@@ -33,7 +33,9 @@ static void every_command_has_an_example_that_uses_its_options(G_GNUC_UNUSED voi
     for (guint i = 0; i < commands->len; i++) {
         g_autoptr(TestRun) help = test_qcheck("%s --help", (char *)commands->pdata[i]);
         g_autofree char *call = g_strconcat("\n  qcheck ", commands->pdata[i], NULL);
+        g_autoptr(TestRun) same = test_qcheck("help %s", (char *)commands->pdata[i]);
         assert_exit(help, 0);
+        assert_string_equal(same->out, help->out);
         assert_contains(help->out, "\nExample:\n");
         char *example = strstr(help->out, "\nExample:\n");
         assert_contains(example, call);
