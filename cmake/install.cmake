@@ -16,7 +16,7 @@ install(FILES packaging/qcheck.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-co
 install(EXPORT qcheck NAMESPACE qcheck:: FILE qcheck-targets.cmake DESTINATION ${package_folder})
 configure_package_config_file(packaging/qcheck-config.cmake.in qcheck-config.cmake
                               INSTALL_DESTINATION ${package_folder} PATH_VARS suites_folder)
-write_basic_package_version_file(qcheck-config-version.cmake COMPATIBILITY SameMajorVersion)
+write_basic_package_version_file(qcheck-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/qcheck-config.cmake ${PROJECT_BINARY_DIR}/qcheck-config-version.cmake
         DESTINATION ${package_folder})
 

@@ -7,8 +7,9 @@ target_link_libraries(qcheck_library PRIVATE qcheck_core)
 target_link_options(qcheck_library PRIVATE LINKER:--version-script=${exported_symbols})
 target_include_directories(qcheck_library INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# Every later release serves the programs of this one, so the soname does not follow the version.
 set_target_properties(qcheck_library PROPERTIES OUTPUT_NAME qcheck EXPORT_NAME qcheck LINK_DEPENDS ${exported_symbols}
-                                                VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+                                                VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 set(qcheck_SUITES_DIR ${PROJECT_SOURCE_DIR}/suites)
 add_subdirectory(examples)

@@ -111,7 +111,7 @@ static qcheck_result *check_kernel(uint8_t padding) {
     add(job, "inputs", "x", QCHECK_FLOAT32, input, &error);
     add(job, "recorded", "x_levels", QCHECK_UINT8, input_levels, &error);
     add(job, "recorded", "y_levels", QCHECK_UINT8, output, &error);
-    qcheck_result *result = error ? NULL : qcheck_job_check(job, &error);
+    qcheck_result *result = qcheck_job_check(job, &error);
 
     printf("padded with %d: %.1f dB %s\n", padding, qcheck_result_figure(result, "y", "sqnr_db"),
            qcheck_error_message(error));

@@ -5,18 +5,26 @@
 /* Enough to keep the kernels busy, and few enough that every activation of a batch can stay in memory. */
 enum { BATCH_ELEMENTS = 200000, MAX_BATCH = 16 };
 
-static bool open_data(QcJob *job, GError **error) {
+static bool open_data(QcJob *job, bool calibrates, GError **error) {
     const QcSuite *suite = job->suite;
     if (!job->inputs && suite->inputs &&
         !(job->inputs = qc_dataset_open(suite->inputs, job->model, suite->preprocess, error)))
         return false;
-    bool calibrates = !job->candidate && !job->recording;
     if (!job->calibration && suite->calibration && (calibrates || !job->inputs) &&
         !(job->calibration = qc_dataset_open(suite->calibration, job->model, suite->preprocess, error)))
         return false;
     if (!job->inputs)
         job->inputs = g_steal_pointer(&job->calibration);
-    return !job->inputs || qc_dataset_labels(job->inputs, suite->labels, &job->labels, error);
+    return true;
+}
+
+static bool fail_without_data(const QcSuite *suite, GError **error) {
+    return qc_fail(error, "%s: there is no data to run on; pass --inputs DATA, or set `inputs` in the suite",
+                   suite->model ? suite->model : suite->name);
+}
+
+bool qc_job_open_inputs(QcJob *job, GError **error) {
+    return open_data(job, false, error) && (job->inputs || fail_without_data(job->suite, error));
 }
 
 static bool open_candidate(QcJob *job, GError **error) {
@@ -34,13 +42,11 @@ bool qc_job_open_rest(QcJob *job, bool need_inputs, GError **error) {
     const QcSuite *suite = job->suite;
     if ((suite->candidate && !open_candidate(job, error)) ||
         (suite->recorded && !(job->recording = qc_recording_open(suite->recorded, error))) ||
-        !open_data(job, error))
+        !open_data(job, !job->candidate && !job->recording, error))
         return false;
-    if (need_inputs && !job->inputs)
-        return qc_fail(error,
-                       "%s: there is no data to run on; pass --inputs DATA, or set `inputs` in the suite",
-                       suite->model ? suite->model : suite->name);
-    return true;
+    if (!job->inputs)
+        return !need_inputs || fail_without_data(suite, error);
+    return qc_dataset_labels(job->inputs, suite->labels, &job->labels, error);
 }
 
 QcJob *qc_job_open(const QcSuite *suite, bool need_inputs, GError **error) {
@@ -61,6 +67,16 @@ void qc_job_free(QcJob *job) {
     g_free(job->candidate_flaw);
     qc_graph_free(job->model);
     g_free(job);
+}
+
+void qc_job_add_data_notes(const QcJob *job, GPtrArray *notes) {
+    const QcDataset *datasets[] = {job->inputs, job->calibration};
+    for (size_t d = 0; d < G_N_ELEMENTS(datasets); d++) {
+        const GPtrArray *own = datasets[d] ? qc_dataset_notes(datasets[d]) : NULL;
+        for (guint i = 0; own && i < own->len; i++)
+            if (!g_ptr_array_find_with_equal_func(notes, own->pdata[i], g_str_equal, NULL))
+                g_ptr_array_add(notes, g_strdup(own->pdata[i]));
+    }
 }
 
 bool qc_batch_size(QcDataset *dataset, int64_t *samples, GError **error) {

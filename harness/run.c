@@ -20,18 +20,10 @@ const QcCause QC_INVALID_MODEL = {
     "run onnx.checker on the file, and report it to the tool that wrote it",
 };
 
-static void add_dataset_notes(QcResult *result, const QcDataset *dataset) {
-    const GPtrArray *notes = dataset ? qc_dataset_notes(dataset) : NULL;
-    for (guint i = 0; notes && i < notes->len; i++)
-        if (!g_ptr_array_find_with_equal_func(result->notes, notes->pdata[i], g_str_equal, NULL))
-            g_ptr_array_add(result->notes, g_strdup(notes->pdata[i]));
-}
-
 static void add_notes(const QcCheck *check) {
     const QcJob *job = check->job;
     QcResult *result = check->result;
-    add_dataset_notes(result, job->inputs);
-    add_dataset_notes(result, job->calibration);
+    qc_job_add_data_notes(job, result->notes);
     int64_t shared = job->calibration ? qc_dataset_overlap(job->calibration, job->inputs) : 0;
     if (!check->pipeline->foreign && !job->calibration)
         g_ptr_array_add(

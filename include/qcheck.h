@@ -1,12 +1,13 @@
 /* libqcheck: trace a graph with ordinary C functions, run it, quantize it, and check it or your own kernels.
  * The manual is library.md.
  *
- * Errors    A call that takes `error` fails by giving NULL or false. It stores an error there, unless `error`
- *           is NULL or holds an earlier one. A NULL object makes it fail too, so calls may be chained.
+ * Errors    A call that takes `error` fails by giving NULL, false or 0, and stores the reason there unless
+ *           `error` is NULL. While *error holds one, such calls fail and do nothing, so they may be chained.
  * Memory    Free what comes through a pointer that is not const. What is const is lent by its owner, and
  *           lasts as long. Arguments need not outlive a call. Freeing NULL does nothing.
  * Threads   Call the library from one thread at a time.
- * Growth    Only the library makes the structs below, and later versions may add members at their ends. */
+ * Growth    Only the library makes the structs below. Later versions may add members at their ends, dtypes,
+ *           scope kinds, and words such as keys, stages and causes. The verdicts stay these four. */
 #ifndef QCHECK_H
 #define QCHECK_H
 
@@ -28,28 +29,31 @@ void qcheck_error_free(qcheck_error *error);
 
 /* Tensors: dense, row-major and immutable. */
 
-typedef enum { /* numbered as in ONNX */
-               QCHECK_NO_DTYPE = 0,
-               QCHECK_FLOAT32 = 1,
-               QCHECK_UINT8 = 2,
-               QCHECK_INT8 = 3,
-               QCHECK_UINT16 = 4,
-               QCHECK_INT16 = 5,
-               QCHECK_INT32 = 6,
-               QCHECK_INT64 = 7,
-               QCHECK_BOOL = 9,
-               QCHECK_FLOAT16 = 10,
-               QCHECK_FLOAT64 = 11,
-               QCHECK_UINT32 = 12,
-               QCHECK_UINT64 = 13
+/* Numbered as in ONNX. */
+typedef enum qcheck_dtype {
+    QCHECK_NO_DTYPE = 0,
+    QCHECK_FLOAT32 = 1,
+    QCHECK_UINT8 = 2,
+    QCHECK_INT8 = 3,
+    QCHECK_UINT16 = 4,
+    QCHECK_INT16 = 5,
+    QCHECK_INT32 = 6,
+    QCHECK_INT64 = 7,
+    QCHECK_BOOL = 9,
+    QCHECK_FLOAT16 = 10,
+    QCHECK_FLOAT64 = 11,
+    QCHECK_UINT32 = 12,
+    QCHECK_UINT64 = 13,
+    QCHECK_DTYPE_RESERVED = 0x7fffffff /* no dtype: it makes room for later ones, also in C++ */
 } qcheck_dtype;
 
-typedef struct {
+typedef struct qcheck_tensor {
     qcheck_dtype dtype;
     int rank;
     const int64_t *dims;
     size_t count;
     const void *data;
+    const void *internal; /* by this, a tensor that a caller filled in or copied is refused */
 } qcheck_tensor;
 
 /* Copies the data. */
@@ -73,7 +77,7 @@ void qcheck_graph_free(qcheck_graph *graph);
 bool qcheck_graph_run(qcheck_graph *graph, const qcheck_tensor *const *inputs, int n_inputs,
                       const char *const *names, qcheck_tensor **results, int n_results, qcheck_error **error);
 
-typedef struct {
+typedef struct qcheck_value_info {
     const char *name;
     qcheck_dtype dtype;
     int rank; /* this and each dimension is -1 if only a run can tell */
@@ -112,18 +116,19 @@ qcheck_value qcheck_binary(qcheck_graph *graph, const char *name, const char *op
 
 /* Scopes nest, and prefix the names of parameters and results: "layer1.0.conv1". A leaf is one unit: nothing
  * fuses across its boundary, and it is compared there. */
-typedef enum { QCHECK_TRACE_THROUGH = 0, QCHECK_LEAF = 1 } qcheck_scope_kind;
+typedef enum qcheck_scope_kind { QCHECK_TRACE_THROUGH = 0, QCHECK_LEAF = 1 } qcheck_scope_kind;
 void qcheck_scope_begin(qcheck_graph *graph, const char *name, qcheck_scope_kind kind);
 void qcheck_scope_end(qcheck_graph *graph);
 
-typedef struct {
+typedef struct qcheck_node {
     const char *name, *op, *scope; /* the name is the full one; the outermost scope is "" */
     const char *attributes;
     int n_inputs;
     const qcheck_value *inputs;
 } qcheck_node;
 
-/* Sees each node before it is added. Gives NULL to accept it, or the reason to refuse it. */
+/* Sees each node before it is added, for the length of the call. Gives NULL to accept it, or the reason to
+ * refuse it, which is copied. */
 typedef const char *(*qcheck_hook)(qcheck_graph *graph, const qcheck_node *node, void *data);
 void qcheck_graph_set_hook(qcheck_graph *graph, qcheck_hook hook, void *data);
 
@@ -136,7 +141,8 @@ qcheck_job *qcheck_job_new(const qcheck_graph *model, qcheck_error **error); /* 
 qcheck_job *qcheck_job_open(const char *path, qcheck_error **error);         /* a suite, or a model file */
 void qcheck_job_free(qcheck_job *job);
 
-/* A flag of `qcheck run`, without its dashes: "qconfig", "backend", "inputs", "out" and so on. */
+/* A flag of `qcheck run`, without its dashes: "qconfig", "backend", "inputs", "out" and so on. A NULL
+ * value restores the default. A failure leaves the job as it was. */
 bool qcheck_job_set(qcheck_job *job, const char *key, const char *value, qcheck_error **error);
 /* Appends a batch of one named tensor to "calibration", "inputs" or "recorded". */
 bool qcheck_job_add(qcheck_job *job, const char *key, const char *name, const qcheck_tensor *batch,
@@ -144,22 +150,26 @@ bool qcheck_job_add(qcheck_job *job, const char *key, const char *name, const qc
 bool qcheck_job_set_candidate(qcheck_job *job, const qcheck_graph *candidate, qcheck_error **error);
 
 /* The model at the stage "source", "fused" or "quantized". The last observes the calibration batches. */
-qcheck_graph *qcheck_job_graph(const qcheck_job *job, const char *stage, qcheck_error **error);
+qcheck_graph *qcheck_job_graph(qcheck_job *job, const char *stage, qcheck_error **error);
 /* As `qcheck eval`. Gives the number of samples, or 0 on failure. */
-int64_t qcheck_job_eval(const qcheck_job *job, const char *path, bool every_tensor, qcheck_error **error);
+int64_t qcheck_job_eval(qcheck_job *job, const char *path, bool every_tensor, qcheck_error **error);
 /* As `qcheck run`. To find a fault is no failure of this call. */
-qcheck_result *qcheck_job_check(const qcheck_job *job, qcheck_error **error);
+qcheck_result *qcheck_job_check(qcheck_job *job, qcheck_error **error);
+/* What the latest of those three calls had to say, such as that it transposed the data. It lasts until the
+ * next of them. NULL past the last note. */
+const char *qcheck_job_note(const qcheck_job *job, int index);
 
 /* Results. */
 
-typedef enum { /* the exit codes of `qcheck run` */
-               QCHECK_PASS = 0,
-               QCHECK_FAIL = 1,
-               QCHECK_COULD_NOT_RUN = 2, /* the verdict of NULL */
-               QCHECK_INCONCLUSIVE = 3
+/* The exit codes of `qcheck run`. */
+typedef enum qcheck_verdict {
+    QCHECK_PASS = 0,
+    QCHECK_FAIL = 1,
+    QCHECK_COULD_NOT_RUN = 2, /* the verdict of NULL */
+    QCHECK_INCONCLUSIVE = 3
 } qcheck_verdict;
 
-typedef struct {
+typedef struct qcheck_finding {
     const char *cause, *severity, *stage; /* such as "padding-value", "error", "kernel" */
     const char *tensor;                   /* or NULL */
     const char *const *nodes;             /* ends with NULL */

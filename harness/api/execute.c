@@ -81,7 +81,9 @@ static QcFrame *bind_inputs(const QcGraph *graph, const qcheck_tensor *const *in
     g_autoptr(QcFrame) frame = qc_frame_new(n_inputs);
     for (int i = 0; i < n_inputs; i++) {
         const QcValue *port = graph->values[graph->inputs[i]];
-        const QcTensor *tensor = inputs && inputs[i] ? qc_api_tensor_inside(inputs[i]) : NULL;
+        const QcTensor *tensor = NULL;
+        if (inputs && inputs[i] && !(tensor = qc_api_tensor_inside(inputs[i], error)))
+            return NULL;
         if (!tensor || !fits(port, tensor)) {
             qc_fail(error, "the input '%s' takes %s%s, and is given %s%s", port->name,
                     qc_dtype_name(port->dtype), qc_shape_text(port->shape).text,

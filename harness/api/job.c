@@ -1,4 +1,6 @@
 /* A caller's job: a suite, in which graphs and tensors in memory may stand in for files. */
+#include <sys/stat.h>
+
 #include "harness/api/batches.h"
 #include "harness/api/graph.h"
 #include "harness/evaluate.h"
@@ -13,7 +15,7 @@ struct qcheck_job {
     QcSuite *suite;
     QcGraph *model, *candidate; /* these and the batches are NULL where the suite's keys hold */
     QcBatches *batches[ROLES];
-    GPtrArray *traced_leaves;
+    GPtrArray *traced_leaves, *notes;
     char *out, *baseline, *command;
 };
 
@@ -21,6 +23,7 @@ static qcheck_job *new_job(QcSuite *suite) {
     qcheck_job *job = g_new0(qcheck_job, 1);
     job->suite = suite;
     job->traced_leaves = g_ptr_array_new_with_free_func(g_free);
+    job->notes = g_ptr_array_new_with_free_func(g_free);
     return job;
 }
 
@@ -64,6 +67,7 @@ void qcheck_job_free(qcheck_job *job) {
     qc_graph_free(job->model);
     qc_graph_free(job->candidate);
     g_ptr_array_unref(job->traced_leaves);
+    g_ptr_array_unref(job->notes);
     g_free(job->out);
     g_free(job->baseline);
     g_free(job->command);
@@ -96,10 +100,11 @@ bool qcheck_job_set(qcheck_job *job, const char *key, const char *value, qcheck_
     if (!qc_api_given(job, slot) || !qc_api_given(key, slot))
         return false;
     if (g_str_equal(key, "out") || g_str_equal(key, "baseline"))
-        return replace_text(g_str_equal(key, "out") ? &job->out : &job->baseline, value);
+        return value && !*value ? qc_fail(slot, "--%s: the path is empty", key)
+                                : replace_text(g_str_equal(key, "out") ? &job->out : &job->baseline, value);
     if (g_str_equal(key, "model"))
         return qc_fail(slot, "a job keeps its model; make another job");
-    if (!qc_suite_override(job->suite, key, value ? value : "null", slot))
+    if (!qc_suite_override(job->suite, key, value, slot))
         return false;
     if (role_of(key) != QC_NONE)
         g_clear_pointer(&job->batches[role_of(key)], qc_batches_free);
@@ -119,12 +124,15 @@ bool qcheck_job_add(qcheck_job *job, const char *key, const char *name, const qc
     int role = role_of(key);
     if (role == QC_NONE)
         return qc_fail(slot, "batches go to \"calibration\", \"inputs\" or \"recorded\", not to \"%s\"", key);
+    const QcTensor *inside = qc_api_tensor_inside(batch, slot);
+    if (!inside)
+        return false;
     if (!job->batches[role]) {
-        if (!qc_suite_override(job->suite, key, "null", slot))
+        if (!qc_suite_override(job->suite, key, NULL, slot))
             return false;
         job->batches[role] = qc_batches_new();
     }
-    return qc_batches_add(job->batches[role], name, qc_api_tensor_inside(batch), slot);
+    return qc_batches_add(job->batches[role], name, inside, slot);
 }
 
 bool qcheck_job_set_candidate(qcheck_job *job, const qcheck_graph *candidate, qcheck_error **error) {
@@ -155,17 +163,18 @@ static bool open_batches(const qcheck_job *job, QcJob *opened, GError **error) {
     return !batches[RECORDED] || (opened->recording = qc_batches_recording(batches[RECORDED], error));
 }
 
-static QcJob *open_job(const qcheck_job *job, bool need_inputs, GError **error) {
+/* With its model and what lies in memory; the caller opens the files that it needs. */
+static QcJob *open_job(qcheck_job *job, GError **error) {
+    g_ptr_array_set_size(job->notes, 0);
     g_autoptr(QcJob) opened = g_new0(QcJob, 1);
     opened->suite = job->suite;
     opened->command = job->command;
     opened->candidate = job->candidate ? qc_graph_copy(job->candidate) : NULL;
-    bool ready = (opened->model = load_model(job, error)) && open_batches(job, opened, error) &&
-                 qc_job_open_rest(opened, need_inputs, error);
-    return ready ? g_steal_pointer(&opened) : NULL;
+    opened->model = load_model(job, error);
+    return opened->model && open_batches(job, opened, error) ? g_steal_pointer(&opened) : NULL;
 }
 
-qcheck_graph *qcheck_job_graph(const qcheck_job *job, const char *stage, qcheck_error **error) {
+qcheck_graph *qcheck_job_graph(qcheck_job *job, const char *stage, qcheck_error **error) {
     GError **slot = qc_api_slot(error);
     if (!qc_api_given(job, slot) || !qc_api_given(stage, slot))
         return NULL;
@@ -176,10 +185,13 @@ qcheck_graph *qcheck_job_graph(const qcheck_job *job, const char *stage, qcheck_
         qc_fail(slot, "there is no stage \"%s\"; choose source, fused or quantized", stage);
         return NULL;
     }
-    g_autoptr(QcJob) opened = open_job(job, false, slot);
-    g_autoptr(QcPipeline) pipeline = opened ? qc_pipeline_new(opened, last, NULL, slot) : NULL;
+    g_autoptr(QcJob) opened = open_job(job, slot);
+    g_autoptr(QcPipeline) pipeline =
+        opened && qc_job_open_rest(opened, false, slot) ? qc_pipeline_new(opened, last, NULL, slot) : NULL;
     if (!pipeline)
         return NULL;
+    if (last == QC_STAGE_QUANTIZED)
+        qc_job_add_data_notes(opened, job->notes);
     const QcGraph *fused = pipeline->fused ? pipeline->fused : pipeline->reference;
     g_autoptr(QcGraph) graph = qc_graph_copy(last == QC_STAGE_QUANTIZED ? pipeline->quantized
                                              : last == QC_STAGE_FUSED   ? fused
@@ -192,26 +204,54 @@ qcheck_graph *qcheck_job_graph(const qcheck_job *job, const char *stage, qcheck_
     return qc_graph_infer(graph, slot) ? qc_api_graph(g_steal_pointer(&graph), job->suite->leaf) : NULL;
 }
 
-int64_t qcheck_job_eval(const qcheck_job *job, const char *path, bool every_tensor, qcheck_error **error) {
+int64_t qcheck_job_eval(qcheck_job *job, const char *path, bool every_tensor, qcheck_error **error) {
     GError **slot = qc_api_slot(error);
     g_autoptr(QcJob) opened =
-        qc_api_given(job, slot) && qc_api_given(path, slot) ? open_job(job, true, slot) : NULL;
-    return opened && qc_evaluate_to_file(opened, path, every_tensor, slot) ? qc_dataset_count(opened->inputs)
-                                                                           : 0;
+        qc_api_given(job, slot) && qc_api_given(path, slot) ? open_job(job, slot) : NULL;
+    if (!opened || !qc_job_open_inputs(opened, slot) ||
+        !qc_evaluate_to_file(opened, path, every_tensor, slot))
+        return 0;
+    qc_job_add_data_notes(opened, job->notes);
+    return qc_dataset_count(opened->inputs);
 }
 
-qcheck_result *qcheck_job_check(const qcheck_job *job, qcheck_error **error) {
+static bool is_stored_in(const char *run, const char *folder) {
+    g_autofree char *file =
+        g_file_test(run, G_FILE_TEST_IS_DIR) ? g_build_filename(run, "result.json", NULL) : g_strdup(run);
+    g_autofree char *replaced = g_build_filename(folder, "result.json", NULL);
+    struct stat a, b;
+    return stat(file, &a) == 0 && stat(replaced, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+static QcResult *load_baseline(const qcheck_job *job, GError **error) {
+    if (!job->out || !is_stored_in(job->baseline, job->out))
+        return qc_result_load(job->baseline, error);
+    qc_fail(error,
+            "%s: the run would replace its own baseline, and a regression would pass the next time; "
+            "choose another --out",
+            job->baseline);
+    return NULL;
+}
+
+qcheck_result *qcheck_job_check(qcheck_job *job, qcheck_error **error) {
     GError **slot = qc_api_slot(error);
     g_autoptr(QcResult) baseline = NULL;
-    if (!qc_api_given(job, slot) || (job->baseline && !(baseline = qc_result_load(job->baseline, slot))))
+    if (!qc_api_given(job, slot) || (job->baseline && !(baseline = load_baseline(job, slot))))
         return NULL;
-    g_autoptr(QcJob) opened = open_job(job, true, slot);
+    g_autoptr(QcJob) opened = open_job(job, slot);
     g_autoptr(QcRunFolder) folder = NULL;
-    if (!opened || (job->out && !(folder = qc_run_folder_open(job->out, slot))))
+    if (!opened || !qc_job_open_rest(opened, true, slot) ||
+        (job->out && !(folder = qc_run_folder_open(job->out, slot))))
         return NULL;
     opened->baseline = baseline;
     g_autoptr(QcResult) result = qc_job_run(opened, folder, slot);
     if (!result || (folder && !qc_run_folder_commit(folder, result, slot)))
         return NULL;
+    for (guint i = 0; i < result->notes->len; i++)
+        g_ptr_array_add(job->notes, g_strdup(result->notes->pdata[i]));
     return qc_api_result(g_steal_pointer(&result), job->out);
+}
+
+const char *qcheck_job_note(const qcheck_job *job, int index) {
+    return job && index >= 0 && (guint)index < job->notes->len ? job->notes->pdata[index] : NULL;
 }

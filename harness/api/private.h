@@ -9,17 +9,23 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(qcheck_job, qcheck_job_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qcheck_result, qcheck_result_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qcheck_tensor, qcheck_tensor_free)
 
-/* A qcheck_error is a GError. This gives the place for a new one: none, if an earlier one is there. */
-GError **qc_api_slot(qcheck_error **error);
-/* And this is the way back, for the commands. */
-#define QC_API_ERROR(error) ((qcheck_error **)(error))
+/* A qcheck_error is a GError. */
+static inline GError **qc_api_slot(qcheck_error **error) {
+    return (GError **)error;
+}
+#define QC_API_ERROR(error) ((qcheck_error **)(error)) /* the way back, for the commands */
 
-/* Fails in the name of the calling function unless the argument is given. */
-#define qc_api_given(argument, error) ((argument) || qc_fail(error, "%s: `%s` is NULL", __func__, #argument))
+static inline bool qc_api_has_failed(GError *const *error) {
+    return error && *error;
+}
+
+/* False after an earlier error. Else it fails in the calling function's name unless the argument is given. */
+#define qc_api_given(argument, error)                                                                        \
+    (!qc_api_has_failed(error) && ((argument) || qc_fail(error, "%s: `%s` is NULL", __func__, #argument)))
 
 bool qc_api_type(qcheck_dtype dtype, int rank, const int64_t *dims, QcShape *shape, GError **error);
-qcheck_tensor *qc_api_tensor(const QcTensor *tensor); /* shares it */
-const QcTensor *qc_api_tensor_inside(const qcheck_tensor *tensor);
+qcheck_tensor *qc_api_tensor(const QcTensor *tensor);                              /* shares it */
+const QcTensor *qc_api_tensor_inside(const qcheck_tensor *tensor, GError **error); /* NULL unless ours */
 
 const QcSuite *qc_api_job_suite(const qcheck_job *job);
 void qc_api_job_set_command(qcheck_job *job, const char *command);

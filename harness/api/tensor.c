@@ -12,10 +12,6 @@ const char *qcheck_version(void) {
     return QCHECK_VERSION;
 }
 
-GError **qc_api_slot(qcheck_error **error) {
-    return error && !*error ? (GError **)error : NULL;
-}
-
 const char *qcheck_error_message(const qcheck_error *error) {
     return error ? ((const GError *)error)->message : "";
 }
@@ -43,22 +39,31 @@ bool qc_api_type(qcheck_dtype dtype, int rank, const int64_t *dims, QcShape *sha
 
 qcheck_tensor *qc_api_tensor(const QcTensor *tensor) {
     Tensor *outer = g_new(Tensor, 1);
-    *outer = (Tensor){
-        {(qcheck_dtype)tensor->dtype, tensor->shape.rank, tensor->shape.dims, tensor->count, tensor->data},
-        qc_tensor_ref(tensor)};
+    *outer = (Tensor){{(qcheck_dtype)tensor->dtype, tensor->shape.rank, tensor->shape.dims, tensor->count,
+                       tensor->data, outer},
+                      qc_tensor_ref(tensor)};
     return &outer->view;
 }
 
-const QcTensor *qc_api_tensor_inside(const qcheck_tensor *tensor) {
-    return ((const Tensor *)tensor)->inside;
+/* Ours point at themselves, which neither a copy nor a struct of the caller's making does. */
+static bool is_ours(const qcheck_tensor *tensor) {
+    return tensor && tensor->internal == tensor;
+}
+
+const QcTensor *qc_api_tensor_inside(const qcheck_tensor *tensor, GError **error) {
+    if (is_ours(tensor))
+        return ((const Tensor *)tensor)->inside;
+    qc_fail(error, "a qcheck_tensor must come from the library; make it with qcheck_tensor_new");
+    return NULL;
 }
 
 qcheck_tensor *qcheck_tensor_new(qcheck_dtype dtype, int rank, const int64_t *dims, const void *data,
                                  qcheck_error **error) {
     GError **slot = qc_api_slot(error);
     QcShape shape;
-    g_autoptr(QcTensor) tensor =
-        qc_api_type(dtype, rank, dims, &shape, slot) ? qc_tensor_new((QcDtype)dtype, shape, slot) : NULL;
+    if (qc_api_has_failed(slot) || !qc_api_type(dtype, rank, dims, &shape, slot))
+        return NULL;
+    g_autoptr(QcTensor) tensor = qc_tensor_new((QcDtype)dtype, shape, slot);
     if (!tensor || (tensor->count > 0 && !qc_api_given(data, slot)))
         return NULL;
     if (tensor->count > 0)
@@ -69,7 +74,8 @@ qcheck_tensor *qcheck_tensor_new(qcheck_dtype dtype, int rank, const int64_t *di
 }
 
 void qcheck_tensor_free(qcheck_tensor *tensor) {
-    if (tensor)
-        qc_tensor_unref(((Tensor *)tensor)->inside);
+    if (!is_ours(tensor))
+        return;
+    qc_tensor_unref(((Tensor *)tensor)->inside);
     g_free(tensor);
 }

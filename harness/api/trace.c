@@ -98,10 +98,10 @@ qcheck_value qcheck_parameter(qcheck_graph *graph, const char *name, const qchec
     g_autofree char *full = name ? qc_trace_full_name(graph, name) : qc_trace_made_up_name(graph, "constant");
     if (!tensor)
         qc_fail(&graph->mistake, "parameter '%s': the tensor is NULL", full);
-    if (!tensor || !qc_trace_name_is_free(graph, full))
+    const QcTensor *inside = tensor ? qc_api_tensor_inside(tensor, &graph->mistake) : NULL;
+    if (!inside || !qc_trace_name_is_free(graph, full))
         return NULL;
-    QcTensor *shared = qc_tensor_ref(qc_api_tensor_inside(tensor));
-    return qc_api_handle(graph, qc_graph_add_constant(graph->inside, full, shared));
+    return qc_api_handle(graph, qc_graph_add_constant(graph->inside, full, qc_tensor_ref(inside)));
 }
 
 qcheck_value qcheck_scalar(qcheck_graph *graph, double number) {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "harness/cli/suite_list.h"
+#include "reports/text.h"
 
 enum { MAX_THREADS = 1024 };
 
@@ -53,6 +54,11 @@ qcheck_job *qc_job_open_with_flags(const char *path, const QcSuiteFlags *flags, 
             !qcheck_job_set(job, SUITE_FLAGS[i].key, flags->values[i], QC_API_ERROR(error)))
             return NULL;
     return g_steal_pointer(&job);
+}
+
+void qc_command_note(FILE *stream, const char *note) {
+    g_autofree char *printable = qc_text_printable(note);
+    (void)fprintf(stream, "note: %s\n", printable);
 }
 
 /* Options are taken as file names, so that their bytes pass through in any locale. */

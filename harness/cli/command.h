@@ -35,6 +35,8 @@ const char *qc_suite_flag(const QcSuiteFlags *flags, const char *key);
 QcSuite *qc_suite_open_with_flags(const char *path, const QcSuiteFlags *flags, GError **error);
 qcheck_job *qc_job_open_with_flags(const char *path, const QcSuiteFlags *flags, GError **error);
 
+void qc_command_note(FILE *stream, const char *note);
+
 /* Parses the options, and gives the operands. `entries` and `flags` may be NULL. --help prints and exits. */
 GStrv qc_command_parse(const QcCommand *command, char **argv, const GOptionEntry *entries,
                        QcSuiteFlags *flags, GError **error);

@@ -14,12 +14,14 @@ static int eval_main(const QcCommand *command, char **argv, GError **error) {
         {0},
     };
     g_auto(GStrv) paths = qc_command_parse(command, argv, entries, &flags, error);
-    if (paths && !out)
+    if (paths && (!out || !*out))
         return qc_fail(error, "`qcheck eval` needs a file to write; pass --out FILE.h5");
     g_autoptr(qcheck_job) job = paths ? qc_job_open_with_flags(paths[0], &flags, error) : NULL;
     int64_t samples = job ? qcheck_job_eval(job, out, all, QC_API_ERROR(error)) : 0;
     if (samples == 0)
         return QC_EXIT_COULD_NOT_RUN;
+    for (int i = 0; qcheck_job_note(job, i); i++)
+        qc_command_note(stdout, qcheck_job_note(job, i));
     printf("wrote %s: %" PRId64 " sample%s\n", out, samples, samples == 1 ? "" : "s");
     return QC_EXIT_PASS;
 }

@@ -24,6 +24,14 @@ static const QcGraph *graph_at(const QcPipeline *pipeline, QcStage stage) {
     return graphs[stage];
 }
 
+/* To stderr, as the graph may be what stdout gets. */
+static void print_data_notes(const QcJob *job) {
+    g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
+    qc_job_add_data_notes(job, notes);
+    for (guint i = 0; i < notes->len; i++)
+        qc_command_note(stderr, notes->pdata[i]);
+}
+
 static int graph_main(const QcCommand *command, char **argv, GError **error) {
     g_auto(QcSuiteFlags)
         flags = {"inputs calibration preprocess weights qconfig backend candidate inject leaf"};
@@ -48,6 +56,8 @@ static int graph_main(const QcCommand *command, char **argv, GError **error) {
     if (!graph)
         return qc_fail(
             error, "a candidate is quantized already, so it has no observed stage; try --stage quantized");
+    if (stage >= QC_STAGE_QUANTIZED)
+        print_data_notes(job);
     QcOnnxStyle style = {.groups_as_functions = stage == QC_STAGE_LOWERED, .elide_weights = !out};
     if (out)
         return qc_onnx_save(graph, out, style, error) ? QC_EXIT_PASS : QC_EXIT_COULD_NOT_RUN;

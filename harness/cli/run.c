@@ -1,6 +1,5 @@
 /* qcheck run */
 #include <stdio.h>
-#include <sys/stat.h>
 
 #include "harness/cli/command.h"
 #include "harness/cli/suite_list.h"
@@ -35,27 +34,12 @@ static char *quote_command_line(char **argv) {
     return g_string_free(line, FALSE);
 }
 
-static bool is_stored_in(const char *run, const char *folder) {
-    g_autofree char *file =
-        g_file_test(run, G_FILE_TEST_IS_DIR) ? g_build_filename(run, "result.json", NULL) : g_strdup(run);
-    g_autofree char *replaced = g_build_filename(folder, "result.json", NULL);
-    struct stat a, b;
-    return stat(file, &a) == 0 && stat(replaced, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
 static qcheck_result *run_job(qcheck_job *job, const RunOptions *options, const char *out,
                               const char *baseline, GError **error) {
-    if (baseline && is_stored_in(baseline, out)) {
-        qc_fail(error,
-                "%s: the run would replace its own baseline, and a regression would pass the next time; "
-                "choose another --out",
-                baseline);
-        return NULL;
-    }
     qc_api_job_set_command(job, options->command_line);
-    bool ready = qcheck_job_set(job, "out", out, QC_API_ERROR(error)) &&
-                 qcheck_job_set(job, "baseline", baseline, QC_API_ERROR(error));
-    return ready ? qcheck_job_check(job, QC_API_ERROR(error)) : NULL;
+    qcheck_job_set(job, "out", out, QC_API_ERROR(error));
+    qcheck_job_set(job, "baseline", baseline, QC_API_ERROR(error));
+    return qcheck_job_check(job, QC_API_ERROR(error));
 }
 
 static int exit_code(const qcheck_result *result) {
@@ -160,6 +144,8 @@ static int run_main(const QcCommand *command, char **argv, GError **error) {
         qc_faults_print(stdout);
         return QC_EXIT_PASS;
     }
+    if (options.out && !*options.out)
+        return qc_fail(error, "--out: the path is empty");
     if (!paths[0])
         return qc_fail(error, "`qcheck run` needs a suite or a model, as in:\n%s", command->example);
     g_autoptr(GArray) suites = qc_suite_list(paths, error);

@@ -46,7 +46,7 @@ static qcheck_job *job_with_data(const qcheck_graph *graph) {
     return job;
 }
 
-static qcheck_result *check(const qcheck_job *job) {
+static qcheck_result *check(qcheck_job *job) {
     g_autoptr(GError) error = NULL;
     qcheck_result *result = qcheck_job_check(job, QC_API_ERROR(&error));
     assert_no_error(error);
@@ -171,6 +171,49 @@ static void misuse_is_an_error(G_GNUC_UNUSED void **state) {
     assert_int_equal(qcheck_result_verdict(NULL), QCHECK_COULD_NOT_RUN);
 }
 
+static void a_mistake_never_leads_to_a_pass(G_GNUC_UNUSED void **state) {
+    g_autoptr(qcheck_graph) graph = trace(QCHECK_TRACE_THROUGH);
+    g_autoptr(qcheck_job) job = job_with_data(graph);
+    assert_refused(qcheck_job_set(job, "qconfig", "x68", &error) || qcheck_job_check(job, &error), "x68");
+    g_autoptr(qcheck_result) unchanged = check(job);
+    assert_near(qcheck_result_figure(unchanged, NULL, "coverage.fused"), 2, 0);
+    assert_true(qcheck_result_figure(unchanged, "y", "sqnr_db") < 60);
+    assert_true(qcheck_job_set(job, "qconfig", "null", NULL) && qcheck_job_set(job, "qconfig", NULL, NULL));
+    g_autoptr(qcheck_result) restored = check(job);
+    assert_true(qcheck_result_figure(restored, "y", "sqnr_db") < 60);
+
+    assert_true(qcheck_job_set(job, "out", test_path("own"), NULL));
+    qcheck_result_free(check(job));
+    assert_true(qcheck_job_set(job, "baseline", test_path("own"), NULL));
+    assert_refused(qcheck_job_check(job, &error), "replace its own baseline");
+}
+
+static void a_tensor_of_the_callers_making_is_refused(G_GNUC_UNUSED void **state) {
+    g_autoptr(qcheck_graph) graph = trace(QCHECK_TRACE_THROUGH);
+    g_autoptr(qcheck_job) job = qcheck_job_new(graph, NULL);
+    const qcheck_tensor *own =
+        &(qcheck_tensor){QCHECK_FLOAT32, 2, (int64_t[]){1, WIDTH}, WIDTH, (float[WIDTH]){0}};
+    g_autoptr(qcheck_tensor) real = qcheck_tensor_new(own->dtype, own->rank, own->dims, own->data, NULL);
+    qcheck_tensor copy = *real, *y = NULL;
+    assert_refused(qcheck_job_add(job, "inputs", "x", own, &error), "qcheck_tensor_new");
+    assert_refused(qcheck_job_add(job, "inputs", "x", &copy, &error), "qcheck_tensor_new");
+    assert_refused(qcheck_graph_run(graph, &own, 1, NULL, &y, 1, &error), "qcheck_tensor_new");
+    assert_refused(qcheck_parameter(graph, "w", own) || qcheck_job_new(graph, &error), "qcheck_tensor_new");
+}
+
+static void conversions_leave_notes(G_GNUC_UNUSED void **state) {
+    g_autoptr(qcheck_graph) graph = trace(QCHECK_TRACE_THROUGH);
+    g_autoptr(qcheck_job) job = qcheck_job_new(graph, NULL);
+    g_autoptr(qcheck_tensor) x =
+        qcheck_tensor_new(QCHECK_FLOAT64, 2, (int64_t[]){1, WIDTH}, (double[WIDTH]){1, -2}, NULL);
+    assert_true(qcheck_job_add(job, "inputs", "x", x, NULL));
+    qcheck_result_free(check(job));
+    assert_contains(qcheck_job_note(job, 1), "calibrated on the inputs");
+    qcheck_graph_free(qcheck_job_graph(job, "quantized", NULL));
+    assert_contains(qcheck_job_note(job, 0), "from float64 to float32");
+    assert_null(qcheck_job_note(job, 1));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_traced_graph_passes_and_is_stored),
@@ -178,6 +221,9 @@ int main(void) {
         cmocka_unit_test(a_traced_leaf_is_one_unit_and_can_be_declared_again),
         cmocka_unit_test(a_quantized_graph_runs_as_the_check_measured),
         cmocka_unit_test(misuse_is_an_error),
+        cmocka_unit_test(a_mistake_never_leads_to_a_pass),
+        cmocka_unit_test(a_tensor_of_the_callers_making_is_refused),
+        cmocka_unit_test(conversions_leave_notes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

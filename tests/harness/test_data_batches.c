@@ -81,6 +81,36 @@ static void the_filling_stays_out_of_the_result(G_GNUC_UNUSED void **state) {
     assert_tensors_near(test_samples(test_data("float[N,2] x", test_path("six.h5"), NULL)), x, 0);
 }
 
+static void every_command_says_what_it_converted(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcTensor) x = test_counting(QC_SHAPE(2, 6, 5, 3));
+    test_write_npy("nhwc.npy", (TestArray){"", x, QC_F64});
+    test_write("planes/model.onnxtxt", "g (float[N,3,6,5] x) => (y) { y = Sigmoid(x) }");
+    test_write("planes/suite.yaml", "model: model.onnxtxt\ninputs: ../nhwc.npy\n");
+    g_autoptr(TestRun) eval = test_qcheck("eval planes --out planes.h5"), run = test_qcheck("run planes"),
+                       graph = test_qcheck("graph planes --stage quantized");
+    const char *texts[] = {eval->out, run->out, graph->err};
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
+        assert_contains(texts[i], "note: the data for 'x' is transposed from NHWC to NCHW\n");
+        assert_contains(texts[i], "note: the data for 'x' is converted from float64 to float32\n");
+    }
+    test_write("planes/suite.yaml",
+               "model: model.onnxtxt\ninputs: ../nhwc.npy\ncandidate: not-made-yet.onnx\n");
+    g_autoptr(TestRun) early = test_qcheck("eval planes --out planes.h5");
+    assert_exit(early, 0);
+}
+
+static void images_that_every_batch_shares_are_converted_too(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcTensor) x = test_counting(QC_SHAPE(4, 3, 6, 5)), style = test_counting(QC_SHAPE(2, 3, 6, 5));
+    g_autoptr(QcTensor) last = qc_tensor_transpose(style, (const int[]){0, 2, 3, 1}),
+                        none = qc_tensor_rows(style, 0, 0);
+    const char *inputs = "float[N,3,6,5] x, float[M,3,6,5] style";
+    const char *path = test_write_npz("x.npz", TEST_ARRAYS({"x", x}, {"style", last}), false);
+    assert_tensors_near(test_batch(test_data(inputs, path, NULL), 1, 1)->inputs->at[1], style, 0);
+    path = test_write_npz("x.npz", TEST_ARRAYS({"x", x}, {"style", none}), false);
+    assert_contains(test_data_refusal(inputs, path, "{crop: [6, 5]}"), "style: the array holds no images");
+    assert_contains(test_data_refusal("float[N,3] x", path, "{crop: 2}"), "has steps for images");
+}
+
 static void save_proto(const char *set, const char *file, const char *name, QcShape shape) {
     g_autofree char *path = g_build_filename(set, file, NULL);
     g_autoptr(QcTensor) tensor = test_counting(shape);
@@ -197,6 +227,8 @@ int main(void) {
         cmocka_unit_test(samples_may_lie_along_another_axis_or_none),
         cmocka_unit_test(a_fixed_batch_is_filled_with_real_samples),
         cmocka_unit_test(the_filling_stays_out_of_the_result),
+        cmocka_unit_test(every_command_says_what_it_converted),
+        cmocka_unit_test(images_that_every_batch_shares_are_converted_too),
         cmocka_unit_test(test_sets_come_in_turn_with_their_own_shapes),
         cmocka_unit_test(a_tensors_own_name_beats_its_files_number),
         cmocka_unit_test(seeded_integers_keep_to_their_range),
