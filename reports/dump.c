@@ -176,16 +176,12 @@ static bool check_written(QcDump *dump, bool written, GError **error) {
     return false;
 }
 
-bool qc_dump_append_apart(QcDump *dump, const char *name, const QcTensor *tensor, GError **error) {
-    Entry *entry = entry_of(dump, name, tensor);
-    return check_written(dump, take_apart(dump->file, entry) && put_apart(dump->file, entry, tensor), error);
-}
-
 bool qc_dump_append(QcDump *dump, const char *name, const QcTensor *tensor, GError **error) {
     Entry *entry = entry_of(dump, name, tensor);
     if (entry->apart || tensor->dtype != entry->dtype || tensor->shape.rank != entry->shape.rank ||
         !qc_shape_equal(with_rows(tensor->shape, 0), with_rows(entry->shape, 0)))
-        return qc_dump_append_apart(dump, name, tensor, error);
+        return check_written(dump, take_apart(dump->file, entry) && put_apart(dump->file, entry, tensor),
+                             error);
     return check_written(dump, join(dump->file, entry, tensor), error);
 }
 

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "reports/log_writer.h"
 #include "reports/staging.h"
@@ -51,37 +50,12 @@ static char *place_of(const char *section, const char *tensor, const char *below
     return g_strjoin("/", "", section, link, below, NULL);
 }
 
-static herr_t collect(G_GNUC_UNUSED hid_t group, const char *link, G_GNUC_UNUSED const H5L_info_t *info,
-                      void *names) {
-    g_ptr_array_add(names, qc_hdf5_decode(link));
+static herr_t collect_batch(G_GNUC_UNUSED hid_t group, const char *link, G_GNUC_UNUSED const H5L_info_t *info,
+                            void *batches) {
+    gint64 batch = 0;
+    if (g_ascii_string_to_signed(link, 10, 0, INT64_MAX, &batch, NULL))
+        g_array_append_val(batches, batch);
     return 0;
-}
-
-static GStrv list(const QcLog *log, const char *place) {
-    GPtrArray *names = g_ptr_array_new();
-    g_auto(QcHandle) group = H5Gopen2(log->file, place, H5P_DEFAULT);
-    H5Literate(group, H5_INDEX_NAME, H5_ITER_INC, NULL, collect, names);
-    g_ptr_array_add(names, NULL);
-    return (GStrv)g_ptr_array_free(names, FALSE);
-}
-
-GStrv qc_log_tensors(QcLog *log) {
-    return list(log, "/nodes");
-}
-
-GStrv qc_log_inputs(QcLog *log) {
-    return list(log, "/inputs");
-}
-
-GStrv qc_log_runs(QcLog *log, const char *tensor) {
-    const char *runs[] = {"float", "quantized", "shadow", "recorded"};
-    GStrv present = g_new0(char *, G_N_ELEMENTS(runs) + 1);
-    for (size_t i = 0, count = 0; i < G_N_ELEMENTS(runs); i++) {
-        g_autofree char *place = place_of("nodes", tensor, runs[i]);
-        if (H5Lexists(log->file, place, H5P_DEFAULT) > 0)
-            present[count++] = g_strdup(runs[i]);
-    }
-    return present;
 }
 
 static int compare_batches(const void *first, const void *second) {
@@ -90,13 +64,9 @@ static int compare_batches(const void *first, const void *second) {
 }
 
 static GArray *batches_at(const QcLog *log, const char *place) {
-    g_auto(GStrv) links = list(log, place);
     GArray *batches = g_array_new(FALSE, FALSE, sizeof(int64_t));
-    for (GStrv link = links; *link; link++) {
-        gint64 batch = 0;
-        if (g_ascii_string_to_signed(*link, 10, 0, INT64_MAX, &batch, NULL))
-            g_array_append_val(batches, batch);
-    }
+    g_auto(QcHandle) group = H5Gopen2(log->file, place, H5P_DEFAULT);
+    H5Literate(group, H5_INDEX_NAME, H5_ITER_INC, NULL, collect_batch, batches);
     g_array_sort(batches, compare_batches);
     return batches;
 }

@@ -11,15 +11,12 @@ QcLog *qc_log_open(const char *run, const QcResult *result, GError **error);
 void qc_log_free(QcLog *log);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcLog, qc_log_free)
 
-/* Names are sorted; graph order is in the result. Whatever is absent gives an empty list. */
-GStrv qc_log_tensors(QcLog *log);
-GStrv qc_log_runs(QcLog *log, const char *tensor); /* of float, quantized, shadow and recorded */
-GArray *qc_log_batches(QcLog *log, const char *tensor, const char *run); /* int64_t, rising */
+/* Of int64_t, rising; empty if there is none. `run` is float, quantized, shadow or recorded. */
+GArray *qc_log_batches(QcLog *log, const char *tensor, const char *run);
 /* As stored. `qparams` may be NULL. */
 QcTensor *qc_log_read(QcLog *log, const char *tensor, const char *run, int64_t batch, QcQparams *qparams,
                       GError **error);
 
-GStrv qc_log_inputs(QcLog *log);
 GArray *qc_log_input_batches(QcLog *log, const char *tensor);
 QcTensor *qc_log_read_input(QcLog *log, const char *tensor, int64_t batch, GError **error);
 

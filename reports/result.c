@@ -18,6 +18,10 @@ double qc_loss_db(const QcLoss *loss, int source) {
     return G_STRUCT_MEMBER(double, loss, qc_loss_sources[source].offset);
 }
 
+void qc_loss_set_db(QcLoss *loss, int source, double db) {
+    G_STRUCT_MEMBER(double, loss, qc_loss_sources[source].offset) = db;
+}
+
 static double loss_noise(const QcLoss *loss, int source) {
     double db = qc_loss_db(loss, source);
     return db < QC_MAX_SQNR_DB ? pow(10, -db / 10) : 0;
@@ -109,8 +113,9 @@ QcNodeResult *qc_result_add_node(QcResult *result, const char *tensor) {
         .channel_axis = QC_NONE,
         .qparams = QC_UNQUANTIZED,
         .weight_sqnr_db = NAN,
-        .loss = {NAN, NAN, NAN, NAN, NAN, NAN},
     };
+    for (int source = 0; source < QC_LOSS_SOURCES; source++)
+        qc_loss_set_db(&node->loss, source, NAN);
     g_ptr_array_add(result->nodes, node);
     return node;
 }

@@ -43,6 +43,7 @@ typedef struct {
 
 extern const QcLossSource qc_loss_sources[QC_LOSS_SOURCES];
 double qc_loss_db(const QcLoss *loss, int source);
+void qc_loss_set_db(QcLoss *loss, int source, double db);
 double qc_loss_noise(const QcLoss *loss);             /* of all sources together, over the signal */
 double qc_loss_share(const QcLoss *loss, int source); /* of the itemised noise, from 0 to 1 */
 

@@ -1,7 +1,6 @@
-/* result.json, out and in. docs/results.md lists its fields. */
+/* Writes result.json, whose fields docs/results.md lists. qc_result_load reads it. */
 #pragma once
 
 #include "reports/result.h"
 
 char *qc_result_to_json(const QcResult *result);
-QcResult *qc_result_from_json(const json_t *root, GError **error);

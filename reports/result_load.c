@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 
 #include "reports/log_reader.h"
-#include "reports/result_json.h"
 #include "reports/staging.h"
 
 enum { MAX_JSON_MIB = 64 };
@@ -150,8 +149,7 @@ static void add_node(QcResult *result, const char *tensor, const json_t *row) {
     node->range = range_stats(json_object_get(row, "range"));
     node->weight_sqnr_db = real(row, "weight_sqnr_db");
     for (int i = 0; i < QC_LOSS_SOURCES; i++)
-        G_STRUCT_MEMBER(double, &node->loss, qc_loss_sources[i].offset) =
-            real(json_object_get(row, "loss"), qc_loss_sources[i].key);
+        qc_loss_set_db(&node->loss, i, real(json_object_get(row, "loss"), qc_loss_sources[i].key));
 }
 
 static void add_output(QcResult *result, const char *tensor, const json_t *row) {
@@ -212,7 +210,7 @@ static bool read_heading(QcResult *result, const json_t *root, GError **error) {
     return true;
 }
 
-QcResult *qc_result_from_json(const json_t *root, GError **error) {
+static QcResult *from_json(const json_t *root, GError **error) {
     g_autoptr(QcResult) result = qc_result_new(json_string_value(json_object_get(root, "suite")));
     bool read = read_heading(result, root, error) &&
                 add_rows(result, root, "findings", "cause", add_finding, error) &&
@@ -244,7 +242,7 @@ static QcResult *read_file(const char *path, GError **error) {
                 problem.text);
         return NULL;
     }
-    QcResult *result = qc_result_from_json(root, error);
+    QcResult *result = from_json(root, error);
     json_decref(root);
     return result;
 }

@@ -30,10 +30,6 @@ bool qc_terminal_has_colour(FILE *stream) {
            g_strcmp0(g_getenv("TERM"), "dumb") != 0;
 }
 
-char *qc_terminal_escape(const char *text) {
-    return qc_text_printable(text);
-}
-
 static void append_heading(const Page *page) {
     g_autofree char *suite = qc_text_printable(page->result->suite);
     g_autofree char *setup = qc_word_setup(page->result);
@@ -171,11 +167,6 @@ static void append_findings(const Page *page) {
     }
 }
 
-void qc_terminal_append_verdict(GString *out, QcVerdict verdict, bool colour) {
-    g_autofree char *word = g_ascii_strup(qc_verdict_name(verdict), -1);
-    qc_append_styled(out, colour, (const char *[]){"1;32", "1;31", "1;33"}[verdict], word);
-}
-
 static void append_verdict(const Page *page) {
     g_string_append_c(page->out, '\n');
     if (page->folder) {
@@ -186,7 +177,9 @@ static void append_verdict(const Page *page) {
     }
     g_autofree char *suite = qc_text_printable(page->result->suite);
     g_autofree char *coverage = qc_word_coverage(page->result);
-    qc_terminal_append_verdict(page->out, page->result->verdict, page->colour);
+    g_autofree char *word = g_ascii_strup(qc_verdict_name(page->result->verdict), -1);
+    qc_append_styled(page->out, page->colour, (const char *[]){"1;32", "1;31", "1;33"}[page->result->verdict],
+                     word);
     g_string_append_printf(page->out, " %s: %s (%s s)\n", suite, coverage,
                            qc_figure_fixed(page->result->seconds, 1).text);
 }

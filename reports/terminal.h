@@ -8,13 +8,10 @@
 
 /* The node table, the outputs, the findings and, last, the verdict. `folder` is where the run is stored. */
 void qc_terminal_print_result(FILE *stream, const QcResult *result, const char *folder);
+/* The same, with no row and no warning left out. */
+void qc_terminal_print_everything(FILE *stream, const QcResult *result, const char *folder);
 void qc_terminal_print_error(const GError *error); /* to stderr */
-char *qc_terminal_escape(const char *text);
+bool qc_terminal_has_colour(FILE *stream);
 
 /* A bar on stderr, if that is a terminal. It is wiped once done reaches total. */
 void qc_progress_show(const char *label, int64_t done, int64_t total);
-
-bool qc_terminal_has_colour(FILE *stream);
-/* The same as qc_terminal_print_result, with no row and no warning left out. */
-void qc_terminal_print_everything(FILE *stream, const QcResult *result, const char *folder);
-void qc_terminal_append_verdict(GString *out, QcVerdict verdict, bool colour); /* PASS, FAIL, INCONCLUSIVE */

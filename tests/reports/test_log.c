@@ -46,10 +46,6 @@ static void every_name_dtype_and_shape_comes_back(G_GNUC_UNUSED void **state) {
     assert_true(qc_run_folder_commit(folder, result, NULL));
 
     g_autoptr(QcLog) log = qc_log_open(test_path("shapes"), result, NULL);
-    g_auto(GStrv) tensors = qc_log_tensors(log);
-    assert_int_equal(g_strv_length(tensors), G_N_ELEMENTS(cases));
-    assert_true(g_strv_contains((const char *const *)tensors, "") &&
-                g_strv_contains((const char *const *)tensors, "/x"));
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         QcQparams qparams = QC_UNQUANTIZED;
         g_autoptr(QcTensor) expected = sparse_tensor(cases[i].dtype, cases[i].shape);
@@ -57,8 +53,6 @@ static void every_name_dtype_and_shape_comes_back(G_GNUC_UNUSED void **state) {
         assert_true(stored && qc_tensor_equal(stored, expected));
         assert_true(qparams.scale == 0.1F && qparams.zero_point == 3);
     }
-    g_auto(GStrv) runs = qc_log_runs(log, "x");
-    assert_true(g_strv_equal((const char *const *)runs, (const char *[]){"shadow", NULL}));
     g_autoptr(GArray) batches = qc_log_batches(log, "x", "shadow");
     assert_int_equal(batches->len, 2);
     assert_memory_equal(batches->data, ((int64_t[]){2, 10}), sizeof(int64_t[2]));
@@ -67,6 +61,9 @@ static void every_name_dtype_and_shape_comes_back(G_GNUC_UNUSED void **state) {
     assert_contains(error->message, "/nodes/x/float/0");
 
     g_auto(QcHandle) file = qc_hdf5_open_file(test_path("shapes/activations.h5"));
+    const char *links[] = {"/nodes/%2Fx", "/nodes/%252Fx", "/nodes/%2E", "/nodes/%", "/nodes/.."};
+    for (size_t i = 0; i < G_N_ELEMENTS(links); i++)
+        assert_true(H5Lexists(file, links[i], H5P_DEFAULT) > 0);
     g_auto(QcHandle) dataset = H5Dopen2(file, "/nodes/x%2Fy/shadow/2", H5P_DEFAULT);
     assert_in_range(H5Dget_storage_size(dataset), 1, 3 * 2 * 70001);
 }
