@@ -4,12 +4,6 @@
 #include "reference/onnx.h"
 #include "tests/support/command.h"
 
-static void expect(int code, const char *words, const char *arguments) {
-    g_autoptr(TestRun) run = test_qcheck("%s", arguments);
-    assert_exit(run, code);
-    assert_contains(code == 2 ? run->err : run->out, words);
-}
-
 static QcTensor *tensor_at(const char *name) {
     g_autoptr(GError) error = NULL;
     QcTensor *tensor = qc_onnx_load_tensor(test_path(name), NULL, &error);
@@ -35,16 +29,16 @@ static void run_a_wrong_candidate(void) {
     save("given/x.pb", "x", samples);
     test_write("given/model.onnxtxt", TWO_LAYERS("0.5, -1.5"));
     test_write("given/other.onnxtxt", TWO_LAYERS("1, -3"));
-    expect(1, "bias-mismatch",
-           "run given/model.onnxtxt --candidate given/other.onnxtxt --inputs given/x.pb --out run");
+    assert_qcheck(1, "bias-mismatch",
+                  "run given/model.onnxtxt --candidate given/other.onnxtxt --inputs given/x.pb --out run");
 }
 
 static void the_folder_stands_alone_and_holds_both_values(G_GNUC_UNUSED void **state) {
     run_a_wrong_candidate();
-    expect(0, "REPRODUCED  bias-mismatch at 'y', with 1 node", "repro run --out case");
+    assert_qcheck(0, "REPRODUCED  bias-mismatch at 'y', with 1 node", "repro run --out case");
     assert_int_equal(rename(test_path("given"), test_path("gone")), 0);
     assert_int_equal(rename(test_path("case"), test_path("moved")), 0);
-    expect(1, "", "run moved --out again");
+    assert_qcheck(1, "", "run moved --out again");
     assert_string_equal(test_findings("again", "error"), "bias-mismatch@y");
 
     g_autoptr(QcTensor) input = tensor_at("moved/test_data_set_0/input_0.pb");
@@ -60,11 +54,11 @@ static void the_folder_stands_alone_and_holds_both_values(G_GNUC_UNUSED void **s
 static void files_that_moved_or_changed_are_named(G_GNUC_UNUSED void **state) {
     run_a_wrong_candidate();
     test_write("given/other.onnxtxt", TWO_LAYERS("0.5, -1.5"));
-    expect(1, "NOT REPRODUCED", "repro run --out none");
+    assert_qcheck(1, "NOT REPRODUCED", "repro run --out none");
     assert_int_equal(remove(test_path("given/x.pb")), 0);
-    expect(2, "moved or changed", "repro run --out none");
+    assert_qcheck(2, "moved or changed", "repro run --out none");
     test_write("given/model.onnxtxt", TWO_LAYERS("0.5, -1"));
-    expect(2, "model.onnxtxt has changed since the run", "repro run --out none");
+    assert_qcheck(2, "model.onnxtxt has changed since the run", "repro run --out none");
     assert_false(exists("none"));
 }
 
@@ -84,11 +78,11 @@ static void it_finds_the_one_sample_in_a_recording(G_GNUC_UNUSED void **state) {
     }
     save("device/x.pb", "x", inputs);
     save("device/dump/r.pb", "r", recorded);
-    expect(1, "wraparound",
-           "run device/model.onnxtxt --candidate device/int8.onnxtxt --inputs device/x.pb --recorded "
-           "device/dump --out run");
-    expect(0, "sample 37", "repro run --out device-case");
-    expect(1, "error[wraparound]", "run device-case --out again");
+    assert_qcheck(1, "wraparound",
+                  "run device/model.onnxtxt --candidate device/int8.onnxtxt --inputs device/x.pb --recorded "
+                  "device/dump --out run");
+    assert_qcheck(0, "sample 37", "repro run --out device-case");
+    assert_qcheck(1, "error[wraparound]", "run device-case --out again");
     g_autoptr(QcTensor) expected = tensor_at("device-case/test_data_set_0/output_0.pb");
     g_autoptr(QcTensor) actual = tensor_at("device-case/actual/output_0.pb");
     assert_near(qc_tensor_get(expected, 2), (255 - 10) / 8.0, 0);
@@ -96,42 +90,44 @@ static void it_finds_the_one_sample_in_a_recording(G_GNUC_UNUSED void **state) {
 }
 
 static void any_finding_can_be_chosen(G_GNUC_UNUSED void **state) {
-    expect(1, "",
-           "run suites/mlp --qconfig '{global: default, name: {relu1: null, tied.1.relu: null, typo: null}}' "
-           "--out run");
-    expect(0, "qconfig-conflict at 'relu1', with 3 nodes", "repro run --out chosen");
-    expect(0, "at 'tied.1.relu', with 2 nodes", "repro run --finding 2 --out chosen");
-    expect(0, "at 'tied.1.relu'", "repro run --finding qconfig-conflict@tied.1.fc --out chosen");
-    expect(1, "0 warnings", "run chosen --out again");
+    assert_qcheck(
+        1, "",
+        "run suites/mlp --qconfig '{global: default, name: {relu1: null, tied.1.relu: null, typo: null}}' "
+        "--out run");
+    assert_qcheck(0, "qconfig-conflict at 'relu1', with 3 nodes", "repro run --out chosen");
+    assert_qcheck(0, "at 'tied.1.relu', with 2 nodes", "repro run --finding 2 --out chosen");
+    assert_qcheck(0, "at 'tied.1.relu'", "repro run --finding qconfig-conflict@tied.1.fc --out chosen");
+    assert_qcheck(1, "0 warnings", "run chosen --out again");
     assert_string_equal(test_findings("again", "error"), "qconfig-conflict@tied.1.relu");
-    expect(2, "the run as a whole", "repro run --finding qconfig-unused --out chosen");
-    expect(2, "no such finding", "repro run --finding 9 --out chosen");
-    expect(2, "needs --out", "repro run");
-    expect(0, "", "run suites/mlp --out run");
-    expect(2, "no finding", "repro run --out chosen");
+    assert_qcheck(2, "the run as a whole", "repro run --finding qconfig-unused --out chosen");
+    assert_qcheck(2, "no such finding", "repro run --finding 9 --out chosen");
+    assert_qcheck(2, "needs --out", "repro run");
+    assert_qcheck(0, "", "run suites/mlp --out run");
+    assert_qcheck(2, "no finding", "repro run --out chosen");
 }
 
 static void saturation_reproduces_on_any_cpu(G_GNUC_UNUSED void **state) {
-    expect(0, "warning[accumulator-saturation]", "run suites/mlp --backend exact --qconfig onednn --out run");
-    expect(0, "REPRODUCED", "repro run --finding accumulator-saturation --out foreseen");
-    expect(0, "warning[accumulator-saturation]", "run foreseen --out again");
-    expect(1, "", "run suites/mlp --backend exact --qconfig onednn --inject saturate-pairs --out run");
-    expect(0, "REPRODUCED", "repro run --out happened");
-    expect(1, "the recording differs", "run happened --out again");
+    assert_qcheck(0, "warning[accumulator-saturation]",
+                  "run suites/mlp --backend exact --qconfig onednn --out run");
+    assert_qcheck(0, "REPRODUCED", "repro run --finding accumulator-saturation --out foreseen");
+    assert_qcheck(0, "warning[accumulator-saturation]", "run foreseen --out again");
+    assert_qcheck(1, "", "run suites/mlp --backend exact --qconfig onednn --inject saturate-pairs --out run");
+    assert_qcheck(0, "REPRODUCED", "repro run --out happened");
+    assert_qcheck(1, "the recording differs", "run happened --out again");
 }
 
 static void it_replaces_only_its_own_files(G_GNUC_UNUSED void **state) {
     run_a_wrong_candidate();
     test_write("mine/README.md", "mine");
-    expect(2, "README.md is in the way", "repro run --out mine");
+    assert_qcheck(2, "README.md is in the way", "repro run --out mine");
     test_write("shared/notes.txt", "mine");
-    expect(0, "", "repro run --out shared");
+    assert_qcheck(0, "", "repro run --out shared");
     assert_true(exists("shared/candidate.onnx"));
-    expect(1, "", "run suites/mlp --inject skip-fusion --out run");
-    expect(0, "", "repro run --out shared");
+    assert_qcheck(1, "", "run suites/mlp --inject skip-fusion --out run");
+    assert_qcheck(0, "", "repro run --out shared");
     assert_true(exists("shared/notes.txt") && !exists("shared/candidate.onnx"));
     test_write("shared/actual/output_0.pb", "edited");
-    expect(2, "output_0.pb is in the way", "repro run --out shared");
+    assert_qcheck(2, "output_0.pb is in the way", "repro run --out shared");
     g_autofree char *text = NULL;
     assert_true(g_file_get_contents(test_path("shared/actual/output_0.pb"), &text, NULL, NULL));
     assert_string_equal(text, "edited");

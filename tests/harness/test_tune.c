@@ -24,12 +24,6 @@ static char *text_of(const char *name) {
     return text;
 }
 
-static void expect(int code, const char *words, const char *arguments) {
-    g_autoptr(TestRun) run = test_qcheck("%s", arguments);
-    assert_exit(run, code);
-    assert_contains(code == 2 ? run->err : run->out, words);
-}
-
 static double run_db(const char *arguments) {
     g_autoptr(TestRun) run = test_qcheck("run %s --out run", arguments);
     assert_exit(run, 0);
@@ -80,7 +74,7 @@ static const char *const PLAIN[] = {"first", "second", "third"};
 static void its_files_give_its_figures(G_GNUC_UNUSED void **state) {
     double start = run_db("suites/mlp");
     g_autofree char *command = g_strdup_printf("tune suites/mlp --min-sqnr %.1f --out tuned", start + 1.5);
-    expect(0, "MET", command);
+    assert_qcheck(0, "MET", command);
     g_autoptr(json_t) tuned = load("tuned/tune.json");
     assert_near(output_figure(tuned, 0, "start_sqnr_db"), start, 1e-3);
     assert_true(output_figure(tuned, 0, "unseen_sqnr_db") >= output_figure(tuned, 0, "target_sqnr_db"));
@@ -92,14 +86,14 @@ static void its_files_give_its_figures(G_GNUC_UNUSED void **state) {
 }
 
 static void a_target_that_holds_changes_nothing(G_GNUC_UNUSED void **state) {
-    expect(0, "100.0% of multiply-adds", "tune suites/mlp --min-sqnr 10 --out tuned");
+    assert_qcheck(0, "100.0% of multiply-adds", "tune suites/mlp --min-sqnr 10 --out tuned");
     g_autofree char *text = text_of("tuned/qconfig.yaml");
     assert_true(g_str_has_suffix(text, "\nglobal: default\n"));
 }
 
 static void per_channel_weights_come_before_float(G_GNUC_UNUSED void **state) {
     write_model(PLAIN, 12);
-    expect(0, "100.0% of multiply-adds", "tune " THREE PER_TENSOR " --min-gain 6 --out tuned");
+    assert_qcheck(0, "100.0% of multiply-adds", "tune " THREE PER_TENSOR " --min-gain 6 --out tuned");
     g_autoptr(json_t) tuned = load("tuned/tune.json");
     const json_t *worst = json_array_get(json_object_get(tuned, "quantizers"), 0);
     assert_string_equal(json_string_value(json_object_get(worst, "tensor")), "t0");
@@ -113,14 +107,14 @@ static void per_channel_weights_come_before_float(G_GNUC_UNUSED void **state) {
 
 static void it_repairs_a_poor_choice_that_is_an_error(G_GNUC_UNUSED void **state) {
     write_model(PLAIN, 300);
-    expect(1, "error[weight-collapse]", "run " THREE PER_TENSOR " --out run");
-    expect(0, "MET", "tune " THREE PER_TENSOR " --min-sqnr 12 --out tuned");
+    assert_qcheck(1, "error[weight-collapse]", "run " THREE PER_TENSOR " --out run");
+    assert_qcheck(0, "MET", "tune " THREE PER_TENSOR " --min-sqnr 12 --out tuned");
     assert_true(run_db(THREE " --qconfig tuned/qconfig.yaml") >= 12);
 }
 
 static void out_of_reach_still_writes_the_best(G_GNUC_UNUSED void **state) {
     write_model(PLAIN, 1);
-    expect(1, "OUT OF REACH", "tune " THREE " --min-sqnr 90 --out tuned");
+    assert_qcheck(1, "OUT OF REACH", "tune " THREE " --min-sqnr 90 --out tuned");
     g_autoptr(json_t) tuned = load("tuned/tune.json");
     g_autoptr(json_t) excluded = load("tuned/nodes_to_exclude.json");
     assert_true(json_is_false(json_object_get(tuned, "met")));
@@ -129,22 +123,23 @@ static void out_of_reach_still_writes_the_best(G_GNUC_UNUSED void **state) {
     assert_true(g_strv_contains((const char *[]){"first", "second", "third", NULL},
                                 json_string_value(json_array_get(excluded, 0))));
     assert_true(run_db(THREE " --qconfig tuned/qconfig.yaml") > run_db(THREE) + 1);
-    expect(1, "100.0% of multiply-adds", "tune " THREE " --min-sqnr 90 --min-int8 100 --out tuned");
+    assert_qcheck(1, "100.0% of multiply-adds", "tune " THREE " --min-sqnr 90 --min-int8 100 --out tuned");
 }
 
 static void it_proposes_no_weights_that_saturate(G_GNUC_UNUSED void **state) {
     write_model(PLAIN, 1);
-    expect(0, "accumulator-saturation", "run " THREE " --qconfig '{weight: {bits: 8}}' --out run");
-    expect(1, "OUT OF REACH", "tune " THREE " --min-sqnr 90 --min-int8 100 --out tuned");
+    assert_qcheck(0, "accumulator-saturation", "run " THREE " --qconfig '{weight: {bits: 8}}' --out run");
+    assert_qcheck(1, "OUT OF REACH", "tune " THREE " --min-sqnr 90 --min-int8 100 --out tuned");
     run_db(THREE " --qconfig tuned/qconfig.yaml");
     assert_null(strstr(test_findings("run", "warning"), "saturation"));
 }
 
 /* The layers keep the 8 bits that they came with, and their warnings do not keep the search going. */
 static void a_start_that_could_saturate_is_tuned(G_GNUC_UNUSED void **state) {
-    expect(1, "OUT OF REACH",
-           "tune suites/mlp --backend exact --qconfig '{weight: {bits: 8, per_channel: false}}' --min-sqnr "
-           "90 --out tuned");
+    assert_qcheck(
+        1, "OUT OF REACH",
+        "tune suites/mlp --backend exact --qconfig '{weight: {bits: 8, per_channel: false}}' --min-sqnr "
+        "90 --out tuned");
     g_autoptr(json_t) tuned = load("tuned/tune.json");
     assert_true(output_figure(tuned, 0, "unseen_sqnr_db") >
                 output_figure(tuned, 0, "unseen_start_sqnr_db") + 1);
@@ -154,11 +149,11 @@ static void a_start_that_could_saturate_is_tuned(G_GNUC_UNUSED void **state) {
 static void odd_names_single_out_their_nodes(G_GNUC_UNUSED void **state) {
     static const char *const NAMES[][3] = {{"*", "t2", "a: \"b\" #\n\xc2\x85"}, {"null", "\xff", NULL}};
     write_model(PLAIN, 1);
-    expect(1, "33.3%", "tune " THREE " --min-sqnr 90 --min-int8 30 --out tuned");
+    assert_qcheck(1, "33.3%", "tune " THREE " --min-sqnr 90 --min-int8 30 --out tuned");
     double plain = run_db(THREE " --qconfig tuned/qconfig.yaml");
     for (size_t i = 0; i < G_N_ELEMENTS(NAMES); i++) {
         write_model(NAMES[i], 1);
-        expect(1, "33.3%", "tune " THREE " --min-sqnr 90 --min-int8 30 --out tuned");
+        assert_qcheck(1, "33.3%", "tune " THREE " --min-sqnr 90 --min-int8 30 --out tuned");
         assert_near(run_db(THREE " --qconfig tuned/qconfig.yaml"), plain, 1e-6);
     }
 }
@@ -188,8 +183,8 @@ static void rules_survive_being_written(G_GNUC_UNUSED void **state) {
 
 static void top1_is_a_target(G_GNUC_UNUSED void **state) {
     write_model(PLAIN, 40);
-    expect(2, "needs labels", "tune " THREE " --max-top1-drop 2");
-    expect(0, "", "eval three.onnx --inputs x.pb --out scores.h5");
+    assert_qcheck(2, "needs labels", "tune " THREE " --max-top1-drop 2");
+    assert_qcheck(0, "", "eval three.onnx --inputs x.pb --out scores.h5");
     g_autoptr(QcArchive) archive = qc_archive_open(test_path("scores.h5"), NULL);
     g_autoptr(QcTensor) scores = qc_archive_read(archive, 0, NULL);
     g_autoptr(GString) labels = g_string_new(NULL);
@@ -203,28 +198,30 @@ static void top1_is_a_target(G_GNUC_UNUSED void **state) {
     test_write("top1/suite.yaml",
                "{model: ../three.onnx, inputs: ../x.pb, calibration: ../c.pb, backend: exact,\n"
                " labels: ../labels.txt, expect: {max_top1_drop: 7}}\n");
-    expect(1, "max_top1_drop", "run top1" PER_TENSOR " --out run");
-    expect(0, "top-1 drop", "tune top1" PER_TENSOR " --max-top1-drop 7 --out tuned");
-    expect(0, "PASS", "run top1 --qconfig tuned/qconfig.yaml --out run");
+    assert_qcheck(1, "max_top1_drop", "run top1" PER_TENSOR " --out run");
+    assert_qcheck(0, "top-1 drop", "tune top1" PER_TENSOR " --max-top1-drop 7 --out tuned");
+    assert_qcheck(0, "PASS", "run top1 --qconfig tuned/qconfig.yaml --out run");
 }
 
 static void a_bug_blocks_it(G_GNUC_UNUSED void **state) {
-    expect(1, "error[bias-mismatch]", "tune suites/mlp --inject drop-folded-bias --min-sqnr 5 --out blocked");
-    expect(1, "REFUSED",
-           "tune suites/mlp --qconfig '{global: default, name: {relu1: null}}' --min-sqnr 5 --out blocked");
+    assert_qcheck(1, "error[bias-mismatch]",
+                  "tune suites/mlp --inject drop-folded-bias --min-sqnr 5 --out blocked");
+    assert_qcheck(
+        1, "REFUSED",
+        "tune suites/mlp --qconfig '{global: default, name: {relu1: null}}' --min-sqnr 5 --out blocked");
     assert_false(g_file_test(test_path("blocked"), G_FILE_TEST_EXISTS));
 }
 
 static void bad_requests_are_refused(G_GNUC_UNUSED void **state) {
     write_model(PLAIN, 1);
-    expect(2, "needs --min-sqnr", "tune " THREE);
-    expect(2, "expected a number", "tune " THREE " --min-sqnr nan");
-    expect(2, "no output 'y'", "tune " THREE " --min-sqnr y=30");
-    expect(2, "at least 2 samples", "tune " THREE " --inputs x.pb[:1] --min-sqnr 30");
-    expect(2, "quantizes no node", "tune " THREE " --qconfig '{global: null}' --min-sqnr 30");
-    expect(2, "no qconfig to tune", "tune " THREE " --candidate three.onnx --min-sqnr 30");
+    assert_qcheck(2, "needs --min-sqnr", "tune " THREE);
+    assert_qcheck(2, "expected a number", "tune " THREE " --min-sqnr nan");
+    assert_qcheck(2, "no output 'y'", "tune " THREE " --min-sqnr y=30");
+    assert_qcheck(2, "at least 2 samples", "tune " THREE " --inputs x.pb[:1] --min-sqnr 30");
+    assert_qcheck(2, "quantizes no node", "tune " THREE " --qconfig '{global: null}' --min-sqnr 30");
+    assert_qcheck(2, "no qconfig to tune", "tune " THREE " --candidate three.onnx --min-sqnr 30");
     test_write("mine/qconfig.yaml", "x86\n");
-    expect(2, "in the way", "tune " THREE " --min-sqnr t2=10 --out mine");
+    assert_qcheck(2, "in the way", "tune " THREE " --min-sqnr t2=10 --out mine");
     g_autofree char *text = text_of("mine/qconfig.yaml");
     assert_string_equal(text, "x86\n");
 }

@@ -35,6 +35,12 @@ void test_exit(const TestRun *run, int expected, const char *file, int line) {
     _fail(file, line);
 }
 
+void test_says(int code, const char *words, const char *arguments, const char *file, int line) {
+    g_autoptr(TestRun) run = test_qcheck("%s", arguments);
+    test_exit(run, code, file, line);
+    test_contains(code == 2 ? run->err : run->out, words, file, line);
+}
+
 json_t *test_result(const char *folder) {
     g_autofree char *name = g_build_filename(folder, "result.json", NULL);
     json_t *result = json_load_file(test_path(name), 0, NULL);

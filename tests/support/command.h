@@ -19,6 +19,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TestRun, test_run_free)
 #define assert_exit(run, expected) test_exit(run, expected, __FILE__, __LINE__)
 void test_exit(const TestRun *run, int expected, const char *file, int line);
 
+/* Runs it, and checks its exit code and that it says `words`: on stderr for code 2, and else on stdout. */
+#define assert_qcheck(code, words, arguments) test_says(code, words, arguments, __FILE__, __LINE__)
+void test_says(int code, const char *words, const char *arguments, const char *file, int line);
+
 /* The result.json of a run's folder, which is named from the scratch folder. */
 json_t *test_result(const char *folder);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
