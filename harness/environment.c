@@ -2,25 +2,14 @@
 
 #include <hdf5.h>
 #include <omp.h>
-#include <stdio.h>
 #include <string.h>
+
+#include "reports/checksum.h"
 
 static void set_text(json_t *object, const char *key, const char *text) {
     g_autofree char *valid = text ? g_utf8_make_valid(text, -1) : NULL;
     if (valid)
         json_object_set_new(object, key, json_string(valid));
-}
-
-char *qc_file_sha256(const char *path) {
-    FILE *file = path ? fopen(path, "rb") : NULL;
-    if (!file)
-        return NULL;
-    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
-    guchar block[1 << 16];
-    for (size_t size; (size = fread(block, 1, sizeof block, file)) > 0;)
-        g_checksum_update(checksum, block, (gssize)size);
-    (void)fclose(file);
-    return g_strdup(g_checksum_get_string(checksum));
 }
 
 static char *cpu_field(const char *cpuinfo, const char *key) {

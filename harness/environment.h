@@ -3,7 +3,6 @@
 
 #include "harness/pipeline.h"
 
-char *qc_file_sha256(const char *path); /* NULL if it cannot be read */
 /* Hashes the model file beside the passes, which use one core. Joining gives the string, or NULL. */
 GThread *qc_hash_model(const QcJob *job);
 void qc_describe_environment(const QcJob *job, const char *backend, const char *sha256, QcResult *result);

@@ -39,12 +39,11 @@ static bool check_logged(QcRunFolder *folder, bool written, GError **error) {
 QcRunFolder *qc_run_folder_open(const char *path, GError **error) {
     g_auto(GStrv) names = file_names();
     g_autoptr(QcRunFolder) folder = g_new(QcRunFolder, 1);
-    *folder = (QcRunFolder){g_strdup(path), qc_staging_open(path, (const char *const *)names, false, error),
-                            H5I_INVALID_HID};
+    QcFileSet files = {QC_RUN_FILES, (const char *const *)names};
+    *folder = (QcRunFolder){g_strdup(path), qc_staging_open(path, files, error), H5I_INVALID_HID};
     if (!folder->staging)
         return NULL;
-    g_autofree char *log = qc_staging_path(folder->staging, "activations.h5");
-    folder->log = qc_hdf5_create(log, QC_HDF5_LOG);
+    folder->log = qc_hdf5_create(qc_staging_add(folder->staging, "activations.h5"), QC_HDF5_LOG);
     return check_logged(folder, folder->log >= 0, error) ? g_steal_pointer(&folder) : NULL;
 }
 

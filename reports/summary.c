@@ -165,8 +165,8 @@ bool qc_summary_write(const char *folder, const char *part, const QcSuiteOutcome
     g_autofree char *junit = qc_junit_render(outcomes, count);
     g_autofree char *index_name = g_strconcat("index", part, ".html", NULL);
     g_autofree char *junit_name = g_strconcat("junit", part, ".xml", NULL);
-    g_autoptr(QcStaging) staging =
-        qc_staging_open(folder, (const char *[]){index_name, junit_name, NULL}, true, error);
+    QcFileSet files = {index_name, (const char *[]){index_name, junit_name, NULL}, .wait = true};
+    g_autoptr(QcStaging) staging = qc_staging_open(folder, files, error);
     return staging && qc_staging_write(staging, index_name, index, error) &&
            qc_staging_write(staging, junit_name, junit, error) && qc_staging_commit(staging, error);
 }

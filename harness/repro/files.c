@@ -22,7 +22,7 @@ static QcFrame *evaluate(const QcGraph *graph, const QcFrame *inputs, const QcFr
 }
 
 /* With the shapes of this one sample, so that no axis has to be guessed. */
-static bool write_graph(QcOutFolder *folder, const char *name, const QcGraph *graph, const QcFrame *inputs,
+static bool write_graph(QcStaging *folder, const char *name, const QcGraph *graph, const QcFrame *inputs,
                         GError **error) {
     g_autoptr(QcGraph) copy = qc_graph_copy(graph);
     for (int i = 0; i < copy->n_inputs; i++)
@@ -30,22 +30,22 @@ static bool write_graph(QcOutFolder *folder, const char *name, const QcGraph *gr
     for (int value = 0; value < copy->n_values; value++)
         if (qc_graph_producer(copy, value))
             copy->values[value]->shape.rank = QC_UNKNOWN;
-    return qc_onnx_save(copy, qc_out_folder_add(folder, name), (QcOnnxStyle){0}, error);
+    return qc_onnx_save(copy, qc_staging_add(folder, name), (QcOnnxStyle){0}, error);
 }
 
-static bool write_tensors(QcOutFolder *folder, const char *prefix, const QcGraph *graph, const int *values,
+static bool write_tensors(QcStaging *folder, const char *prefix, const QcGraph *graph, const int *values,
                           const QcFrame *tensors, GError **error) {
     for (int i = 0; i < tensors->count; i++) {
         g_autofree char *name = g_strdup_printf("%s_%d.pb", prefix, i);
-        if (!qc_onnx_save_tensor(tensors->at[i], graph->values[values[i]]->name,
-                                 qc_out_folder_add(folder, name), error))
+        if (!qc_onnx_save_tensor(tensors->at[i], graph->values[values[i]]->name, qc_staging_add(folder, name),
+                                 error))
             return false;
     }
     return true;
 }
 
 /* With the integers that the kernel read, the recording is judged element by element. */
-static bool write_integer_inputs(QcOutFolder *folder, const QcGraph *graph, const QcFrame *inputs,
+static bool write_integer_inputs(QcStaging *folder, const QcGraph *graph, const QcFrame *inputs,
                                  GError **error) {
     g_autoptr(QcFrame) values = qc_graph_bind(graph, inputs->at);
     for (int n = 0, count = 0; n < graph->n_nodes; n++) {
@@ -57,7 +57,7 @@ static bool write_integer_inputs(QcOutFolder *folder, const QcGraph *graph, cons
         g_autoptr(QcTensor) integers = qc_quantize(values->at[node->inputs[0]], qparams);
         g_autofree char *name = g_strdup_printf("actual/integer_input_%d.pb", count++);
         if (!qc_onnx_save_tensor(integers, graph->values[node->outputs[0]]->name,
-                                 qc_out_folder_add(folder, name), error))
+                                 qc_staging_add(folder, name), error))
             return false;
     }
     return true;
@@ -99,7 +99,7 @@ static char *suite_text(const QcCase *test) {
     return g_string_free(text, FALSE);
 }
 
-static bool write_graphs(const QcCase *test, const QcFrame *inputs, QcOutFolder *folder, GError **error) {
+static bool write_graphs(const QcCase *test, const QcFrame *inputs, QcStaging *folder, GError **error) {
     const QcCut *cut = test->cut;
     bool swapped = expects_the_subject(test);
     return write_graph(folder, swapped ? "float.onnx" : "model.onnx", cut->source, inputs, error) &&
@@ -108,7 +108,7 @@ static bool write_graphs(const QcCase *test, const QcFrame *inputs, QcOutFolder 
                         test->form == QC_AS_FLOAT_CANDIDATE ? cut->fused : cut->subject, inputs, error));
 }
 
-bool qc_case_write(const QcCase *test, QcOutFolder *folder, GError **error) {
+bool qc_case_write(const QcCase *test, QcStaging *folder, GError **error) {
     const QcCut *cut = test->cut;
     const QcGraph *source = cut->source;
     g_autoptr(QcFrame) inputs = qc_cut_inputs(cut, test->witness->given);
@@ -130,7 +130,7 @@ bool qc_case_write(const QcCase *test, QcOutFolder *folder, GError **error) {
            write_tensors(folder, "test_data_set_0/output", source, source->outputs, expected, error) &&
            write_tensors(folder, "actual/output", source, source->outputs, actual, error) &&
            (test->form != QC_AS_RECORDING || write_integer_inputs(folder, cut->subject, inputs, error)) &&
-           qc_out_folder_write(folder, "suite.yaml", suite, error);
+           qc_staging_write(folder, "suite.yaml", suite, error);
 }
 
 static void append_files(GString *text, const QcCase *test) {
@@ -157,7 +157,7 @@ static void append_files(GString *text, const QcCase *test) {
         g_string_append(text, "| `actual/integer_input_N.pb` | the integers that it read |\n");
 }
 
-bool qc_case_describe(const QcCase *test, const QcFinding *again, QcOutFolder *folder, GError **error) {
+bool qc_case_describe(const QcCase *test, const QcFinding *again, QcStaging *folder, GError **error) {
     static const char *const FACTS[] = {"qcheck", "backend", "onednn", "cpu", "isa", "inject"};
     g_autofree char *words = qc_word_finding(again, NULL, false);
     g_auto(GStrv) lines = g_strsplit(words, "\n", -1);
@@ -177,5 +177,5 @@ bool qc_case_describe(const QcCase *test, const QcFinding *again, QcOutFolder *f
         g_string_append(text,
                         "\nThe actual values come from a recording, which another runtime made, perhaps on "
                         "another machine.\n");
-    return qc_out_folder_write(folder, "README.md", text->str, error);
+    return qc_staging_write(folder, "README.md", text->str, error);
 }

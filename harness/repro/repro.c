@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "harness/causes.h"
-#include "harness/environment.h"
 #include "harness/repro/scene.h"
+#include "reports/checksum.h"
 #include "reports/text.h"
 
 enum { FIRST_SAMPLES = 16, GROWTH = 8 };
@@ -110,7 +110,7 @@ static const QcFinding *find_again(const QcScene *scene, const QcResult *result)
 
 typedef struct {
     const QcScene *scene;
-    QcOutFolder *folder;
+    QcStaging *folder;
     QcReproduction *made;
     GError *error; /* in writing; a case that cannot run has only failed */
 } Attempts;
@@ -123,13 +123,13 @@ static void attempt(Attempts *attempts, QcCase test) {
     if (is_over(attempts))
         return;
     attempts->made->attempts++;
-    qc_out_folder_discard(attempts->folder);
+    qc_staging_discard(attempts->folder);
     if (!qc_case_write(&test, attempts->folder, &attempts->error)) {
         if (attempts->error->code != QC_ERROR_IO)
             g_clear_error(&attempts->error);
         return;
     }
-    g_autoptr(QcSuite) suite = qc_suite_open(qc_out_folder_draft(attempts->folder), NULL);
+    g_autoptr(QcSuite) suite = qc_suite_open(qc_staging_draft(attempts->folder), NULL);
     g_autoptr(QcJob) job = suite ? qc_job_open(suite, true, NULL) : NULL;
     g_autoptr(QcResult) result = job ? qc_job_run(job, NULL, NULL) : NULL;
     const QcFinding *again = result ? find_again(attempts->scene, result) : NULL;
@@ -190,7 +190,8 @@ bool qc_repro(const QcResult *run, const QcFinding *finding, const char *out, Qc
     static const char *const ALWAYS[] = {"suite.yaml", "model.onnx", "README.md", NULL};
     g_auto(QcScene) scene = {run, finding};
     *made = (QcReproduction){0};
-    g_autoptr(QcOutFolder) folder = qc_out_folder_open(out, ALWAYS, error);
+    g_autoptr(QcStaging) folder =
+        qc_staging_open(out, (QcFileSet){"repro", ALWAYS, .by_checksum = true}, error);
     if (!folder || !open_scene(&scene, error))
         return false;
     g_autoptr(QcCut) group = qc_cut_new(&scene, QC_CUT_GROUP);
@@ -204,5 +205,5 @@ bool qc_repro(const QcResult *run, const QcFinding *finding, const char *out, Qc
         g_propagate_error(error, attempts.error);
         return false;
     }
-    return !made->reproduced || qc_out_folder_commit(folder, error);
+    return !made->reproduced || qc_staging_commit(folder, error);
 }

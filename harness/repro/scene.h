@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "harness/out_folder.h"
 #include "harness/pairing.h"
+#include "reports/staging.h"
 
 typedef struct {
     const QcResult *run;
@@ -62,6 +62,6 @@ typedef struct {
     bool injected; /* the pipeline gets the run's `inject` key */
 } QcCase;
 
-bool qc_case_write(const QcCase *test, QcOutFolder *folder, GError **error);
+bool qc_case_write(const QcCase *test, QcStaging *folder, GError **error);
 /* `again` is the finding that the suite gave. */
-bool qc_case_describe(const QcCase *test, const QcFinding *again, QcOutFolder *folder, GError **error);
+bool qc_case_describe(const QcCase *test, const QcFinding *again, QcStaging *folder, GError **error);

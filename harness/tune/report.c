@@ -12,8 +12,9 @@
 
 enum { RANKS_SHOWN = 10 };
 
-const char *const QC_TUNING_FILES[] = {"qconfig.yaml",          "quantized.onnx", "float.onnx",
-                                       "nodes_to_exclude.json", "tune.json",      NULL};
+static const char *const FILES[] = {"qconfig.yaml",          "quantized.onnx", "float.onnx",
+                                    "nodes_to_exclude.json", "tune.json",      NULL};
+const QcFileSet QC_TUNING_FILES = {"tune", FILES, .by_checksum = true};
 
 static const char *output_name(const QcTuner *tuner, int output) {
     const QcGraph *graph = tuner->start->reference;
@@ -143,27 +144,27 @@ static json_t *summary_json(const QcTuner *tuner, const QcConfirmation *confirme
 }
 
 /* Takes the JSON. */
-static bool write_json(QcOutFolder *folder, const char *name, json_t *json, GError **error) {
+static bool write_json(QcStaging *folder, const char *name, json_t *json, GError **error) {
     g_autofree char *text = json_dumps(json, JSON_INDENT(2));
     g_autofree char *lines = g_strconcat(text, "\n", NULL);
     json_decref(json);
-    return qc_out_folder_write(folder, name, lines, error);
+    return qc_staging_write(folder, name, lines, error);
 }
 
-bool qc_write_tuning(const QcTuner *tuner, const QcConfirmation *confirmed, QcOutFolder *folder,
+bool qc_write_tuning(const QcTuner *tuner, const QcConfirmation *confirmed, QcStaging *folder,
                      GError **error) {
     const QcPipeline *pipeline = confirmed->pipeline;
     g_autofree char *rules = qc_rules_text(confirmed->suite.rules, "");
     g_autofree char *text = g_strdup_printf(
         "# From `qcheck tune`, for the %s backend. %s\n%s", pipeline->backend->name,
         confirmed->met ? "It met its target." : "It is the best found, and missed its target.", rules);
-    return qc_out_folder_write(folder, "qconfig.yaml", text, error) &&
-           qc_onnx_save(pipeline->quantized, qc_out_folder_add(folder, "quantized.onnx"), (QcOnnxStyle){0},
+    return qc_staging_write(folder, "qconfig.yaml", text, error) &&
+           qc_onnx_save(pipeline->quantized, qc_staging_add(folder, "quantized.onnx"), (QcOnnxStyle){0},
                         error) &&
-           qc_onnx_save(pipeline->source, qc_out_folder_add(folder, "float.onnx"), (QcOnnxStyle){0}, error) &&
+           qc_onnx_save(pipeline->source, qc_staging_add(folder, "float.onnx"), (QcOnnxStyle){0}, error) &&
            write_json(folder, "nodes_to_exclude.json", excluded_nodes(pipeline), error) &&
            write_json(folder, "tune.json", summary_json(tuner, confirmed), error) &&
-           qc_out_folder_commit(folder, error);
+           qc_staging_commit(folder, error);
 }
 
 static void append_ranking(GString *text, const QcTuner *tuner) {

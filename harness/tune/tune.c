@@ -242,8 +242,8 @@ static QcResult *check_start(const QcJob *job, GError **error) {
 
 static QcTuneOutcome tune_job(const QcJob *job, const QcTarget *target, const char *out, FILE *stream,
                               GError **error) {
-    g_autoptr(QcOutFolder) folder =
-        check_request(job, target, error) ? qc_out_folder_open(out, QC_TUNING_FILES, error) : NULL;
+    g_autoptr(QcStaging) folder =
+        check_request(job, target, error) ? qc_staging_open(out, QC_TUNING_FILES, error) : NULL;
     g_auto(QcTuner) tuner = {job, target};
     g_auto(QcConfirmation) confirmed = {0};
     g_autoptr(QcResult) start = folder ? check_start(job, error) : NULL;

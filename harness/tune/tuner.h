@@ -2,9 +2,9 @@
  * one source of noise: a layer's weights, or the tensors that share an activation range. */
 #pragma once
 
-#include "harness/out_folder.h"
 #include "harness/pipeline.h"
 #include "harness/tune.h"
+#include "reports/staging.h"
 
 typedef struct {
     int first, end; /* its nodes in the fused graph */
@@ -140,7 +140,7 @@ typedef struct {
 
 /* report.c */
 double qc_target_db(const QcTuner *tuner, int output, double start_db); /* -INFINITY if there is none */
-bool qc_write_tuning(const QcTuner *tuner, const QcConfirmation *confirmed, QcOutFolder *folder,
+bool qc_write_tuning(const QcTuner *tuner, const QcConfirmation *confirmed, QcStaging *folder,
                      GError **error);
 void qc_print_tuning(FILE *stream, const QcTuner *tuner, const QcConfirmation *confirmed, const char *out);
-extern const char *const QC_TUNING_FILES[];
+extern const QcFileSet QC_TUNING_FILES;

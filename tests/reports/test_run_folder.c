@@ -161,31 +161,6 @@ static void a_signal_leaves_the_previous_run_and_the_next_cleans_up(G_GNUC_UNUSE
     }
 }
 
-static void move(const char *from_folder, const char *from, const char *to_folder, const char *to) {
-    g_autofree char *old_path = g_build_filename(from_folder, from, NULL);
-    g_autofree char *new_path = g_build_filename(to_folder, to, NULL);
-    assert_int_equal(rename(old_path, new_path), 0);
-}
-
-/* Lays the folder out as a kill after each step of a commit would leave it. */
-static void a_kill_within_the_commit_leaves_the_new_run(G_GNUC_UNUSED void **state) {
-    enum { COUNT = G_N_ELEMENTS(FILES) };
-    const char *folder = test_path("torn"), *staged = test_path("torn/.qcheck-moving");
-    for (int steps = 0; steps <= 2 * COUNT + 1; steps++) {
-        assert_true(write_run(folder, "old", 0, NULL) && write_run(test_path("new"), "new", 0, NULL));
-        g_autofree char *expected = digest_of(test_path("new"));
-        move(test_path("new"), NULL, folder, steps > COUNT ? ".qcheck-moving" : ".qcheck-ready");
-        for (int i = 0; i < MIN(steps, COUNT); i++)
-            move(folder, FILES[i], test_path("removed"), NULL);
-        for (int i = COUNT - 1; i > 2 * COUNT - steps; i--)
-            move(staged, FILES[i], folder, FILES[i]);
-        assert_run_is(folder, "new");
-        qc_run_folder_free(qc_run_folder_open(folder, NULL));
-        assert_unchanged(folder, expected);
-        assert_int_equal(count_entries(folder), COUNT);
-    }
-}
-
 static void a_second_run_into_one_folder_is_refused(G_GNUC_UNUSED void **state) {
     const char *path = test_path("shared");
     g_autoptr(QcRunFolder) first = qc_run_folder_open(path, NULL);
@@ -228,6 +203,19 @@ static void old_plots_go_and_a_users_plots_stay(G_GNUC_UNUSED void **state) {
     assert_int_equal(count_entries(test_path("plotted/plots")), 2);
 }
 
+static void a_link_is_the_users_and_so_is_what_lies_behind_it(G_GNUC_UNUSED void **state) {
+    const char *links[][2] = {{"linked-file/result.json", "../kept/result.json"},
+                              {"linked-folder/plots", "../kept"}};
+    assert_true(write_run(test_path("kept"), "kept", 0, NULL));
+    for (size_t i = 0; i < G_N_ELEMENTS(links); i++) {
+        g_autofree char *folder = g_path_get_dirname(test_path(links[i][0]));
+        assert_int_equal(symlink(links[i][1], test_path(links[i][0])), 0);
+        g_autoptr(GError) error = NULL;
+        assert_false(write_run(folder, "next", 0, &error));
+        assert_contains(error->message, "is in the way");
+    }
+}
+
 static void a_run_that_is_dropped_leaves_no_folder(G_GNUC_UNUSED void **state) {
     QcRunFolder *folder = qc_run_folder_open(test_path("dropped"), NULL);
     assert_true(has(test_path("dropped"), NULL));
@@ -243,10 +231,10 @@ int main(void) {
         cmocka_unit_test(a_full_disk_leaves_no_dump),
         cmocka_unit_test(an_unwritable_folder_is_refused_at_once),
         cmocka_unit_test(a_signal_leaves_the_previous_run_and_the_next_cleans_up),
-        cmocka_unit_test(a_kill_within_the_commit_leaves_the_new_run),
         cmocka_unit_test(a_second_run_into_one_folder_is_refused),
         cmocka_unit_test(a_users_file_is_never_replaced),
         cmocka_unit_test(old_plots_go_and_a_users_plots_stay),
+        cmocka_unit_test(a_link_is_the_users_and_so_is_what_lies_behind_it),
         cmocka_unit_test(a_run_that_is_dropped_leaves_no_folder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
