@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "harness/cli/command.h"
+#include "harness/out_model.h"
 #include "harness/pipeline.h"
 #include "reference/onnx.h"
 
@@ -48,7 +49,9 @@ static int graph_main(const QcCommand *command, char **argv, GError **error) {
     if (!paths || (stage_name && !parse_stage(stage_name, &stage, error)))
         return QC_EXIT_COULD_NOT_RUN;
     g_autoptr(QcSuite) suite = qc_suite_open_with_flags(paths[0], &flags, error);
-    g_autoptr(QcJob) job = suite ? qc_job_open(suite, false, error) : NULL;
+    if (!suite || (out && !qc_check_out_model(suite, out, error)))
+        return QC_EXIT_COULD_NOT_RUN;
+    g_autoptr(QcJob) job = qc_job_open(suite, false, error);
     g_autoptr(QcPipeline) pipeline = job ? qc_pipeline_new(job, stage, NULL, error) : NULL;
     if (!pipeline)
         return QC_EXIT_COULD_NOT_RUN;

@@ -221,7 +221,7 @@ static void print_imports(GString *text, const GPtrArray *domains) {
 GString *qc_model_print(const QcModel *model, bool elide_weights) {
     g_autoptr(GPtrArray) domains = qc_model_domains(model);
     GString *text = g_string_new(NULL);
-    g_string_append_printf(text, "<ir_version: %d, ", QC_IR_VERSION);
+    g_string_append_printf(text, "<ir_version: %d, producer_name: \"qcheck\", ", QC_IR_VERSION);
     print_imports(text, domains);
     print_signature(text, model->main->graph, elide_weights);
     print_initializers(text, model->main->graph, elide_weights);
