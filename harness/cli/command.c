@@ -20,7 +20,7 @@ static const struct {
     {"backend", "NAME", "onednn or exact"},
     {"candidate", "FILE", "Check this optimized or quantized model, made by another tool"},
     {"recorded", "DATA", "Check these tensors, which another runtime computed"},
-    {"inject", "FAULT[@NODE]", "Plant a fault; 'list' names them"},
+    {"inject", "FAULT[@NODE]", "Plant a fault; `run --inject list` names them"},
     {"leaf", "GLOB", "Treat these scopes as single units"},
     {"keep", "N|all", "Samples to log in full (default: 2)"},
 };
@@ -87,6 +87,21 @@ static bool check_operands(const QcCommand *command, GStrv operands, GError **er
     if (count > command->max_operands)
         return qc_fail(error, "`qcheck %s` takes %s, and '%s' is one too many", command->name,
                        command->operands, operands[command->max_operands]);
+    for (int i = 0; i < count; i++)
+        if (!*operands[i])
+            return qc_fail(error, "`qcheck %s` takes %s, and operand %d is empty", command->name,
+                           command->operands, i + 1);
+    return true;
+}
+
+/* An empty value is most likely a shell variable that was never set. */
+static bool check_values(const GOptionEntry *entries, GError **error) {
+    for (; entries && entries->long_name; entries++) {
+        const char *value = entries->arg == G_OPTION_ARG_FILENAME ? *(char **)entries->arg_data : NULL;
+        if (value && !*value)
+            return qc_fail(error, "--%s: the value is empty; give %s", entries->long_name,
+                           entries->arg_description);
+    }
     return true;
 }
 
@@ -119,5 +134,7 @@ GStrv qc_command_parse(const QcCommand *command, char **argv, const GOptionEntry
         omp_set_num_threads(flags->threads);
     if (!operands)
         operands = g_new0(char *, 1);
-    return check_operands(command, operands, error) ? g_steal_pointer(&operands) : NULL;
+    return check_values(entries, error) && check_operands(command, operands, error)
+               ? g_steal_pointer(&operands)
+               : NULL;
 }

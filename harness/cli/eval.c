@@ -14,7 +14,7 @@ static int eval_main(const QcCommand *command, char **argv, GError **error) {
         {0},
     };
     g_auto(GStrv) paths = qc_command_parse(command, argv, entries, &flags, error);
-    if (paths && (!out || !*out))
+    if (paths && !out)
         return qc_fail(error, "`qcheck eval` needs a file to write; pass --out FILE.h5");
     g_autoptr(qcheck_job) job = paths ? qc_job_open_with_flags(paths[0], &flags, error) : NULL;
     int64_t samples = job ? qcheck_job_eval(job, out, all, QC_API_ERROR(error)) : 0;

@@ -33,7 +33,7 @@ static int repro_main(const QcCommand *command, char **argv, GError **error) {
     g_auto(GStrv) paths = qc_command_parse(command, argv, entries, &flags, error);
     if (!paths)
         return QC_EXIT_COULD_NOT_RUN;
-    if (!out || !*out)
+    if (!out)
         return qc_fail(error, "`qcheck repro` needs --out DIR, as in:\n%s", command->example);
     g_autoptr(QcResult) run = qc_result_load(paths[0], error);
     const QcFinding *finding = run ? qc_repro_choose(run, choice, error) : NULL;

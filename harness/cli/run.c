@@ -1,8 +1,11 @@
 /* qcheck run */
+#include <errno.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "harness/cli/command.h"
 #include "harness/cli/suite_list.h"
+#include "harness/data/files.h"
 #include "harness/inject.h"
 #include "reports/staging.h"
 #include "reports/summary.h"
@@ -69,6 +72,8 @@ static char *baseline_of(const QcListedSuite *listed, const RunOptions *options)
 /* A suite that the baseline lacks is new, but a baseline that lacks them all is the wrong folder. */
 static bool check_baselines(const GArray *suites, const RunOptions *options, GError **error) {
     bool found = !options->baseline;
+    if (!found && access(options->baseline, F_OK) != 0)
+        return qc_file_fail(options->baseline, errno, error);
     for (guint i = 0; !found && i < suites->len; i++) {
         g_autofree char *baseline = baseline_of(&g_array_index(suites, QcListedSuite, i), options);
         found = baseline != NULL;
@@ -144,8 +149,6 @@ static int run_main(const QcCommand *command, char **argv, GError **error) {
         qc_faults_print(stdout);
         return QC_EXIT_PASS;
     }
-    if (options.out && !*options.out)
-        return qc_fail(error, "--out: the path is empty");
     if (!paths[0])
         return qc_fail(error, "`qcheck run` needs a suite or a model, as in:\n%s", command->example);
     g_autoptr(GArray) suites = qc_suite_list(paths, error);

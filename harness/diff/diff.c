@@ -35,6 +35,9 @@ static bool check_side(const char *path, const char *out, GError **error) {
     struct stat side, target;
     if (stat(path, &side) != 0)
         return qc_fail_as(error, QC_ERROR_IO, "cannot find %s; give two runs, or two files of tensors", path);
+    g_autofree char *index = g_build_filename(path, "index.html", NULL), *run = run_of(path);
+    if (!run && g_file_test(index, G_FILE_TEST_EXISTS))
+        return qc_fail(error, "%s holds the runs of several suites; name one of the folders in it", path);
     if (out && stat(out, &target) == 0 && side.st_dev == target.st_dev && side.st_ino == target.st_ino)
         return qc_fail(error, "--out would replace %s, which is being compared; choose another file", path);
     return true;

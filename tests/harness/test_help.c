@@ -90,11 +90,24 @@ static void completion_knows_commands_options_and_values(G_GNUC_UNUSED void **st
     }
 }
 
+static void a_value_that_is_empty_or_absent_is_named(G_GNUC_UNUSED void **state) {
+    test_write("all/one/suite.yaml", "model: m.onnxtxt\ninputs: {seed: 1}\n");
+    test_write("all/one/m.onnxtxt", "g (float[N,2] x) => (y) { y = Sigmoid(x) }");
+    assert_qcheck(2, "--out: the value is empty; give DIR", "run all --out ''");
+    assert_qcheck(2, "--out: the value is empty; give FILE", "graph all/one --out ''");
+    assert_qcheck(2, "--baseline: the value is empty", "run all --baseline ''");
+    assert_qcheck(2, "operand 1 is empty", "run ''");
+    assert_qcheck(2, "monday: no such file or folder", "run all --baseline monday");
+    assert_qcheck(0, "PASS", "run all --out monday");
+    assert_qcheck(2, "monday holds the runs of several suites", "diff monday monday");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_command_has_an_example_that_uses_its_options),
         cmocka_unit_test(the_man_page_has_every_command_and_option),
         cmocka_unit_test(completion_knows_commands_options_and_values),
+        cmocka_unit_test(a_value_that_is_empty_or_absent_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
