@@ -112,8 +112,8 @@ static void fold_node(const Fold *fold, const QcNode *node) {
     if (is_known(fold, node)) {
         for (int i = 0; i < node->n_outputs; i++)
             if (node->outputs[i] != QC_NONE)
-                qc_graph_set_constant(fold->folded, node->outputs[i],
-                                      qc_tensor_ref(fold->facts->contents->at[node->outputs[i]]));
+                qc_value_hold(fold->folded->values[node->outputs[i]],
+                              qc_tensor_ref(fold->facts->contents->at[node->outputs[i]]));
     } else if (!passes_on(fold, node)) {
         keep_node(fold, node);
     } else {

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "reference/operators.h"
+
 /* Doubles the capacity whenever the count reaches a power of two. */
 static void *make_room(void *array, int count, size_t size) {
     return (count & (count - 1)) ? array : g_realloc_n(array, MAX(2 * count, 1), size);
@@ -25,6 +27,7 @@ void qc_graph_free(QcGraph *graph) {
     for (int i = 0; i < graph->n_nodes; i++)
         qc_node_free(graph->nodes[i]);
     g_hash_table_unref(graph->value_ids);
+    g_clear_pointer(&graph->words, g_string_chunk_free);
     g_free(graph->values);
     g_free(graph->nodes);
     g_free(graph->inputs);
@@ -63,7 +66,21 @@ void qc_graph_rename_value(QcGraph *graph, int value, const char *name) {
     claim_name(graph, value, name);
 }
 
-static void hold_constant(QcValue *value, QcTensor *tensor) {
+static const char *keep_word(QcGraph *graph, const char *word) {
+    if (!graph->words)
+        graph->words = g_string_chunk_new(64);
+    return g_string_chunk_insert_const(graph->words, word);
+}
+
+void qc_graph_set_type(QcGraph *graph, int value, const QcValue *type) {
+    QcValue *typed = graph->values[value];
+    typed->dtype = type->dtype;
+    typed->shape = type->shape;
+    for (int axis = 0; axis < QC_MAX_RANK; axis++)
+        typed->dim_names[axis] = type->dim_names[axis] ? keep_word(graph, type->dim_names[axis]) : NULL;
+}
+
+void qc_value_hold(QcValue *value, QcTensor *tensor) {
     qc_tensor_unref(value->constant);
     value->constant = tensor;
     value->dtype = tensor->dtype;
@@ -72,7 +89,7 @@ static void hold_constant(QcValue *value, QcTensor *tensor) {
 }
 
 void qc_graph_set_constant(QcGraph *graph, int value, QcTensor *tensor) {
-    hold_constant(graph->values[value], tensor);
+    qc_value_hold(graph->values[value], tensor);
     int kept = 0;
     for (int i = 0; i < graph->n_inputs; i++)
         if (graph->inputs[i] != value)
@@ -82,7 +99,7 @@ void qc_graph_set_constant(QcGraph *graph, int value, QcTensor *tensor) {
 
 int qc_graph_add_constant(QcGraph *graph, const char *name, QcTensor *tensor) {
     int value = qc_graph_add_value(graph, name);
-    hold_constant(graph->values[value], tensor);
+    qc_value_hold(graph->values[value], tensor);
     return value;
 }
 
@@ -111,7 +128,7 @@ QcNode *qc_graph_add_node(QcGraph *graph, const char *op, const char *name, cons
     QcNode *node = g_new(QcNode, 1);
     *node = (QcNode){
         .name = g_strdup(name),
-        .op = g_intern_string(op),
+        .op = qc_operator_exists(op) ? g_intern_string(op) : keep_word(graph, op),
         .n_inputs = n_inputs,
         .n_outputs = n_outputs,
         .inputs = g_memdup2(inputs, n_inputs * sizeof(int)),

@@ -32,14 +32,16 @@ typedef struct {
     char *name;
     QcDtype dtype;                      /* QC_UNDEFINED until declared or inferred */
     QcShape shape;                      /* the rank and each dimension may be QC_UNKNOWN */
-    const char *dim_names[QC_MAX_RANK]; /* of symbolic dimensions; interned, or NULL */
+    const char *dim_names[QC_MAX_RANK]; /* of symbolic dimensions, or NULL; among the graph's `words` */
     QcTensor *constant;
     int producer; /* a node, or QC_NONE */
 } QcValue;
 
 typedef struct {
     char *name;
-    const char *op; /* interned; other domains are a prefix, as in "qcheck.Observe" */
+    /* Interned if it is in the operator table, else among the graph's `words`. Other domains are a prefix, as
+     * in "qcheck.Observe". */
+    const char *op;
     int n_inputs, n_outputs, n_attributes;
     int *inputs, *outputs;
     QcAttribute *attributes;
@@ -55,6 +57,8 @@ typedef struct {
     QcNode **nodes;
     int *inputs, *outputs;
     GHashTable *value_ids; /* by name */
+    GStringChunk
+        *words; /* one copy of each, so that they compare by address; GLib never frees an interned one */
 } QcGraph;
 
 /* Building (graph.c). */
@@ -67,10 +71,14 @@ int qc_graph_find_value(const QcGraph *graph, const char *name);
 int qc_graph_add_value(QcGraph *graph, const char *name);
 int qc_graph_add_constant(QcGraph *graph, const char *name, QcTensor *tensor); /* takes the reference */
 int qc_graph_add_input(QcGraph *graph, const char *name, QcDtype dtype, QcShape shape);
+/* Gives a value the dtype, shape and dim_names of `type`, which may belong to another graph. */
+void qc_graph_set_type(QcGraph *graph, int value, const QcValue *type);
 void qc_graph_mark_input(QcGraph *graph, int value);
 void qc_graph_mark_output(QcGraph *graph, int value);
 /* Takes the reference. A graph input stops being one. */
 void qc_graph_set_constant(QcGraph *graph, int value, QcTensor *tensor);
+/* The same for a value that is known to be no input, in constant time. */
+void qc_value_hold(QcValue *value, QcTensor *tensor);
 void qc_graph_rename_value(QcGraph *graph, int value, const char *name);
 /* With a NULL or empty name, the node is named after its first output. */
 QcNode *qc_graph_add_node(QcGraph *graph, const char *op, const char *name, const int *inputs, int n_inputs,

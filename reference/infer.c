@@ -14,7 +14,7 @@ enum {
 typedef struct {
     const QcGraph *graph;
     QcFacts *facts;
-    GHashTable *symbols; /* indices into the names, plus 1, by interned name */
+    GHashTable *symbols; /* indices into the names, plus 1, by the name's address */
     bool weights;
     size_t budget; /* bytes left for contents */
 } Walk;

@@ -1,6 +1,4 @@
 /* What passes share: copying, pruning and cutting graphs, and the index of readers. */
-#include <string.h>
-
 #include "reference/graph.h"
 
 int *qc_ids_new(int count) {
@@ -12,11 +10,8 @@ int *qc_ids_new(int count) {
 
 static int copy_value(QcGraph *graph, const QcValue *original) {
     int id = qc_graph_add_value(graph, original->name);
-    QcValue *value = graph->values[id];
-    value->dtype = original->dtype;
-    value->shape = original->shape;
-    memcpy(value->dim_names, original->dim_names, sizeof value->dim_names);
-    value->constant = qc_tensor_ref(original->constant);
+    qc_graph_set_type(graph, id, original);
+    graph->values[id]->constant = qc_tensor_ref(original->constant);
     return id;
 }
 

@@ -72,7 +72,7 @@ bool qc_trace_node(qcheck_graph *graph, const QcApplication *application) {
     *draft = (QcNode){
         .name = application->names[0] ? g_strdup(application->names[0])
                                       : qc_trace_made_up_name(graph, application->op),
-        .op = g_intern_string(application->op),
+        .op = application->op,
         .n_inputs = application->n_inputs,
         .n_outputs = application->n_outputs,
         .inputs = g_memdup2(application->inputs, application->n_inputs * sizeof(int)),

@@ -97,6 +97,11 @@ int qc_body_value(QcBody *body, const char *name, GError **error) {
     return QC_NONE;
 }
 
+static bool check_word(const char *word, const char *of, GError **error) {
+    return strlen(word) <= QC_MAX_WORD ||
+           qc_fail_as(error, QC_ERROR_LIMIT, "the name of %s is past the limit of %d bytes", of, QC_MAX_WORD);
+}
+
 static bool find_operands(QcBody *body, char *const *names, size_t count, int *values, GError **error) {
     for (size_t i = 0; i < count; i++) {
         values[i] = is_empty(names[i]) ? QC_NONE : qc_body_value(body, names[i], error);
@@ -118,15 +123,10 @@ QcNode *qc_body_add_node(QcBody *body, const char *op, const char *name, char *c
         return NULL;
     }
     g_autofree int *values = g_new(int, n_inputs + n_outputs + 1);
-    if (!find_operands(body, inputs, n_inputs, values, error) ||
+    if (!check_word(op, "an operator", error) || !find_operands(body, inputs, n_inputs, values, error) ||
         !find_operands(body, outputs, n_outputs, values + n_inputs, error))
         return NULL;
     return qc_graph_add_node(body->graph, op, name, values, (int)n_inputs, values + n_inputs, (int)n_outputs);
-}
-
-void qc_value_hold(QcValue *value, QcTensor *tensor) {
-    *value =
-        (QcValue){value->name, tensor->dtype, tensor->shape, .constant = tensor, .producer = value->producer};
 }
 
 bool qc_body_add_initializer(QcBody *body, const char *name, QcTensor *tensor, GError **error) {
@@ -144,12 +144,11 @@ bool qc_body_add_input(QcBody *body, const char *name, const QcValue *type, GErr
     int id = qc_body_value(body, name, error);
     if (id == QC_NONE)
         return false;
-    QcValue *value = body->graph->values[id];
-    if (type && !value->constant) {
-        value->dtype = type->dtype;
-        value->shape = type->shape;
-        memcpy(value->dim_names, type->dim_names, sizeof value->dim_names);
-    }
+    for (int axis = 0; type && axis < type->shape.rank; axis++)
+        if (type->dim_names[axis] && !check_word(type->dim_names[axis], "an axis", error))
+            return false;
+    if (type && !body->graph->values[id]->constant)
+        qc_graph_set_type(body->graph, id, type);
     qc_graph_mark_input(body->graph, id);
     return true;
 }
@@ -164,17 +163,6 @@ bool qc_body_add_output(QcBody *body, const char *name, GError **error) {
 void qc_node_set_reference(QcNode *node, const char *name, const char *referred) {
     g_autofree char *marked = g_strdup_printf("%c%s", QC_REFERENCE_MARK, name);
     qc_node_set_string(node, marked, referred);
-}
-
-/* Not g_intern_string: each 2,048 strings it abandons a copy of its table, which takes quadratic memory. */
-const char *qc_model_dim_name(const char *name) {
-    static GMutex lock;
-    static GStringChunk *names;
-    g_mutex_lock(&lock);
-    names = names ? names : g_string_chunk_new(1024);
-    const char *kept = g_string_chunk_insert_const(names, name);
-    g_mutex_unlock(&lock);
-    return kept;
 }
 
 size_t qc_claimed_count(QcDtype dtype, QcShape shape) {

@@ -10,7 +10,8 @@ enum {
     QC_MAX_NODES = 200000, /* also once functions are inlined */
     QC_MAX_VALUES = 500000,
     QC_MAX_ATTRIBUTES = 256, /* of one node */
-    QC_MAX_NESTING = 32,     /* of function calls, subgraphs and types */
+    QC_MAX_WORD = 1024,  /* bytes in the name of an operator or an axis, which every copy of a node reads */
+    QC_MAX_NESTING = 32, /* of function calls, subgraphs and types */
 };
 
 /* In a function, `alpha = @slope` is held as the string attribute "@alpha", with the text "slope". */
@@ -47,8 +48,6 @@ bool qc_body_add_initializer(QcBody *body, const char *name, QcTensor *tensor, G
 bool qc_body_add_input(QcBody *body, const char *name, const QcValue *type, GError **error);
 bool qc_body_add_output(QcBody *body, const char *name, GError **error);
 void qc_node_set_reference(QcNode *node, const char *name, const char *referred);
-/* Takes the reference. Unlike qc_graph_set_constant, it does not search the graph's inputs. */
-void qc_value_hold(QcValue *value, QcTensor *tensor);
 
 /* ONNX's element types, ours and the others, as the text syntax spells them. */
 const char *qc_element_type_name(int type);                 /* "unknown" for a number that has none */
@@ -86,9 +85,6 @@ void qc_body_print(const QcBody *function, GString *text); /* all that follows i
 GString *qc_model_print(const QcModel *model, bool elide_weights);
 GString *qc_model_pack(const QcModel *model);
 GString *qc_tensor_pack(const QcTensor *tensor, const char *name);
-
-/* The one copy of a symbolic dimension's name, which lasts as long as the process (model.c). */
-const char *qc_model_dim_name(const char *name);
 
 /* The elements that a shape claims, to be held against the file before any memory is reserved. 0 for a shape
  * that qc_tensor_new refuses anyway (model.c). */

@@ -107,7 +107,7 @@ static bool read_input(const Reader *reader, QcSpan span, GError **error) {
         const Qcpb__Dimension *dim = shape->dim[axis];
         type.shape.dims[axis] = dim->has_dim_value && dim->dim_value >= 0 ? dim->dim_value : QC_UNKNOWN;
         if (!dim->has_dim_value && dim->dim_param && *dim->dim_param)
-            type.dim_names[axis] = qc_model_dim_name(dim->dim_param);
+            type.dim_names[axis] = dim->dim_param;
     }
     return qc_body_add_input(reader->model->main, proto->name, &type, error);
 }

@@ -8,6 +8,7 @@
 typedef struct {
     QcScanner scanner;
     const char *folder;
+    GStringChunk *dim_names; /* of the types that are parsed */
     int depth;
 } Parser;
 
@@ -57,7 +58,8 @@ static void skip_parentheses(QcScanner *scanner) {
     }
 }
 
-static void parse_dimension(QcScanner *scanner, QcValue *type) {
+static void parse_dimension(Parser *parser, QcValue *type) {
+    QcScanner *scanner = &parser->scanner;
     if (type->shape.rank == QC_MAX_RANK) {
         qc_scan_fail(scanner, QC_ERROR_LIMIT, "this shape is past the limit of %d axes", QC_MAX_RANK);
         return;
@@ -66,14 +68,15 @@ static void parse_dimension(QcScanner *scanner, QcValue *type) {
     type->shape.dims[axis] = QC_UNKNOWN;
     if (qc_scan_at_name(scanner)) {
         g_autofree char *name = qc_scan_name(scanner);
-        type->dim_names[axis] = *name ? qc_model_dim_name(name) : NULL;
+        type->dim_names[axis] = *name ? g_string_chunk_insert(parser->dim_names, name) : NULL;
     } else if (!qc_scan_accept(scanner, '?')) {
         type->shape.dims[axis] = qc_scan_integer(scanner, QC_UNKNOWN, INT64_MAX);
     }
 }
 
 /* `float` is a scalar, and `float[]` has any rank. What is no tensor gets QC_UNDEFINED. */
-static QcValue parse_type(QcScanner *scanner) {
+static QcValue parse_type(Parser *parser) {
+    QcScanner *scanner = &parser->scanner;
     QcValue type = {.shape.rank = QC_UNKNOWN};
     if (!at_type(scanner))
         return type;
@@ -85,7 +88,7 @@ static QcValue parse_type(QcScanner *scanner) {
     skip_name(scanner);
     if (qc_scan_peek(scanner) == '[') {
         FOR_LIST(scanner, '[', ']')
-            parse_dimension(scanner, &type);
+            parse_dimension(parser, &type);
         type.shape.rank = type.shape.rank ? type.shape.rank : QC_UNKNOWN;
     }
     return type;
@@ -182,7 +185,7 @@ static void skip_subgraph(Parser *parser) {
 
 static void parse_typed_attribute(Parser *parser, QcNode *node, const char *name) {
     QcScanner *scanner = &parser->scanner;
-    QcValue type = parse_type(scanner);
+    QcValue type = parse_type(parser);
     if (qc_scan_peek(scanner) != '{' && qc_scan_peek(scanner) != '=' && !qc_scan_at_name(scanner))
         return;
     if (qc_scan_at_name(scanner))
@@ -329,7 +332,7 @@ typedef enum { INPUTS, OUTPUTS, OTHERS } Role;
 static void parse_declaration(Parser *parser, QcBody *body, Role role) {
     QcScanner *scanner = &parser->scanner;
     const char *place = here(scanner);
-    QcValue type = parse_type(scanner);
+    QcValue type = parse_type(parser);
     if (!scanner->error && !qc_scan_at_name(scanner) && type.shape.rank == 0) {
         /* No type after all, but a tensor with a name like `float`. */
         scanner->at = place;
@@ -439,7 +442,8 @@ static void parse_definition(Parser *parser, QcBody *body, bool is_function) {
 
 QcModel *qc_model_read_text(const char *text, const char *folder, GError **error) {
     text += g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0;
-    Parser parser = {{text, text, text + strlen(text)}, folder};
+    g_autoptr(GStringChunk) dim_names = g_string_chunk_new(64);
+    Parser parser = {{text, text, text + strlen(text)}, folder, dim_names};
     g_autoptr(QcModel) model = qc_model_new();
     model->main->opset = QC_OPSET;
     parse_definition(&parser, model->main, false);

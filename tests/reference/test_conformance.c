@@ -118,9 +118,9 @@ static void tally_case(Tally *tally, const char *folder, const char *name) {
     bool passed = graph && check_case(graph, folder, &error);
     for (int n = 0; graph && n < graph->n_nodes; n++) {
         if (passed)
-            g_hash_table_add(tally->proven, (char *)graph->nodes[n]->op);
+            g_hash_table_add(tally->proven, g_strdup(graph->nodes[n]->op));
         if (graph->n_nodes == 1)
-            g_hash_table_add(tally->met, (char *)graph->nodes[n]->op);
+            g_hash_table_add(tally->met, g_strdup(graph->nodes[n]->op));
     }
     if (passed) {
         tally->passed++;
@@ -167,8 +167,8 @@ static void no_case_gives_a_wrong_answer(G_GNUC_UNUSED void **state) {
         if (!g_file_test(root, G_FILE_TEST_IS_DIR) && !getenv("CI"))
             skip();
     }
-    g_autoptr(GHashTable) met = g_hash_table_new(g_str_hash, g_str_equal);
-    g_autoptr(GHashTable) proven = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) met = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) proven = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     Tally tally = {.met = met, .proven = proven};
     const char *groups[] = {"node", "pytorch-converted", "pytorch-operator", "simple"};
     for (size_t i = 0; i < G_N_ELEMENTS(groups); i++)

@@ -56,12 +56,16 @@ static void reads_the_whole_syntax(G_GNUC_UNUSED void **state) {
     assert_int_equal(graph->nodes[1]->inputs[1], QC_NONE);
 }
 
-/* GLib's table of interned strings leaks a copy of itself as it grows, and a file may name millions. */
-static void names_of_axes_are_shared_outside_glibs_table(G_GNUC_UNUSED void **state) {
-    g_autoptr(QcGraph) one = parse("g (float[beams] x) => (x) {}"),
-                       other = parse("g (float[beams] z) => (z) {}");
-    assert_ptr_equal(value_named(one, "x")->dim_names[0], value_named(other, "z")->dim_names[0]);
+/* GLib never frees an interned string, and a file may name millions. */
+static void made_up_words_last_as_long_as_their_graph(G_GNUC_UNUSED void **state) {
+    QcGraph *graph = parse("g (float[beams] x, float[2,beams] z) => (y) { y = made.Up(x, z) }");
+    g_autoptr(QcGraph) copy = qc_graph_copy(graph);
+    qc_graph_free(graph);
+    assert_string_equal(copy->nodes[0]->op, "made.Up");
+    assert_string_equal(value_named(copy, "x")->dim_names[0], "beams");
+    assert_ptr_equal(value_named(copy, "x")->dim_names[0], value_named(copy, "z")->dim_names[1]);
     assert_int_equal(g_quark_try_string("beams"), 0);
+    assert_int_equal(g_quark_try_string("made.Up"), 0);
 }
 
 static void sorts_and_names_nodes(G_GNUC_UNUSED void **state) {
@@ -254,7 +258,7 @@ static void every_rule_survives_a_misused_node(G_GNUC_UNUSED void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reads_the_whole_syntax),
-        cmocka_unit_test(names_of_axes_are_shared_outside_glibs_table),
+        cmocka_unit_test(made_up_words_last_as_long_as_their_graph),
         cmocka_unit_test(sorts_and_names_nodes),
         cmocka_unit_test(inlines_nested_functions),
         cmocka_unit_test(keeps_unsupported_nodes_for_inference_to_list),
