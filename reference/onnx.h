@@ -10,7 +10,8 @@
 QcGraph *qc_onnx_load(const char *path, GError **error); /* either form, told by content */
 /* The same; *invalid tells that the file is an ONNX model, and that its graph breaks the specification. */
 QcGraph *qc_onnx_load_suspect(const char *path, bool *invalid, GError **error);
-QcGraph *qc_onnx_parse_binary(const void *bytes, size_t size, const char *folder, GError **error);
+/* `path` is where the bytes would lie as a file, for the sake of external data; or NULL. */
+QcGraph *qc_onnx_parse_binary(const void *bytes, size_t size, const char *path, GError **error);
 QcGraph *qc_onnx_parse_text(const char *text, GError **error);
 /* A TensorProto file. *name, if asked for, receives its name, which may be empty. */
 QcTensor *qc_onnx_load_tensor(const char *path, char **name, GError **error);

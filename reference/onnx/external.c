@@ -1,4 +1,7 @@
-/* Reads a tensor whose bytes lie in another file, which must be inside the model's folder. */
+/* Reads a tensor whose bytes lie in another file. A model must not be able to read just any file, so the data
+ * is inside the model's folder or, if the model is a symbolic link, right beside the file that it leads to.
+ * Download caches link both into one folder. Folders below that one do not count, or a link to a model in a
+ * home folder would lay all of it open. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -22,24 +25,45 @@ static bool is_inside(const char *path, const char *folder) {
     return strncmp(path, folder, length) == 0 && path[length] == '/';
 }
 
-static bool fail_outside(const char *location, GError **error) {
-    return qc_fail(error, "its external data '%s' lies outside the model's folder; copy it beside the model",
-                   location);
+static bool are_neighbours(const char *a, const char *b) {
+    g_autofree char *folder_of_a = g_path_get_dirname(a), *folder_of_b = g_path_get_dirname(b);
+    return strcmp(folder_of_a, folder_of_b) == 0;
 }
 
-static bool open_inside(const char *folder, const char *location, int *file, GError **error) {
-    g_autofree char *root = realpath(folder, NULL);
+/* The real path of `location`, as seen from the folder of `model`; NULL and errno if there is no such file.
+ */
+static char *resolve_beside(const char *model, const char *location) {
+    g_autofree char *folder = g_path_get_dirname(model), *named = g_build_filename(folder, location, NULL);
+    return realpath(named, NULL);
+}
+
+static bool fail_to_open(const char *location, GError **error) {
+    return qc_fail_as(error, QC_ERROR_IO,
+                      "cannot open its external data '%s': %s; keep that file beside the model", location,
+                      g_strerror(errno));
+}
+
+static bool open_data(const char *model, const char *location, int *file, GError **error) {
+    g_autofree char *folder = g_path_get_dirname(model), *root = realpath(folder, NULL);
     g_autofree char *named = g_canonicalize_filename(location, root ? root : "/");
     if (!root || g_path_is_absolute(location) || !is_inside(named, root))
-        return fail_outside(location, error);
-    g_autofree char *resolved = realpath(named, NULL);
-    if (resolved && !is_inside(resolved, root))
-        return fail_outside(location, error);
+        return qc_fail(error,
+                       "its external data '%s' lies outside the model's folder; save the model again with "
+                       "its data beside it",
+                       location);
+    g_autofree char *real_model = realpath(model, NULL), *data = resolve_beside(model, location);
+    if (!data && real_model)
+        data = resolve_beside(real_model, location);
+    if (!data)
+        return fail_to_open(location, error);
+    if (!is_inside(data, root) && !(real_model && are_neighbours(data, real_model)))
+        return qc_fail(error,
+                       "a symbolic link leads its external data '%s' outside the model's folder, to %s; if "
+                       "that file is meant, copy it and the model into one folder with `cp -L`",
+                       location, data);
     /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
-    *file = resolved ? open(resolved, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
-    return *file >= 0 || qc_fail_as(error, QC_ERROR_IO,
-                                    "cannot open its external data '%s': %s; keep that file beside the model",
-                                    location, g_strerror(errno));
+    *file = open(data, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    return *file >= 0 || fail_to_open(location, error);
 }
 
 static bool parse_count(const char *text, const char *what, guint64 *count, GError **error) {
@@ -81,16 +105,16 @@ static bool read_from(int file, QcExternal external, QcDtype dtype, QcShape shap
     return true;
 }
 
-QcTensor *qc_external_read(QcExternal external, const char *folder, QcDtype dtype, QcShape shape,
+QcTensor *qc_external_read(QcExternal external, const char *path, QcDtype dtype, QcShape shape,
                            GError **error) {
-    if (!external.location || !folder) {
+    if (!external.location || !path) {
         qc_fail(error, "its data is external, %s",
-                folder ? "with no location" : "and the model has no folder; load it from a file");
+                path ? "with no location" : "and the model has no folder; load it from a file");
         return NULL;
     }
     g_autoptr(QcTensor) tensor = NULL;
     int file = -1;
-    if (!open_inside(folder, external.location, &file, error))
+    if (!open_data(path, external.location, &file, error))
         return NULL;
     bool filled = read_from(file, external, dtype, shape, &tensor, error);
     close(file);

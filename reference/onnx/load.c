@@ -72,10 +72,10 @@ QcGraph *qc_onnx_parse_text(const char *text, GError **error) {
     return link_model(qc_model_read_text(text, NULL, error), error);
 }
 
-QcGraph *qc_onnx_parse_binary(const void *bytes, size_t size, const char *folder, GError **error) {
+QcGraph *qc_onnx_parse_binary(const void *bytes, size_t size, const char *path, GError **error) {
     if (!refuse_other_formats((QcSpan){bytes, size}, error))
         return NULL;
-    return link_model(qc_model_read_binary(bytes, size, false, folder, error), error);
+    return link_model(qc_model_read_binary(bytes, size, false, path, error), error);
 }
 
 static GMappedFile *map_file(const char *path, QcSpan *span, GError **error) {
@@ -99,16 +99,15 @@ static QcModel *read_file(const char *path, GError **error) {
     g_autoptr(GMappedFile) file = map_file(path, &span, error);
     if (!file || !refuse_other_formats(span, error))
         return NULL;
-    g_autofree char *folder = g_path_get_dirname(path);
     if (!is_text(span))
-        return qc_model_read_binary(span.data, span.size, true, folder, error);
+        return qc_model_read_binary(span.data, span.size, true, path, error);
     if (memchr(span.data, 0, span.size)) {
         qc_fail(error, "the file is neither ONNX's binary form nor text; copy or export the model again");
         return NULL;
     }
     g_autofree char *text = g_strndup((const char *)span.data, span.size);
     g_clear_pointer(&file, g_mapped_file_unref);
-    return qc_model_read_text(text, folder, error);
+    return qc_model_read_text(text, path, error);
 }
 
 QcGraph *qc_onnx_load_suspect(const char *path, bool *invalid, GError **error) {
@@ -130,8 +129,7 @@ QcGraph *qc_onnx_load(const char *path, GError **error) {
 QcTensor *qc_onnx_load_tensor(const char *path, char **name, GError **error) {
     QcSpan span = {0};
     g_autoptr(GMappedFile) file = map_file(path, &span, error);
-    g_autofree char *folder = g_path_get_dirname(path);
-    QcTensor *tensor = file ? qc_wire_read_tensor(span, true, folder, name, error) : NULL;
+    QcTensor *tensor = file ? qc_wire_read_tensor(span, true, path, name, error) : NULL;
     if (!tensor)
         g_prefix_error(error, "%s: ", path);
     return tensor;

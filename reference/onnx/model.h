@@ -54,18 +54,17 @@ const char *qc_element_type_name(int type);                 /* "unknown" for a n
 int qc_element_type_named(const char *name, size_t length); /* or QC_NONE */
 bool qc_element_type_check(int type, GError **error);
 
-/* The readers. `folder` is where external data lies, or NULL. If `mapped`, the bytes are a read-only mapping
- * of a file, whose pages are given back once copied. */
-QcModel *qc_model_read_text(const char *text, const char *folder, GError **error);
-QcModel *qc_model_read_binary(const void *bytes, size_t size, bool mapped, const char *folder,
-                              GError **error);
+/* The readers. `path` is the file's, for external data, or NULL. If `mapped`, the bytes are a read-only
+ * mapping of a file, whose pages are given back once copied. */
+QcModel *qc_model_read_text(const char *text, const char *path, GError **error);
+QcModel *qc_model_read_binary(const void *bytes, size_t size, bool mapped, const char *path, GError **error);
 
 typedef struct {
     const char *location, *offset, *length; /* as in the file; each may be NULL */
 } QcExternal;
 
 void qc_external_set(QcExternal *external, const char *key, const char *value);
-QcTensor *qc_external_read(QcExternal external, const char *folder, QcDtype dtype, QcShape shape,
+QcTensor *qc_external_read(QcExternal external, const char *path, QcDtype dtype, QcShape shape,
                            GError **error);
 
 /* The steps from a model to a graph. *opsets receives the opset of each node, and is permuted by the sort. */

@@ -7,7 +7,7 @@
 
 typedef struct {
     QcScanner scanner;
-    const char *folder;
+    const char *path;
     GStringChunk *dim_names; /* of the types that are parsed */
     int depth;
 } Parser;
@@ -149,8 +149,7 @@ static QcTensor *parse_external(Parser *parser, const QcValue *type, GError **er
         g_ptr_array_add(strings, value);
         qc_external_set(&external, key, value);
     }
-    return scanner->error ? NULL
-                          : qc_external_read(external, parser->folder, type->dtype, type->shape, error);
+    return scanner->error ? NULL : qc_external_read(external, parser->path, type->dtype, type->shape, error);
 }
 
 static bool check_concrete(QcShape shape, GError **error) {
@@ -440,10 +439,10 @@ static void parse_definition(Parser *parser, QcBody *body, bool is_function) {
     parse_graph(parser, body);
 }
 
-QcModel *qc_model_read_text(const char *text, const char *folder, GError **error) {
+QcModel *qc_model_read_text(const char *text, const char *path, GError **error) {
     text += g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0;
     g_autoptr(GStringChunk) dim_names = g_string_chunk_new(64);
-    Parser parser = {{text, text, text + strlen(text)}, folder, dim_names};
+    Parser parser = {{text, text, text + strlen(text)}, path, dim_names};
     g_autoptr(QcModel) model = qc_model_new();
     model->main->opset = QC_OPSET;
     parse_definition(&parser, model->main, false);

@@ -133,7 +133,7 @@ static bool copy_typed(QcTensor *tensor, Elements elements, GError **error) {
     return true;
 }
 
-static QcTensor *tensor_of(const Qcpb__Tensor *proto, QcSpan raw, bool mapped, const char *folder,
+static QcTensor *tensor_of(const Qcpb__Tensor *proto, QcSpan raw, bool mapped, const char *path,
                            GError **error) {
     if (!qc_element_type_check(proto->data_type, error))
         return NULL;
@@ -145,7 +145,7 @@ static QcTensor *tensor_of(const Qcpb__Tensor *proto, QcSpan raw, bool mapped, c
         QcExternal external = {0};
         for (size_t i = 0; i < proto->n_external_data; i++)
             qc_external_set(&external, proto->external_data[i]->key, proto->external_data[i]->value);
-        return qc_external_read(external, folder, dtype, shape, error);
+        return qc_external_read(external, path, dtype, shape, error);
     }
     size_t claimed = qc_claimed_count(dtype, shape) * (raw.size ? qc_dtype_size(dtype) : 1);
     size_t held = raw.size ? raw.size : typed_elements(proto).count;
@@ -160,12 +160,12 @@ static QcTensor *tensor_of(const Qcpb__Tensor *proto, QcSpan raw, bool mapped, c
     return filled ? g_steal_pointer(&tensor) : NULL;
 }
 
-QcTensor *qc_wire_read_tensor(QcSpan span, bool mapped, const char *folder, char **name, GError **error) {
+QcTensor *qc_wire_read_tensor(QcSpan span, bool mapped, const char *path, char **name, GError **error) {
     QcSpan raw = {0};
     g_autoptr(Qcpb__Tensor) proto = unpack_description(span, &raw, error);
     if (!proto)
         return NULL;
-    QcTensor *tensor = tensor_of(proto, raw, mapped, folder, error);
+    QcTensor *tensor = tensor_of(proto, raw, mapped, path, error);
     if (!tensor && proto->name && *proto->name)
         g_prefix_error(error, "tensor '%s': ", proto->name);
     for (size_t i = 0; tensor && tensor->dtype == QC_BOOL && i < tensor->count; i++)

@@ -48,5 +48,5 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Qcpb__Node, qc_wire_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Qcpb__ValueInfo, qc_wire_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Qcpb__Function, qc_wire_free)
 
-/* A TensorProto. `mapped` and `folder` are as for qc_model_read_binary, and `name` may be NULL. */
-QcTensor *qc_wire_read_tensor(QcSpan span, bool mapped, const char *folder, char **name, GError **error);
+/* A TensorProto. `mapped` and `path` are as for qc_model_read_binary, and `name` may be NULL. */
+QcTensor *qc_wire_read_tensor(QcSpan span, bool mapped, const char *path, char **name, GError **error);

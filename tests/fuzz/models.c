@@ -75,11 +75,11 @@ static bool use_model(const QcGraph *graph) {
 bool fuzz_onnx(const uint8_t *bytes, size_t size) {
     /* External data finds one file beside the model. */
     static const uint8_t EXTERNAL[64] = {1, 2, 3, 4};
-    static char *folder;
-    if (!folder)
-        folder = g_path_get_dirname(fuzz_file("weights.bin", EXTERNAL, sizeof EXTERNAL));
+    static char *path;
+    if (!path)
+        path = g_strconcat(fuzz_file("weights.bin", EXTERNAL, sizeof EXTERNAL), ".onnx", NULL);
     g_autoptr(GError) error = NULL;
-    g_autoptr(QcGraph) graph = qc_onnx_parse_binary(bytes, size, folder, &error);
+    g_autoptr(QcGraph) graph = qc_onnx_parse_binary(bytes, size, path, &error);
     return fuzz_succeeded(graph, &error) && use_model(graph);
 }
 

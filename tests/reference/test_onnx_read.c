@@ -161,6 +161,33 @@ static void reads_external_data_inside_the_folder_only(G_GNUC_UNUSED void **stat
     assert_load_fails(external_model("location: \"link.bin\""), "outside the model's folder");
 }
 
+static const char *link_to(const char *target, const char *name) {
+    assert_int_equal(symlink(target, test_path(name)), 0);
+    return test_path(name);
+}
+
+static void a_linked_model_reads_data_beside_its_real_file(G_GNUC_UNUSED void **state) {
+    test_write("blobs/1", "g () => (w) <uint8[3] w = [location: \"w.bin\"]> {}");
+    test_write("blobs/2", "abc");
+    test_write("store/m", "g () => (w) <uint8[3] w = [location: \"w.bin\"]> {}");
+    test_write("store/w.bin", "abc");
+    link_to("../blobs/2", "cache/w.bin");
+    const char *models[] = {link_to("../blobs/1", "cache/m"), link_to("../store/m", "alone/m")};
+    for (size_t i = 0; i < G_N_ELEMENTS(models); i++) {
+        g_autoptr(GError) error = NULL;
+        g_autoptr(QcGraph) graph = qc_onnx_load(models[i], &error);
+        assert_no_error(error);
+        assert_memory_equal(value_named(graph, "w")->constant->data, "abc", 3);
+    }
+    test_write("blobs/below/3", "abc");
+    link_to("../blobs/below/3", "below/w.bin");
+    assert_load_fails(link_to("../blobs/1", "below/m"), "cp -L");
+    link_to("../store/w.bin", "elsewhere/w.bin");
+    assert_load_fails(link_to("../blobs/1", "elsewhere/m"), "cp -L");
+    test_write("blobs/4", "g () => (w) <uint8[3] w = [location: \"below/3\"]> {}");
+    assert_load_fails(link_to("../blobs/4", "named/m"), "cp -L");
+}
+
 /* Each graph computes y from constants, and holds the result that the specification gives as `want`. */
 static void keeps_the_meaning_of_other_opsets(G_GNUC_UNUSED void **state) {
     static const char *const CASES[][3] = {
@@ -266,6 +293,7 @@ int main(void) {
         cmocka_unit_test(refuses_what_nests_or_multiplies_past_the_limits),
         cmocka_unit_test(says_what_another_file_is),
         cmocka_unit_test(reads_external_data_inside_the_folder_only),
+        cmocka_unit_test(a_linked_model_reads_data_beside_its_real_file),
         cmocka_unit_test(keeps_the_meaning_of_other_opsets),
         cmocka_unit_test(leaves_an_old_softmax_on_the_last_axis_plain),
         cmocka_unit_test(every_rule_survives_a_misused_node),
