@@ -9,6 +9,8 @@
 
 bool qc_operator_exists(const char *op);
 GPtrArray *qc_operator_names(void); /* sorted; the strings are static */
+/* Their names and kinds; the nodes of unknown operators pass. Errors do not name the node. */
+bool qc_operator_check_attributes(const QcNode *node, GError **error);
 
 /* Runs one node. `inputs` has n_inputs entries, NULL where omitted. `outputs` has n_outputs entries, and
  * receives a new reference for each that the node does not omit. Errors name the node. */

@@ -4,6 +4,7 @@
 
 #include "reference/onnx/expansion.h"
 #include "reference/onnx/model.h"
+#include "reference/operators.h"
 
 static const QcExpansionRule *find_rule(const QcNode *node, int64_t opset) {
     const QcExpansionRule *const tables[] = {QC_OPSET_RULES, QC_RUNTIME_RULES, QC_ATTENTION_RULES};
@@ -57,6 +58,22 @@ static void drop_idle_attributes(QcNode *node, int64_t opset) {
         qc_node_remove_attribute(node, "round_mode");
 }
 
+static bool upgrade_node(QcExpansion *e, QcNode *node) {
+    mend_float_attributes(node);
+    drop_idle_attributes(node, e->opset);
+    e->node = node;
+    int first = e->graph->n_nodes;
+    const QcExpansionRule *rule = find_rule(node, e->opset);
+    if (!rule)
+        qc_graph_copy_node(e->graph, node);
+    else if (!rule->expand(e))
+        return false;
+    for (int n = first; n < e->graph->n_nodes; n++)
+        if (!qc_operator_check_attributes(e->graph->nodes[n], e->error))
+            return false;
+    return true;
+}
+
 static void forget_inferred_types(QcGraph *graph) {
     for (int id = 0; id < graph->n_values; id++) {
         QcValue *value = graph->values[id];
@@ -70,27 +87,13 @@ QcGraph *qc_graph_upgrade(QcGraph *graph, const GArray *opsets, GError **error) 
     QcExpansion e = {.graph = result, .error = error};
     for (int n = 0; n < graph->n_nodes; n++) {
         QcNode *node = graph->nodes[n];
-        e.node = node;
         e.opset = g_array_index(opsets, int64_t, n);
         if (e.opset == 0 && !strchr(node->op, '.')) {
             qc_fail(error,
                     "the model does not state its opset; it may be cut short, so copy or export it again");
             return NULL;
         }
-        if (e.opset < 13 && qc_node_is_any(node, "QuantizeLinear DequantizeLinear") &&
-            qc_node_attribute(node, "axis")) {
-            qc_fail(error,
-                    "node '%s' (%s) has an axis, which needs opset 13, and the model has opset %d; raise the "
-                    "opset before quantizing per channel",
-                    node->name, node->op, (int)e.opset);
-            return NULL;
-        }
-        mend_float_attributes(node);
-        drop_idle_attributes(node, e.opset);
-        const QcExpansionRule *rule = find_rule(node, e.opset);
-        if (!rule) {
-            qc_graph_copy_node(result, node);
-        } else if (!rule->expand(&e)) {
+        if (!upgrade_node(&e, node)) {
             g_prefix_error(error, "node '%s' (%s): ", node->name, node->op);
             return NULL;
         }

@@ -37,7 +37,7 @@ static void reads_the_whole_syntax(G_GNUC_UNUSED void **state) {
         parse("\xef\xbb\xbf<ir_version: 8, opset_import: [\"\" : 21], metadata_props: [\"a\" : \"b\"]>\r\n"
               "\"my net\" (float[N,?,3] \"in/\\\"0\", float[2] w = {-inf, nan}) => (float[7] y) # stale\n"
               "<float16[1] h = {15360}, int64 big = {9007199254740993}, float[9] t> {\n"
-              "  [label] t = LeakyRelu (\"in/\\\"0\") <alpha = 2>\n"
+              "  [label] t = LeakyRelu (\"in/\\\"0\") <alpha = 2, __note = 1>\n"
               "  c = Constant <value_float = 1.5> ()\n"
               "  y = Clip (t, , c) }");
     const QcValue *input = value_named(graph, "in/\"0");
@@ -116,6 +116,12 @@ static void names_the_cause_of_bad_text(G_GNUC_UNUSED void **state) {
         {"g (float x) => (y) { y = F(x) } F (a) => (b) { b = F(a) }", "calls itself"},
         {OPSET(99) "g (float x) => (x) {}", "opset 99"},
         {OPSET(11) "g (float[2] x) => (y) { y = QuantizeLinear <axis = 0> (x, x) }", "needs opset 13"},
+        {"g (float x) => (y) { y = Clip <max = 6.0> (x) }", "no attribute `max`; at opset 21 it has none"},
+        {OPSET(13) "g (float[4] x) => (y) { t, y = Split <split = [1, 3]> (x) }", "no attribute `split`"},
+        {"g (float[1,1,4] x) => (y) { y = Conv <stride = [2]> (x, x) }", "no attribute `stride`"},
+        {"g (float[1,1,4] x) => (y) { y = Conv <strides = 2> (x, x) }",
+         "`strides` must be a list of integers"},
+        {"g (float x) => (y) { y = Elu <alpha = @slope> (x) }", "no attribute `@alpha`"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(CASES); i++)
         assert_load_fails(test_write("bad.onnxtxt", CASES[i][0]), CASES[i][1]);
