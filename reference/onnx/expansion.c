@@ -52,8 +52,17 @@ int qc_expand_rank(QcExpansion *e, int value) {
     return type->shape.rank;
 }
 
+/* One node may become thousands, so they share only the start of a very long name. */
+static char *name_for(const QcExpansion *e, const char *role) {
+    enum { LONGEST = 256 };
+    size_t length = strnlen(e->node->name, LONGEST);
+    while (length > 0 && (e->node->name[length] & 0xc0) == 0x80)
+        length--;
+    return g_strdup_printf("%.*s/%s", (int)length, e->node->name, role);
+}
+
 static int new_value(QcExpansion *e, const char *role) {
-    g_autofree char *name = g_strconcat(e->node->name, "/", role, NULL);
+    g_autofree char *name = name_for(e, role);
     return qc_graph_add_value(e->graph, name);
 }
 
@@ -67,7 +76,7 @@ static QcNode *add_node(QcExpansion *e, const char *op, const char *name, int ou
 QcNode *qc_expand_node(QcExpansion *e, const char *op, int output, const int *inputs, int n_inputs) {
     if (output == QC_NONE)
         return add_node(e, op, NULL, new_value(e, op), inputs, n_inputs);
-    g_autofree char *name = g_strconcat(e->node->name, "/", op, NULL);
+    g_autofree char *name = name_for(e, op);
     return add_node(e, op, name, output, inputs, n_inputs);
 }
 
@@ -87,7 +96,7 @@ void qc_expand_copy_attributes(const QcExpansion *e, QcNode *node, const char *n
 }
 
 int qc_expand_constant(QcExpansion *e, const char *role, QcTensor *tensor) {
-    g_autofree char *name = g_strconcat(e->node->name, "/", role, NULL);
+    g_autofree char *name = name_for(e, role);
     return qc_graph_add_constant(e->graph, name, tensor);
 }
 
@@ -121,10 +130,12 @@ static int repeat_like(QcExpansion *e, int value, int other) {
     if (!single || !model || single->count != 1 ||
         (model->count == 1 && model->shape.rank >= single->shape.rank))
         return value;
-    QcTensor *repeated = qc_tensor_empty(single->dtype, model->shape);
-    for (size_t i = 0; i < repeated->count; i++)
-        qc_tensor_set(repeated, i, qc_tensor_get(single, 0));
-    return qc_expand_constant(e, "repeated", repeated);
+    /* Left to folding, which has a budget. */
+    int scalar = qc_expand_constant(e, "single", qc_tensor_reshape(single, QC_SCALAR));
+    if (model->shape.rank == 0)
+        return scalar;
+    return qc_expand_apply(e, "Expand",
+                           QC_IDS(scalar, qc_expand_ints(e, model->shape.dims, model->shape.rank)));
 }
 
 int qc_expand_dequantize(QcExpansion *e, int integers, int scale, int zero_point, int axis) {

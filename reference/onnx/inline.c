@@ -45,15 +45,27 @@ static bool within_limits(const Inliner *inliner, GError **error) {
         QC_MAX_NODES, QC_MAX_VALUES);
 }
 
-static int *map_values(const Scope *scope, const int *values, int count) {
+/* An operand costs its name too, which later passes look up and print for each use. */
+static int *map_values(Inliner *inliner, const Scope *scope, const int *values, int count) {
     int *mapped = g_new(int, count + 1);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         mapped[i] = values[i] == QC_NONE ? QC_NONE : scope->values[values[i]];
+        if (scope->call && mapped[i] != QC_NONE && inliner->bytes <= MAX_INLINED_BYTES)
+            inliner->bytes += strlen(inliner->flat->values[mapped[i]]->name);
+    }
     return mapped;
 }
 
+/* Its name is compared with each of `others`. */
+static void spend_on_attribute(Inliner *inliner, const QcAttribute *attribute, int others) {
+    inliner->bytes += BYTES_PER_ITEM * (1 + others / 16) + strlen(attribute->name) +
+                      (attribute->text ? strlen(attribute->text) : 0);
+}
+
 static void resolve_attribute(Inliner *inliner, const Scope *scope, QcAttribute attribute, QcNode *node) {
-    if (attribute.name[0] == QC_REFERENCE_MARK && attribute.text && scope->call) {
+    if (scope->call && attribute.name[0] == QC_REFERENCE_MARK && attribute.text) {
+        spend_on_attribute(inliner, &attribute,
+                           scope->call->n_attributes + scope->body->defaults->n_attributes);
         const QcAttribute *given = qc_node_attribute(scope->call, attribute.text);
         given = given ? given : qc_node_attribute(scope->body->defaults, attribute.text);
         if (!given)
@@ -61,8 +73,7 @@ static void resolve_attribute(Inliner *inliner, const Scope *scope, QcAttribute 
         attribute = (QcAttribute){attribute.name + 1, given->kind, given->text, given->tensor};
     }
     if (scope->call)
-        inliner->bytes += BYTES_PER_ITEM * (1 + node->n_attributes / 16) + strlen(attribute.name) +
-                          (attribute.text ? strlen(attribute.text) : 0);
+        spend_on_attribute(inliner, &attribute, node->n_attributes);
     qc_node_copy_attribute(node, &attribute);
 }
 
@@ -73,10 +84,10 @@ static QcNode *resolve_node(Inliner *inliner, const Scope *scope, const QcNode *
         .op = original->op,
         .n_inputs = original->n_inputs,
         .n_outputs = original->n_outputs,
-        .inputs = map_values(scope, original->inputs, original->n_inputs),
-        .outputs = map_values(scope, original->outputs, original->n_outputs),
+        .inputs = map_values(inliner, scope, original->inputs, original->n_inputs),
+        .outputs = map_values(inliner, scope, original->outputs, original->n_outputs),
     };
-    for (int i = 0; i < original->n_attributes; i++)
+    for (int i = 0; i < original->n_attributes && inliner->bytes <= MAX_INLINED_BYTES; i++)
         resolve_attribute(inliner, scope, original->attributes[i], node);
     inliner->nodes++;
     inliner->bytes += (node->n_inputs + node->n_outputs) * sizeof(int);
@@ -109,6 +120,7 @@ static void bind_operands(Inliner *inliner, const Scope *scope) {
         int source = *inner == UNMAPPED ? QC_NONE : *inner;
         QcNode copy = {.op = "Identity", .n_inputs = 1, .n_outputs = 1, .inputs = &source, .outputs = &outer};
         emit(inliner, &copy, QC_OPSET);
+        inliner->nodes++;
     }
     inliner->bytes += (graph->n_values + graph->n_inputs) * sizeof(int);
 }
@@ -144,7 +156,8 @@ static bool inline_call(Inliner *inliner, const Scope *outer, const QcNode *call
     Scope scope = {function, call, values, function->opset ? function->opset : outer->opset,
                    outer->depth + 1};
     bind_operands(inliner, &scope);
-    return add_locals(inliner, &scope, error) && inline_body(inliner, &scope, error);
+    return within_limits(inliner, error) && add_locals(inliner, &scope, error) &&
+           inline_body(inliner, &scope, error);
 }
 
 static bool inline_body(Inliner *inliner, const Scope *scope, GError **error) {

@@ -68,6 +68,10 @@ static bool upgrade_node(QcExpansion *e, QcNode *node) {
         qc_graph_copy_node(e->graph, node);
     else if (!rule->expand(e))
         return false;
+    if (e->graph->n_nodes > QC_MAX_NODES)
+        return qc_fail_as(e->error, QC_ERROR_LIMIT,
+                          "spelled in standard operators, the model is past the limit of %d nodes",
+                          QC_MAX_NODES);
     for (int n = first; n < e->graph->n_nodes; n++)
         if (!qc_operator_check_attributes(e->graph->nodes[n], e->error))
             return false;

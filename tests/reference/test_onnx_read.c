@@ -138,6 +138,47 @@ static void refuses_what_nests_or_multiplies_past_the_limits(G_GNUC_UNUSED void 
     assert_load_fails(test_write("deep.onnxtxt", text->str), "past the limit");
 }
 
+static void append_times(GString *text, const char *part, int count) {
+    for (int i = 0; i < count; i++)
+        g_string_append(text, part);
+}
+
+/* F0 is called 2^12 times, with an input whose name has `length` letters. */
+static void assert_calls_fail(int length, const char *head, const char *part, int count, const char *tail) {
+    g_autofree char *input = g_strnfill(length, 'x');
+    g_autoptr(GString) text = g_string_new(NULL);
+    g_string_printf(text, "g (float %s) => (y) { y = F12(%s) } %s", input, input, head);
+    append_times(text, part, count);
+    g_string_append(text, tail);
+    for (int i = 0; i < 12; i++)
+        g_string_append_printf(text, " F%d (a) => (b) { t = F%d(a) b = F%d(a) }", i + 1, i, i);
+    assert_load_fails(test_write("calls.onnxtxt", text->str), "with its functions inlined");
+}
+
+static void all_that_a_call_multiplies_counts(G_GNUC_UNUSED void **state) {
+    assert_calls_fail(1 << 20, "F0 (a) => (b) { b = Neg(a) }", "", 0, "");
+    assert_calls_fail(1, "F0 (a) => (b) { b = Elu <alpha = @", "z", 1 << 20, "> (a) }");
+    g_autoptr(GString) copies = g_string_new("G (a) => (a");
+    append_times(copies, ", a", 99);
+    g_string_append(copies, ") {} F0 (a) => (b) { b");
+    assert_calls_fail(1, copies->str, ", b", 99, " = G(a) }");
+}
+
+static void spelling_a_node_out_stays_in_proportion(G_GNUC_UNUSED void **state) {
+    g_autoptr(GString) text = g_string_new("g (uint8[1] x) => (y) <float s = {1}, uint8 z = {0}> { [\"a");
+    append_times(text, "\u00e9", 5000);
+    g_string_append(text, "\"] y = com.microsoft.QLinearConcat <axis = 0> (s, z, x, s, z) }");
+    g_autoptr(QcGraph) graph = parse(text->str);
+    assert_in_range(strlen(graph->nodes[0]->name), 250, 300);
+    assert_true(g_utf8_validate(graph->nodes[0]->name, -1, NULL));
+    g_string_truncate(text, text->len - strlen(") }"));
+    append_times(text, ", x, s, z", 100000);
+    g_string_append(text, ") w = com.microsoft.QLinearConcat <axis = 0> (s, z");
+    append_times(text, ", x, s, z", 100000);
+    assert_load_fails(test_write("parts.onnxtxt", g_string_append(text, ") }")->str),
+                      "limit of 200000 nodes");
+}
+
 static void says_what_another_file_is(G_GNUC_UNUSED void **state) {
     assert_load_fails(test_write("empty.onnx", ""), "is empty");
     assert_load_fails(test_write("a.onnx", "version https://git-lfs.example/spec/v1\n"), "git lfs pull");
@@ -297,6 +338,8 @@ int main(void) {
         cmocka_unit_test(keeps_unsupported_nodes_for_inference_to_list),
         cmocka_unit_test(names_the_cause_of_bad_text),
         cmocka_unit_test(refuses_what_nests_or_multiplies_past_the_limits),
+        cmocka_unit_test(all_that_a_call_multiplies_counts),
+        cmocka_unit_test(spelling_a_node_out_stays_in_proportion),
         cmocka_unit_test(says_what_another_file_is),
         cmocka_unit_test(reads_external_data_inside_the_folder_only),
         cmocka_unit_test(a_linked_model_reads_data_beside_its_real_file),
