@@ -63,6 +63,13 @@ static bool is_residual_add(const QcGraph *graph, const QcNode *add, int value) 
            !may_broadcast(graph->values[value]->shape, graph->values[other]->shape);
 }
 
+/* The group so far is a layer, and at most the Add of a bias that is not quantized. */
+static bool ends_in_plain_layer(const QcGraph *graph, const QcNode *head, const QcNode *last) {
+    return head && qc_is_weighted(graph, head) &&
+           (last == head || (qc_node_is(head, "MatMul") && qc_node_is(last, "Add") &&
+                             qc_graph_constant(graph, other_operand(last, head->outputs[0]))));
+}
+
 /* What `node` adds to the group's name in this role, or NULL if it cannot play it. */
 static const char *play(const Matcher *matcher, QcRole role, const QcNode *node, const QcMatch *so_far) {
     const QcGraph *graph = matcher->graph;
@@ -79,7 +86,10 @@ static const char *play(const Matcher *matcher, QcRole role, const QcNode *node,
     case QC_ROLE_LINEAR:
         return qc_is_linear(graph, node) ? "Linear" : NULL;
     case QC_ROLE_BATCH_NORM:
-        return head && qc_batch_norm_folds(graph, matcher->readers, head, node) ? "" : NULL;
+        return ends_in_plain_layer(graph, head, last) &&
+                       qc_batch_norm_folds(graph, matcher->readers, head, node)
+                   ? ""
+                   : NULL;
     case QC_ROLE_ADD:
         return qc_node_is(node, "Add") && (!last || is_residual_add(graph, node, last->outputs[0])) ? "Add"
                                                                                                     : NULL;

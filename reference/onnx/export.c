@@ -34,13 +34,6 @@ GPtrArray *qc_model_domains(const QcModel *model) {
     return domains;
 }
 
-static int group_end(const QcGraph *graph, int first) {
-    int end = first + 1;
-    while (end < graph->n_nodes && graph->nodes[end]->group == graph->nodes[first]->group)
-        end++;
-    return end;
-}
-
 static const char *group_op(const QcNode *node) {
     return node->group_op ? node->group_op : "Group";
 }
@@ -66,7 +59,7 @@ char *qc_group_heading(const QcGraph *graph, int node) {
     int group = graph->nodes[node]->group;
     if (group == QC_NONE || (node > 0 && graph->nodes[node - 1]->group == group))
         return NULL;
-    g_auto(GStrv) sources = group_sources(graph, node, group_end(graph, node));
+    g_auto(GStrv) sources = group_sources(graph, node, qc_graph_group_end(graph, node));
     g_autofree char *joined = g_strjoinv(", ", sources);
     return g_strconcat(group_op(graph->nodes[node]), ": ", joined, NULL);
 }
@@ -171,7 +164,7 @@ static void add_nodes(QcModel *model, const QcGraph *graph, bool groups_as_funct
     Outliner outliner = {graph, readers, model, ops, names};
     for (int n = 0, end = 0; n < graph->n_nodes; n = end) {
         bool is_call = groups_as_functions && graph->nodes[n]->group != QC_NONE;
-        end = is_call ? group_end(graph, n) : n + 1;
+        end = is_call ? qc_graph_group_end(graph, n) : n + 1;
         if (is_call)
             add_call(&outliner, n, end);
         else

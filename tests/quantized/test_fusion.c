@@ -34,6 +34,11 @@ static const Case CASES[] = {
     {"Gemm with transB", VECTOR, "t = Gemm <transB = 1> (x, w) u = " BN("t") " y = Relu(u)", "LinearReLU"},
     {"MatMul and Add are Linear", VECTOR, "t = MatMul(x, w) u = Add(c, t) v = " BN("u") " y = Relu(v)",
      "LinearReLU"},
+    {"a quantized bias is not folded", VECTOR,
+     "q = Constant <value = int8[4] {9, -7, 5, 3}> () s = Constant <value_float = 0.5> () d = "
+     "DequantizeLinear(q, s)"
+     " t = MatMul(x, w) u = Add(t, d) y = " BN("u"),
+     "DequantizeLinear Linear BatchNormalization"},
     {"a bare MatMul gets an Add", VECTOR, "t = MatMul(x, w) y = " BN("t"), "Linear"},
     {"on three axes the channels differ", "float[N,4,4] x, float[4,4] w, " NORM,
      "t = MatMul(x, w) y = " BN("t"), "Linear BatchNormalization"},
