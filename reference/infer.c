@@ -6,6 +6,7 @@
 enum {
     SMALL_BYTES = 4 << 10,
     COSTLY_BYTES = 64 << 10,
+    EINSUM_TERMS = 1 << 22,
     FREE_BYTES = 16 << 20,
     SPARE_BYTES = 256 << 20,
     GROWTH = 4
@@ -82,6 +83,14 @@ static bool is_costly(const QcNode *node) {
                                 "MatMulInteger MaxPool NonMaxSuppression QLinearConv QLinearMatMul");
 }
 
+/* An Einsum may multiply every element of each operand with every one of the others. */
+static bool has_too_many_terms(const QcCall *call) {
+    double terms = qc_node_is(call->node, "Einsum");
+    for (int i = 0; terms > 0 && i < call->node->n_inputs; i++)
+        terms *= (double)MAX(call->x[i]->count, 1);
+    return terms > EINSUM_TERMS;
+}
+
 /* A result may be about as large as its operands, or else of moderate size. A view costs nothing. */
 static bool afford(Walk *walk, const QcCall *call) {
     size_t given = 0, made = 0;
@@ -98,7 +107,7 @@ static bool afford(Walk *walk, const QcCall *call) {
     size_t limit = walk->weights ? MAX((size_t)FREE_BYTES, GROWTH * given) : SMALL_BYTES;
     if (made > MIN(MIN(limit, walk->budget), QC_MAX_TENSOR_BYTES) || (!walk->weights && given > FREE_BYTES))
         return false;
-    if (is_costly(call->node) && given + made > COSTLY_BYTES)
+    if (is_costly(call->node) && (given + made > COSTLY_BYTES || has_too_many_terms(call)))
         return false;
     walk->budget -= made;
     return true;

@@ -17,15 +17,35 @@ typedef struct {
     int64_t before[3], size[3];
 } Padded;
 
-static bool pad_input(const QcConvolution *g, const QcTensor *input, Padded *padded, GError **error) {
+/* Without its tensor yet. */
+static Padded measure_padding(const QcConvolution *g) {
+    Padded padded = {0};
     for (int axis = 0; axis < 3; axis++) {
         int64_t reach = (g->kernel[axis] - 1) * g->dilation[axis], pad = g->pad_before[axis];
         int64_t stride = g->stride[axis], end = g->out[axis] - 1;
         int64_t lowest = g->transposed ? qc_divide_up(pad - reach, stride) : -pad;
         int64_t highest = g->transposed ? qc_divide_down(end + pad, stride) : end * stride + reach - pad;
-        padded->before[axis] = MAX(-lowest, 0);
-        padded->size[axis] = padded->before[axis] + MAX(highest + 1, g->in[axis]);
+        padded.before[axis] = MAX(-lowest, 0);
+        padded.size[axis] = padded.before[axis] + MAX(highest + 1, g->in[axis]);
     }
+    return padded;
+}
+
+/* Wide pads with a stride or dilation to match could ask gigabytes of zeros for a handful of elements. */
+static bool is_mostly_padding(const QcConvolution *g, const Padded *padded) {
+    double plane = (double)padded->size[0] * (double)padded->size[1] * (double)padded->size[2];
+    return g->in_channels > 0 && plane > 65536 + 16 * (double)(qc_volume(g->in) + qc_volume(g->out));
+}
+
+static void convolve_by_definition(const QcConvolution *g, const QcTensor *input, const QcTensor *weight,
+                                   const QcTensor *bias, QcTensor *result) {
+    for (size_t i = 0; i < result->count; i++) {
+        double shift = bias ? qc_tensor_get(bias, i / qc_volume(g->out) % g->out_channels) : 0;
+        qc_tensor_set(result, i, qc_convolution_element(g, input, weight, i, NULL) + shift);
+    }
+}
+
+static bool pad_input(const QcConvolution *g, const QcTensor *input, Padded *padded, GError **error) {
     const int64_t *size = padded->size, *before = padded->before;
     if (memcmp(size, g->in, sizeof g->in) == 0) {
         padded->tensor = qc_tensor_ref(input);
@@ -125,9 +145,14 @@ static void add_axis(QcProduct *product, const QcConvolution *g, const Padded *i
 bool qc_convolve(const QcNode *node, const QcTensor *input, const QcTensor *weight, const QcTensor *bias,
                  QcTensor *result, GError **error) {
     QcConvolution g;
-    Padded padded;
-    if (!qc_convolution_of(node, input->shape, weight->shape, &g, error) ||
-        !pad_input(&g, input, &padded, error))
+    if (!qc_convolution_of(node, input->shape, weight->shape, &g, error))
+        return false;
+    Padded padded = measure_padding(&g);
+    if (is_mostly_padding(&g, &padded)) {
+        convolve_by_definition(&g, input, weight, bias, result);
+        return true;
+    }
+    if (!pad_input(&g, input, &padded, error))
         return false;
     int64_t phases[3];
     for (int axis = 0; axis < 3; axis++)

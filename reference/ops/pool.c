@@ -69,11 +69,24 @@ static void merge_rows(const Pool *pool, const QcTensor *x, int64_t plane, int64
         }
 }
 
+static void slide_by_output(const Pool *pool, const double *line, double *results) {
+    for (int64_t out = 0; out < pool->g.out[2]; out++) {
+        Range taps = taps_inside(&pool->g, 2, out);
+        for (int64_t tap = taps.first; tap < taps.end; tap++)
+            merge(pool->pooling, results + out, line + source_of(&pool->g, 2, out, tap), 1, 1);
+    }
+}
+
 static void slide_along(const Pool *pool, const double *line, double *results) {
     const QcConvolution *g = &pool->g;
     reset(pool->pooling, results, g->out[2]);
     int64_t travel = (g->out[2] - 1) * g->stride[2];
     Range taps = steps_inside(travel - g->pad_before[2], g->dilation[2], g->kernel[2], g->in[2] + travel);
+    /* In a window far wider than the line, most taps reach no output. */
+    if (taps.end - taps.first > g->in[2] * g->out[2]) {
+        slide_by_output(pool, line, results);
+        return;
+    }
     for (int64_t tap = taps.first; tap < taps.end; tap++) {
         Range outs = steps_inside(source_of(g, 2, 0, tap), g->stride[2], g->out[2], g->in[2]);
         if (outs.first < outs.end)

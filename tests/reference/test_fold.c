@@ -237,6 +237,10 @@ static void a_costly_constant_stays_a_node(G_GNUC_UNUSED void **state) {
                                       "{ a = ConstantOfShape<value = int64[1] {1}>(s) y = MatMul(a, a) }");
     g_autoptr(QcGraph) folded = qc_graph_fold(source, NULL);
     assert_ops(folded, "MatMul");
+    g_autoptr(QcGraph) outer = parse(
+        "() => (y) <int64[1] s = {4000}> { a = ConstantOfShape(s) y = Einsum<equation = \"i,j->\">(a, a) }");
+    g_autoptr(QcGraph) kept = qc_graph_fold(outer, NULL);
+    assert_ops(kept, "Einsum");
 }
 
 static void assert_refused(const char *text, QcErrorCode code, const char *message) {

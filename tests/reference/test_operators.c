@@ -92,6 +92,13 @@ static const Example EXAMPLES[] = {
      "0.5},"
      "int8[2] u = {0, 1}, int32[2] b = {1, 4}, uint8[1,2,1] e = {23, 16}"},
 
+    /* Padded in full, this input would take 16 TiB. Only the middle tap meets it. */
+    {"Conv<dilations=[1048576,1048576], pads=[1048576,1048576,1048576,1048576]>(a, w, b)",
+     "float[1,1,1,2] a = {1, 2}, float[2,1,3,3] w = {9,9,9,9,3,9,9,9,9,9,9,9,9,5,9,9,9,9}, float[2] b = {10, "
+     "20},"
+     "float[1,2,1,2] e = {13, 16, 25, 30}"},
+    {"AveragePool<kernel_shape=[1000], strides=[500], pads=[999,999]>(a)",
+     "float[1,1,2] a = {1, 2}, float[1,1,3] e = {1, 1.5, 2}"},
     {"LpPool<kernel_shape=[2]>(a)", "float[1,1,3] a = {3, -4, 0}, float[1,1,2] e = {5, 4}"},
     {"GlobalLpPool<p=1>(a)", "float[1,1,3] a = {3, -4, 0}, float[1,1,1] e = {7}"},
     {"LpNormalization<axis=0>(a)", "float[2,2] a = {3, 0, -4, 0}, float[2,2] e = {0.6, 0, -0.8, 0}"},
