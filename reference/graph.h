@@ -57,8 +57,8 @@ typedef struct {
     QcNode **nodes;
     int *inputs, *outputs;
     GHashTable *value_ids; /* by name */
-    GStringChunk
-        *words; /* one copy of each, so that they compare by address; GLib never frees an interned one */
+    /* Names from a file, which interning would never free. One copy of each, so they compare by address. */
+    GStringChunk *words;
 } QcGraph;
 
 /* Building (graph.c). */
@@ -88,8 +88,8 @@ QcNode *qc_graph_add_node(QcGraph *graph, const char *op, const char *name, cons
 QcNode *qc_graph_apply(QcGraph *graph, const char *op, const char *name, const int *inputs, int n_inputs);
 #define QC_IDS(...) (const int[]){__VA_ARGS__}, (int)(sizeof((int[]){__VA_ARGS__}) / sizeof(int))
 
-int qc_graph_group_end(const QcGraph *graph,
-                       int first); /* one past the group or lone node that starts here */
+/* One past the group or lone node that starts at `first`. */
+int qc_graph_group_end(const QcGraph *graph, int first);
 bool qc_graph_has_any(const QcGraph *graph, const char *ops);       /* ops are separated by spaces */
 const QcNode *qc_graph_producer(const QcGraph *graph, int value);   /* both accept QC_NONE, */
 const QcTensor *qc_graph_constant(const QcGraph *graph, int value); /* and may give NULL */

@@ -30,8 +30,7 @@ static bool are_neighbours(const char *a, const char *b) {
     return strcmp(folder_of_a, folder_of_b) == 0;
 }
 
-/* The real path of `location`, as seen from the folder of `model`; NULL and errno if there is no such file.
- */
+/* The real path of `location`, as seen from the folder of `model`; or NULL and errno. */
 static char *resolve_beside(const char *model, const char *location) {
     g_autofree char *folder = g_path_get_dirname(model), *named = g_build_filename(folder, location, NULL);
     return realpath(named, NULL);

@@ -220,6 +220,14 @@ static bool batch_norm(QcExpansion *e) {
     return true;
 }
 
+/* Its specification alone allows any further attributes, and runtimes ignore them. */
+static bool layer_norm(QcExpansion *e) {
+    QcNode bare = *e->node;
+    bare.n_attributes = 0;
+    qc_expand_copy_attributes(e, qc_graph_copy_node(e->graph, &bare), "axis epsilon stash_type");
+    return true;
+}
+
 /* The scale and the bias had one element per group. */
 static bool group_norm(QcExpansion *e) {
     int input = qc_expand_input(e, 0), per_channel[2];
@@ -407,6 +415,7 @@ const QcExpansionRule QC_OPSET_RULES[] = {
     {"Slice", slice, .until = 10},
     {"TopK", top_k, .until = 10},
     {"Upsample", upsample},
+    {"LayerNormalization", layer_norm},
     {"Scatter", scatter},
     {"Clip", clip, .until = 11},
     {"Pad", pad, .until = 11},

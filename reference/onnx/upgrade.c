@@ -56,6 +56,10 @@ static void drop_idle_attributes(QcNode *node, int64_t opset) {
     }
     if (qc_node_is_any(node, "Cast CastLike"))
         qc_node_remove_attribute(node, "round_mode");
+    /* ONNX leaves names with two leading underscores to tools, for their own notes. */
+    for (int i = node->n_attributes - 1; i >= 0; i--)
+        if (g_str_has_prefix(node->attributes[i].name, "__"))
+            qc_node_remove_attribute(node, node->attributes[i].name);
 }
 
 static bool upgrade_node(QcExpansion *e, QcNode *node) {

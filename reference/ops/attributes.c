@@ -1,6 +1,5 @@
-/* The attributes that each operator has at QC_OPSET. A kernel takes the default for one that is misspelled,
- * of the wrong kind or of another opset, and so would compute something else than the model's author meant.
- */
+/* The attributes that each operator has at QC_OPSET. A kernel would take the default for one that is
+ * misspelled, of the wrong kind or of another opset, and so compute what the model's author did not mean. */
 #include <string.h>
 
 #include "reference/operators.h"
@@ -90,10 +89,8 @@ bool qc_operator_check_attributes(const QcNode *node, GError **error) {
     if (node->n_attributes == 0 || !qc_operator_exists(node->op) || qc_node_is(node, "qcheck.Observe"))
         return true;
     const char *specified = specified_for(node);
-    /* ONNX leaves names with two leading underscores to tools, for their own notes. */
     for (int i = 0; i < node->n_attributes; i++)
-        if (!g_str_has_prefix(node->attributes[i].name, "__") &&
-            !check_attribute(&node->attributes[i], specified, error))
+        if (!check_attribute(&node->attributes[i], specified, error))
             return false;
     return true;
 }

@@ -8,8 +8,6 @@ typedef enum { SUM, MEAN, PRODUCT, MAXIMUM, MINIMUM, L1, L2, SUM_SQUARE, LOG_SUM
 
 static bool read_reduced_axes(QcCall *call, bool reduced[QC_MAX_RANK]) {
     QcList axes;
-    if (qc_node_attribute(call->node, "axes"))
-        return qc_reject(call, "axes is an input at opset %d, not an attribute", QC_OPSET);
     if (!qc_list_of_input(call, 1, &axes) || !qc_check_axes(call, &axes, call->in[0].shape.rank))
         return false;
     if (axes.count == 0 && qc_node_int(call->node, "noop_with_empty_axes", 0) == 0)

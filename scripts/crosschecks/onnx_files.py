@@ -3,12 +3,13 @@
 
 Each small model is in an old opset, in ONNX Runtime's own operators, or quantized by ONNX Runtime.
 qcheck must compute what ONNX Runtime does, and the files that it saves must pass the checker and
-compute the same again.
+compute the same again. Nor may qcheck refuse an attribute that any opset gives one of its operators.
 
 Usage: onnx_files.py QCHECK
 """
 
 import logging
+import re
 import subprocess
 import sys
 import tempfile
@@ -223,6 +224,46 @@ def check(qcheck: str, path: Path, data: Arrays) -> Iterator[str]:
         yield from differences(saved.name, run_literally(model, data), expected)
 
 
+def refused_attributes(qcheck: str, path: Path) -> Iterator[str]:
+    """Loads each version of each operator with all its attributes. Other complaints do not count."""
+    kinds = onnx.defs.OpSchema.AttrType
+    examples: dict[Any, Any] = {
+        kinds.INT: 1,
+        kinds.FLOAT: 1.0,
+        kinds.STRING: "a",
+        kinds.INTS: [1],
+        kinds.FLOATS: [1.0],
+        kinds.TENSOR: onnx.numpy_helper.from_array(np.ones(1, np.float32)),
+    }
+    listed = (Path(__file__).parents[2] / "docs/operators.md").read_text().split("\nAbs, ")[1]
+    operators = {"Abs", "Scatter", "Upsample", *listed.split(".")[0].split(", ")}
+    x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 1]) for name in "xy")
+    for schema in onnx.defs.get_all_schemas_with_history():
+        opset = max(schema.since_version, 6)
+        if schema.domain or schema.name not in operators or not schema.attributes:
+            continue
+        if onnx.defs.get_schema(schema.name, opset).since_version != schema.since_version:
+            continue
+        node = onnx.helper.make_node(schema.name, ["x"] * schema.min_input, ["y"])
+        for name, attribute in schema.attributes.items():
+            given = attribute.default_value
+            node.attribute.append(
+                given if given.type else onnx.helper.make_attribute(name, examples[attribute.type])
+            )
+        graph = onnx.helper.make_graph([node], "g", [x], [y])
+        onnx.save(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", opset)]), path)
+        run = subprocess.run(
+            [qcheck, "graph", path, "--stage", "source"], capture_output=True, text=True, check=False
+        )
+        if re.search("no attribute `|` must be ", run.stderr):
+            yield f"opset {opset}: {run.stderr.strip()}"
+
+
+def report(what: str, problems: list[str]) -> bool:
+    print(f"{'FAIL' if problems else 'ok  '} {what}", *problems, sep="\n     ")
+    return bool(problems)
+
+
 def main() -> int:
     if len(sys.argv) != 2:
         print(__doc__, file=sys.stderr)
@@ -236,8 +277,8 @@ def main() -> int:
                 problems = list(check(sys.argv[1], path, data))
             except (subprocess.CalledProcessError, onnx.checker.ValidationError) as error:
                 problems = [str(error)]
-            print(f"{'FAIL' if problems else 'ok  '} {path.stem}", *problems, sep="\n     ")
-            failed |= bool(problems)
+            failed |= report(path.stem, problems)
+        failed |= report("attributes", list(refused_attributes(sys.argv[1], Path(folder) / "node.onnx")))
     return int(failed)
 
 

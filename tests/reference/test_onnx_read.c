@@ -37,7 +37,7 @@ static void reads_the_whole_syntax(G_GNUC_UNUSED void **state) {
         parse("\xef\xbb\xbf<ir_version: 8, opset_import: [\"\" : 21], metadata_props: [\"a\" : \"b\"]>\r\n"
               "\"my net\" (float[N,?,3] \"in/\\\"0\", float[2] w = {-inf, nan}) => (float[7] y) # stale\n"
               "<float16[1] h = {15360}, int64 big = {9007199254740993}, float[9] t> {\n"
-              "  [label] t = LeakyRelu (\"in/\\\"0\") <alpha = 2, __note = 1>\n"
+              "  [label] t = LeakyRelu (\"in/\\\"0\") <alpha = 2>\n"
               "  c = Constant <value_float = 1.5> ()\n"
               "  y = Clip (t, , c) }");
     const QcValue *input = value_named(graph, "in/\"0");
@@ -66,6 +66,15 @@ static void made_up_words_last_as_long_as_their_graph(G_GNUC_UNUSED void **state
     assert_ptr_equal(value_named(copy, "x")->dim_names[0], value_named(copy, "z")->dim_names[1]);
     assert_int_equal(g_quark_try_string("beams"), 0);
     assert_int_equal(g_quark_try_string("made.Up"), 0);
+}
+
+static void drops_the_attributes_that_onnx_lets_tools_add(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) graph = parse("g (float[2] x) => (y) { c = Constant <__a = 1, value_float = 2.0> ()"
+                                     " t = Elu <__a = 1, __b = 2> (x)"
+                                     " y = LayerNormalization <note = 1, epsilon = 0.5> (t, c) }");
+    assert_int_equal(graph->nodes[0]->n_attributes, 0);
+    assert_int_equal(graph->nodes[1]->n_attributes, 1);
+    assert_true(qc_node_float(graph->nodes[1], "epsilon", 0) == 0.5);
 }
 
 static void sorts_and_names_nodes(G_GNUC_UNUSED void **state) {
@@ -117,7 +126,7 @@ static void names_the_cause_of_bad_text(G_GNUC_UNUSED void **state) {
         {OPSET(99) "g (float x) => (x) {}", "opset 99"},
         {OPSET(11) "g (float[2] x) => (y) { y = QuantizeLinear <axis = 0> (x, x) }", "needs opset 13"},
         {"g (float x) => (y) { y = Clip <max = 6.0> (x) }", "no attribute `max`; at opset 21 it has none"},
-        {OPSET(13) "g (float[4] x) => (y) { t, y = Split <split = [1, 3]> (x) }", "no attribute `split`"},
+        {OPSET(18) "g (float[4] x) => (y) { t, y = Split <split = [1, 3]> (x) }", "no attribute `split`"},
         {"g (float[1,1,4] x) => (y) { y = Conv <stride = [2]> (x, x) }", "no attribute `stride`"},
         {"g (float[1,1,4] x) => (y) { y = Conv <strides = 2> (x, x) }",
          "`strides` must be a list of integers"},
@@ -333,6 +342,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reads_the_whole_syntax),
         cmocka_unit_test(made_up_words_last_as_long_as_their_graph),
+        cmocka_unit_test(drops_the_attributes_that_onnx_lets_tools_add),
         cmocka_unit_test(sorts_and_names_nodes),
         cmocka_unit_test(inlines_nested_functions),
         cmocka_unit_test(keeps_unsupported_nodes_for_inference_to_list),
