@@ -93,14 +93,24 @@ static void rename_node(const QcGraph *graph, int index, GHashTable *taken) {
     node->name = name;
 }
 
-/* The first node with a name keeps it, and the others are named after their first output. */
+static bool is_named_after_output(const QcGraph *graph, const QcNode *node) {
+    return node->n_outputs > 0 && node->outputs[0] != QC_NONE &&
+           strcmp(node->name, graph->values[node->outputs[0]]->name) == 0;
+}
+
+/* The first node with a name keeps it, and the others are named after their first output. A name that was
+ * only borrowed from an output comes second, since nodes and tensors have separate names in ONNX. */
 void qc_graph_name_nodes_uniquely(QcGraph *graph) {
     g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);
     g_autofree bool *repeats = g_new0(bool, graph->n_nodes + 1);
-    for (int n = 0; n < graph->n_nodes; n++) {
-        repeats[n] = g_hash_table_contains(taken, graph->nodes[n]->name);
-        if (!repeats[n])
-            g_hash_table_add(taken, graph->nodes[n]->name);
+    for (int borrowed = 0; borrowed < 2; borrowed++) {
+        for (int n = 0; n < graph->n_nodes; n++) {
+            if (is_named_after_output(graph, graph->nodes[n]) != borrowed)
+                continue;
+            repeats[n] = g_hash_table_contains(taken, graph->nodes[n]->name);
+            if (!repeats[n])
+                g_hash_table_add(taken, graph->nodes[n]->name);
+        }
     }
     for (int n = 0; n < graph->n_nodes; n++)
         if (repeats[n])

@@ -84,6 +84,9 @@ static void sorts_and_names_nodes(G_GNUC_UNUSED void **state) {
     assert_string_equal(graph->nodes[1]->name, "b");
     assert_string_equal(graph->nodes[2]->name, "y");
     assert_string_equal(graph->nodes[2]->sources[0], "y");
+    g_autoptr(QcGraph) mixed = parse("g (float x) => (y) { fc = Abs(x) [fc] y = Neg(fc) }");
+    assert_string_equal(mixed->nodes[0]->name, "fc_0");
+    assert_string_equal(mixed->nodes[1]->name, "fc");
 }
 
 static void inlines_nested_functions(G_GNUC_UNUSED void **state) {
