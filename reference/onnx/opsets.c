@@ -321,6 +321,20 @@ static bool newer_attributes(QcExpansion *e) {
     return true;
 }
 
+static bool mod(QcExpansion *e) {
+    if (qc_node_int(e->node, "fmod", 0) == 0 &&
+        qc_dtype_is_float(qc_expand_type(e, qc_expand_input(e, 0))->dtype))
+        return qc_unsupported(e->error,
+                              "fmod = 0 is not supported on floats; export the model at opset 27 or older");
+    return copy(e) != NULL;
+}
+
+static bool scatter_reduction(QcExpansion *e) {
+    if (has_string(e->node, "reduction", "none", "mean"))
+        return qc_unsupported(e->error, "the mean is not supported; export the model at opset 28 or older");
+    return copy(e) != NULL;
+}
+
 static int times(QcExpansion *e, int value, double factor) {
     return factor == 1
                ? value
@@ -438,6 +452,8 @@ const QcExpansionRule QC_OPSET_RULES[] = {
     {"RMSNormalization SimplifiedLayerNormalization", rms_norm},
     {"Swish com.microsoft.QuickGelu", swish},
     {"Gemm", gemm, .since = 29},
+    {"Mod", mod, .since = 28},
+    {"ScatterElements ScatterND", scatter_reduction, .since = 29},
     {"SwiGLU GeGLU", gated_unit},
     {"Range SpaceToDepth MeanVarianceNormalization", newer_attributes, .since = 27},
     {0},

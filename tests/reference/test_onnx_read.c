@@ -150,6 +150,21 @@ static void refuses_what_nests_or_multiplies_past_the_limits(G_GNUC_UNUSED void 
     assert_load_fails(test_write("deep.onnxtxt", text->str), "past the limit");
 }
 
+/* A candidate that is refused as invalid fails its check. */
+static void what_only_a_newer_opset_has_is_not_called_invalid(G_GNUC_UNUSED void **state) {
+    static const char *const MODELS[] = {
+        OPSET(28) "g (float x) => (y) { y = Mod(x, x) }",
+        OPSET(28) "g (float[1,1,2,2] x) => (y) { y = SpaceToDepth <blocksize = 2, mode = \"CRD\"> (x) }",
+        OPSET(
+            29) "g (float[1] x, int64[1] i) => (y) { y = ScatterElements <reduction = \"mean\"> (x, i, x) }",
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(MODELS); i++) {
+        g_autoptr(GError) error = NULL;
+        assert_null(qc_onnx_parse_text(MODELS[i], &error));
+        assert_int_equal(error->code, QC_ERROR_UNSUPPORTED);
+    }
+}
+
 static void append_times(GString *text, const char *part, int count) {
     for (int i = 0; i < count; i++)
         g_string_append(text, part);
@@ -351,6 +366,7 @@ int main(void) {
         cmocka_unit_test(keeps_unsupported_nodes_for_inference_to_list),
         cmocka_unit_test(names_the_cause_of_bad_text),
         cmocka_unit_test(refuses_what_nests_or_multiplies_past_the_limits),
+        cmocka_unit_test(what_only_a_newer_opset_has_is_not_called_invalid),
         cmocka_unit_test(all_that_a_call_multiplies_counts),
         cmocka_unit_test(spelling_a_node_out_stays_in_proportion),
         cmocka_unit_test(says_what_another_file_is),
