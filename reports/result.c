@@ -201,6 +201,10 @@ const char *qc_result_environment(const QcResult *result, const char *key) {
     return json_string_value(json_object_get(result->environment, key));
 }
 
+double qc_result_output_db(const QcResult *result, int output) {
+    return qc_error_stats_sqnr_db(&((const QcOutputResult *)result->outputs->pdata[output])->error);
+}
+
 GHashTable *qc_result_index(const QcResult *result) {
     GHashTable *index = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (guint i = 0; i < result->nodes->len; i++) {

@@ -117,6 +117,7 @@ void qc_result_sort_findings(QcResult *result);
 const char *qc_severity_name(QcSeverity severity);
 const char *qc_verdict_name(QcVerdict verdict);
 const char *qc_result_environment(const QcResult *result, const char *key); /* a string of it, or NULL */
+double qc_result_output_db(const QcResult *result, int output);             /* its SQNR */
 /* A table from tensor name to QcNodeResult, lent by the result. Look up with qc_result_lookup, which also
  * finds a name that is not UTF-8 in a result that was read back. */
 GHashTable *qc_result_index(const QcResult *result);

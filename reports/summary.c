@@ -48,7 +48,7 @@ static int count_states(const QcSuiteOutcome *outcomes, int count, GString *text
 static double lowest_output_db(const QcResult *result) {
     double lowest = NAN;
     for (guint i = 0; result && i < result->outputs->len; i++)
-        lowest = fmin(lowest, qc_error_stats_sqnr_db(&((QcOutputResult *)result->outputs->pdata[i])->error));
+        lowest = fmin(lowest, qc_result_output_db(result, (int)i));
     return lowest;
 }
 

@@ -95,9 +95,9 @@ static double promise_of(const Search *search, QcChoice *choices, int move, cons
 
 static bool is_affordable(const QcTuner *tuner, QcChoice *choices, const GArray *units) {
     set_float(choices, units, true);
-    double percent = qc_int8_percent(tuner, choices);
+    bool affordable = qc_int8_percent(tuner, choices) > 0 && qc_keeps_enough_int8(tuner, choices);
     set_float(choices, units, false);
-    return percent > 0 && percent >= tuner->min_int8 - 1e-9;
+    return affordable;
 }
 
 static int best_move(const Search *search, QcChoice *choices, double *promise) {
@@ -199,7 +199,7 @@ static void undo_spare_steps(QcTuner *tuner) {
 void qc_leave_nodes_float(QcTuner *tuner) {
     if (qc_meets_floors(tuner, tuner->score))
         return;
-    g_autofree bool *tried = g_new0(bool, (size_t)tuner->n_quantizers *(size_t)KINDS);
+    g_autofree bool *tried = g_new0(bool, (size_t)KINDS * tuner->n_quantizers);
     g_autofree double *needed = g_new0(double, tuner->n_outputs);
     g_autoptr(GPtrArray) touching = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
     for (int unit = 0; unit < tuner->n_units; unit++)

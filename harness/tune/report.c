@@ -105,10 +105,6 @@ static json_t *excluded_nodes(const QcPipeline *pipeline) {
     return names;
 }
 
-static double output_db(const QcResult *result, int output) {
-    return qc_error_stats_sqnr_db(&((const QcOutputResult *)result->outputs->pdata[output])->error);
-}
-
 static double int8_percent(const QcResult *result) {
     return qc_result_tally(result).quantized_multiply_adds_percent;
 }
@@ -123,7 +119,7 @@ static json_t *summary_json(const QcTuner *tuner, const QcConfirmation *confirme
                       "unseen_start_sqnr_db", figure_json(qc_score_db(confirmed->before, i)),
                       "unseen_sqnr_db", figure_json(qc_score_db(confirmed->after, i)), "start_sqnr_db",
                       figure_json(qc_score_db(confirmed->start, i)), "sqnr_db",
-                      figure_json(output_db(confirmed->result, i))));
+                      figure_json(qc_result_output_db(confirmed->result, i))));
     g_autoptr(GArray) ranks = rank_quantizers(tuner);
     for (const Rank *rank = (Rank *)ranks->data; rank < (Rank *)ranks->data + ranks->len; rank++) {
         g_autofree char *fate = describe_fate(tuner, rank->quantizer);
@@ -208,7 +204,7 @@ static void append_outputs(GString *text, const QcTuner *tuner, const QcConfirma
                      qc_figure_fixed(isinf(target) ? NAN : target, 1).text, qc_figure_fixed(before, 1).text,
                      qc_figure_fixed(after, 1).text, qc_figure_fixed(after - before, 1).text,
                      qc_figure_fixed(qc_score_db(confirmed->start, i), 1).text,
-                     qc_figure_fixed(output_db(confirmed->result, i), 1).text, NULL);
+                     qc_figure_fixed(qc_result_output_db(confirmed->result, i), 1).text, NULL);
     }
     qc_table_append_to(table, g_string_append_c(text, '\n'), false);
     if (tuner->classifier != QC_NONE)

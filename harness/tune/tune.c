@@ -166,10 +166,6 @@ static bool confirm_by_run(QcTuner *tuner, QcConfirmation *confirmed) {
     return true;
 }
 
-static double output_db(const QcResult *result, int output) {
-    return qc_error_stats_sqnr_db(&((const QcOutputResult *)result->outputs->pdata[output])->error);
-}
-
 /* By how much an output misses the target, on the unseen samples or in the run; not positive if it meets it.
  */
 static double shortfall_db(const QcTuner *tuner, const QcConfirmation *confirmed, int output) {
@@ -179,7 +175,7 @@ static double shortfall_db(const QcTuner *tuner, const QcConfirmation *confirmed
     double drop = qc_score_top1_drop(confirmed->after);
     if (result) {
         lack = fmax(lack, qc_target_db(tuner, output, qc_score_db(confirmed->start, output)) -
-                              output_db(result, output));
+                              qc_result_output_db(result, output));
         drop = fmax(drop, result->float_top1 - result->quantized_top1);
     }
     return output == tuner->classifier && drop > tuner->target->max_top1_drop + 1e-9
@@ -221,7 +217,7 @@ static bool search_and_confirm(QcTuner *tuner, QcConfirmation *confirmed) {
         if (!qc_avoid_saturation(tuner) && !raise_floors(tuner, confirmed, &raises))
             break;
     }
-    confirmed->met = !falls_short(tuner, confirmed);
+    confirmed->met = !falls_short(tuner, confirmed) && qc_keeps_enough_int8(tuner, tuner->choices);
     return true;
 }
 

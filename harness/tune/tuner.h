@@ -95,6 +95,7 @@ int qc_unit_of(const QcTuner *tuner, const char *node); /* or QC_NONE */
 QcChoice *qc_start_choices(const QcTuner *tuner);
 GPtrArray *qc_choices_rules(const QcTuner *tuner, const QcChoice *choices);
 double qc_int8_percent(const QcTuner *tuner, const QcChoice *choices);
+bool qc_keeps_enough_int8(const QcTuner *tuner, const QcChoice *choices);
 
 /* trial.c. These give false or NULL with tuner->error set. */
 bool qc_load_tuning_samples(QcTuner *tuner);

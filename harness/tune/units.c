@@ -183,3 +183,7 @@ double qc_int8_percent(const QcTuner *tuner, const QcChoice *choices) {
             kept += tuner->multiply_adds > 0 ? tuner->units[unit].multiply_adds : 1;
     return 100 * kept / all;
 }
+
+bool qc_keeps_enough_int8(const QcTuner *tuner, const QcChoice *choices) {
+    return qc_int8_percent(tuner, choices) >= tuner->min_int8 - 1e-9;
+}

@@ -226,6 +226,14 @@ static void bad_requests_are_refused(G_GNUC_UNUSED void **state) {
     assert_string_equal(text, "x86\n");
 }
 
+static void a_start_below_min_int8_is_out_of_reach(G_GNUC_UNUSED void **state) {
+    write_model(PLAIN, 1);
+    assert_qcheck(1, "OUT OF REACH  the best found misses the target, with 66.7% of multiply-adds in int8",
+                  "tune " THREE " --qconfig '{name: {third: null}}' --min-sqnr 5 --min-int8 67 --out tuned");
+    assert_qcheck(0, "MET",
+                  "tune " THREE " --qconfig '{name: {third: null}}' --min-sqnr 5 --min-int8 66 --out tuned");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(its_files_give_its_figures),
@@ -240,6 +248,7 @@ int main(void) {
         cmocka_unit_test(top1_is_a_target),
         cmocka_unit_test(a_bug_blocks_it),
         cmocka_unit_test(bad_requests_are_refused),
+        cmocka_unit_test(a_start_below_min_int8_is_out_of_reach),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
