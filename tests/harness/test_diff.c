@@ -1,4 +1,5 @@
 /* qcheck diff, of runs and of dumps. */
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -240,6 +241,14 @@ static void what_cannot_be_compared_is_an_error(G_GNUC_UNUSED void **state) {
     assert_refused((QcDiffOptions){run, damaged}, "activations.h5 is damaged");
 }
 
+static void a_fill_value_excuses_no_other_element(G_GNUC_UNUSED void **state) {
+    const double fills[] = {-FLT_MAX, -10000, FLT_MAX};
+    for (size_t i = 0; i < G_N_ELEMENTS(fills); i++) {
+        g_autoptr(QcTensor) a = three(QC_F32, fills[i], 2, 3), b = three(QC_F32, fills[i], 2.01, 3);
+        g_free(compared((QcDiffOptions){store_dump("a.h5", a, NULL), store_dump("b.h5", b, NULL)}, true));
+    }
+}
+
 int main(void) {
     sample_hide_gnuplot();
     const struct CMUnitTest tests[] = {
@@ -253,6 +262,7 @@ int main(void) {
         cmocka_unit_test(integers_must_be_equal),
         cmocka_unit_test(a_large_dump_is_compared_in_pieces),
         cmocka_unit_test(what_cannot_be_compared_is_an_error),
+        cmocka_unit_test(a_fill_value_excuses_no_other_element),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
