@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "harness/expect.h"
+#include "reports/text.h"
 
 const QcCause QC_REGRESSION = {
     "regression",
@@ -93,9 +94,15 @@ static QcFinding *report(const Comparison *comparison, const char *tensor, Loss 
     return finding;
 }
 
+/* A stored name has its bytes that are not UTF-8 spelt out. */
+static const void *lookup_stored(GHashTable *table, const char *name) {
+    g_autofree char *stored = qc_text_valid(name);
+    return g_hash_table_lookup(table, stored);
+}
+
 static const QcNodeResult *earlier_row(const Comparison *comparison, const QcNodeResult *row) {
     const QcNodeResult *old = qc_result_lookup(comparison->old_rows, row->tensor);
-    return old || !row->nodes[0] ? old : g_hash_table_lookup(comparison->old_groups, row->nodes[0]);
+    return old || !row->nodes[0] ? old : lookup_stored(comparison->old_groups, row->nodes[0]);
 }
 
 /* A group that fell apart is told once, under the tensor that it had. Gives whether that settled it. */
@@ -131,7 +138,7 @@ static void compare_outputs(const Comparison *comparison) {
     for (guint i = 0; i < before->len; i++)
         g_hash_table_insert(old_outputs, ((QcOutputResult *)before->pdata[i])->tensor, before->pdata[i]);
     for (guint i = 0; i < now->len; i++) {
-        const QcOutputResult *output = now->pdata[i], *old = g_hash_table_lookup(old_outputs, output->tensor);
+        const QcOutputResult *output = now->pdata[i], *old = lookup_stored(old_outputs, output->tensor);
         Loss loss = old ? end_to_end_fall("output's SQNR", &old->error, &output->error) : (Loss){0};
         if (loss.what) {
             report(comparison, output->tensor, loss);

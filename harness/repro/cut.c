@@ -1,13 +1,25 @@
 /* Cuts the same segments out of the source, the fused graph and the lowered one. */
 #include "harness/repro/scene.h"
+#include "reports/text.h"
 
 static const QcSegment *segment_at(const QcScene *scene, guint index) {
     return scene->pairing->segments->pdata[index];
 }
 
 static int segment_named(const QcScene *scene, const char *tensor) {
-    int value = tensor ? qc_graph_find_value(scene->pipeline->reference, tensor) : QC_NONE;
+    int value = qc_graph_find_value(scene->pipeline->reference, tensor);
     return value == QC_NONE ? QC_NONE : scene->pairing->of_reference[value];
+}
+
+/* A stored name has its bytes that are not UTF-8 spelt out. */
+static int segment_stored_as(const QcScene *scene, const char *stored) {
+    const QcGraph *reference = scene->pipeline->reference;
+    for (int value = 0; stored && value < reference->n_values; value++) {
+        g_autofree char *name = qc_text_valid(reference->values[value]->name);
+        if (g_str_equal(name, stored))
+            return scene->pairing->of_reference[value];
+    }
+    return QC_NONE;
 }
 
 /* A graph input has a segment that only quantizes it. Any cut does that to its inputs. */
@@ -39,14 +51,17 @@ static void mark_named_nodes(const QcScene *scene, bool *members) {
         g_hash_table_add(named, *node);
     for (guint s = 0; s < scene->pairing->segments->len; s++) {
         const QcGraph *source = segment_at(scene, s)->source;
-        if (source->n_nodes > 0 && g_hash_table_contains(named, source->nodes[source->n_nodes - 1]->name))
+        g_autofree char *last =
+            source->n_nodes > 0 ? qc_text_valid(source->nodes[source->n_nodes - 1]->name) : NULL;
+        if (last && g_hash_table_contains(named, last))
             members[s] = true;
     }
 }
 
 static void mark_finding(const QcScene *scene, bool *members) {
-    int own = segment_named(scene, scene->finding->tensor);
-    int reader = segment_named(scene, json_string_value(json_object_get(scene->finding->evidence, "reader")));
+    int own = segment_stored_as(scene, scene->finding->tensor);
+    int reader =
+        segment_stored_as(scene, json_string_value(json_object_get(scene->finding->evidence, "reader")));
     mark_named_nodes(scene, members);
     mark(scene, members, own);
     mark(scene, members,
