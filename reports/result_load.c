@@ -113,7 +113,8 @@ static void add_finding(QcResult *result, const char *cause, const json_t *row) 
     QcSeverity severity = holds(row, "severity", "note")      ? QC_SEVERITY_NOTE
                           : holds(row, "severity", "warning") ? QC_SEVERITY_WARNING
                                                               : QC_SEVERITY_ERROR;
-    QcFinding *finding = qc_finding_new(cause, severity, json_string_value(json_object_get(row, "stage")));
+    const char *stage = json_string_value(json_object_get(row, "stage"));
+    QcFinding *finding = qc_finding_new(cause, severity, stage ? stage : "any");
     finding->tensor = text(row, "tensor");
     g_strfreev(finding->nodes);
     finding->nodes = names(row, "nodes");

@@ -134,6 +134,14 @@ static void it_replaces_only_its_own_files(G_GNUC_UNUSED void **state) {
     assert_true(exists("shared/suite.yaml"));
 }
 
+static void a_finding_may_lack_all_but_its_cause_and_tensor(G_GNUC_UNUSED void **state) {
+    run_a_wrong_candidate();
+    g_autoptr(json_t) result = test_result("run");
+    json_object_set_new(result, "findings", json_pack("[{ss ss}]", "cause", "bias-mismatch", "tensor", "y"));
+    assert_int_equal(json_dump_file(result, test_path("trimmed.json"), 0), 0);
+    assert_qcheck(0, "REPRODUCED", "repro trimmed.json --out trimmed");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_folder_stands_alone_and_holds_both_values),
@@ -142,6 +150,7 @@ int main(void) {
         cmocka_unit_test(any_finding_can_be_chosen),
         cmocka_unit_test(saturation_reproduces_on_any_cpu),
         cmocka_unit_test(it_replaces_only_its_own_files),
+        cmocka_unit_test(a_finding_may_lack_all_but_its_cause_and_tensor),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
