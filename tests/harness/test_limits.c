@@ -244,6 +244,13 @@ static int write_models(G_GNUC_UNUSED void **state) {
     return 0;
 }
 
+static void size_and_nesting_in_a_result(G_GNUC_UNUSED void **state) {
+    write_repeated("result.json", "{\"nodes\": ", "[", 1000000, "");
+    assert_refused("show result.json", "maximum parsing depth");
+    test_cut(test_path("result.json"), 65 << 20);
+    assert_refused("show result.json", "limit of 64 MiB");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(absurd_dimensions_in_a_model),
@@ -255,6 +262,7 @@ int main(void) {
         cmocka_unit_test(expansion_in_an_archive),
         cmocka_unit_test(aliases_nesting_and_size_in_a_suite),
         cmocka_unit_test(size_in_a_label_table),
+        cmocka_unit_test(size_and_nesting_in_a_result),
     };
     return cmocka_run_group_tests(tests, write_models, NULL);
 }

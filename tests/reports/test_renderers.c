@@ -196,6 +196,10 @@ static void a_bad_gnuplot_costs_only_the_plots(G_GNUC_UNUSED void **state) {
         assert_null(qc_plots_draw(result, cases[i].timeout_ms, &error));
         assert_string_equal(error->message, cases[i].reason);
     }
+    assert_int_equal(chmod(test_write("stand-in/gnuplot", "#!/bin/sh\necho '<svg></svg>'; exit 1"), 0755), 0);
+    g_autofree char *json = sample_read(sample_store("failing", (SampleOptions){0}), "result.json");
+    assert_contains(json, "the report has no plots: gnuplot failed");
+    assert_false(g_file_test(test_path("failing/plots"), G_FILE_TEST_EXISTS));
     sample_hide_gnuplot();
 }
 

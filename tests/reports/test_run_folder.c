@@ -10,6 +10,7 @@
 
 #include "reference/random.h"
 #include "reports/dump.h"
+#include "reports/hdf5_file.h"
 #include "reports/log_reader.h"
 #include "tests/support/sample_run.h"
 #include "tests/support/testing.h"
@@ -223,6 +224,21 @@ static void a_run_that_is_dropped_leaves_no_folder(G_GNUC_UNUSED void **state) {
     assert_false(has(test_path("dropped"), NULL));
 }
 
+static void a_kill_leaves_the_previous_dump(G_GNUC_UNUSED void **state) {
+    const char *path = test_path("killed/out.h5");
+    g_autoptr(QcTensor) values = qc_tensor_zeros(QC_F32, QC_SHAPE(8, 1000));
+    g_autoptr(QcDump) first = qc_dump_open(path, NULL);
+    assert_true(qc_dump_append(first, "first", values, NULL) && qc_dump_commit(first, NULL));
+    pid_t child = fork_cleanly();
+    if (child == 0)
+        _exit(qc_dump_append(qc_dump_open(path, NULL), "second", values, NULL) && raise(SIGKILL));
+    assert_int_equal(WTERMSIG(status_of(child)), SIGKILL);
+    g_auto(QcHandle) file = qc_hdf5_open_file(path);
+    assert_true(H5Lexists(file, "first", H5P_DEFAULT) > 0);
+    qc_dump_free(qc_dump_open(path, NULL));
+    assert_int_equal(count_entries(test_path("killed")), 1);
+}
+
 int main(void) {
     omp_set_num_threads(1); /* OpenMP's threads do not survive a fork */
     sample_hide_gnuplot();
@@ -236,6 +252,7 @@ int main(void) {
         cmocka_unit_test(old_plots_go_and_a_users_plots_stay),
         cmocka_unit_test(a_link_is_the_users_and_so_is_what_lies_behind_it),
         cmocka_unit_test(a_run_that_is_dropped_leaves_no_folder),
+        cmocka_unit_test(a_kill_leaves_the_previous_dump),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
