@@ -2,6 +2,7 @@
 #include "harness/recorded/taps.h"
 
 #include "quantized/kernels.h"
+#include "reports/hdf5_file.h"
 
 /* A name of the float model stands for its twin. */
 static int find_in_subject(const QcCheck *check, const char *name, bool only_one) {
@@ -12,6 +13,14 @@ static int find_in_subject(const QcCheck *check, const char *name, bool only_one
     return node ? qc_graph_find_value(graph,
                                       check->pipeline->lowered->values[node->segment->subject_value]->name)
                 : value;
+}
+
+/* In HDF5 the tensor "/a/b" is the path "a/b", or "%2Fa%2Fb" in a dump of qcheck's. */
+static int find_by_any_spelling(const QcCheck *check, const char *name, bool only_one) {
+    g_autofree char *rooted = g_strconcat("/", name, NULL), *decoded = qc_hdf5_decode(name);
+    int value = find_in_subject(check, name, only_one);
+    value = value == QC_NONE ? find_in_subject(check, rooted, false) : value;
+    return value == QC_NONE ? find_in_subject(check, decoded, false) : value;
 }
 
 static void add_unmatched_note(QcCheck *check, const GPtrArray *unmatched) {
@@ -44,7 +53,7 @@ static bool collect_taps(QcRecorded *recorded, bool *tapped, GError **error) {
     g_autofree bool *is_data = qc_graph_data_values(graph);
     bool computed = false;
     for (guint i = 0; i < names->len; i++) {
-        QcTap tap = {names->pdata[i], find_in_subject(check, names->pdata[i], names->len == 1)};
+        QcTap tap = {names->pdata[i], find_by_any_spelling(check, names->pdata[i], names->len == 1)};
         if (tap.value == QC_NONE)
             g_ptr_array_add(unmatched, names->pdata[i]);
         if (tap.value == QC_NONE || tapped[tap.value] || !is_data[tap.value])

@@ -5,6 +5,7 @@
 #include "reference/onnx.h"
 #include "reference/random.h"
 #include "tests/support/command.h"
+#include "tests/support/data_files.h"
 #include "tests/support/sample_run.h"
 
 #define MODEL "model.onnx --inputs '{seed: 1, samples: 16}' --backend exact"
@@ -90,11 +91,25 @@ static void an_output_is_held_against_its_baseline(G_GNUC_UNUSED void **state) {
     assert_qcheck(1, "the output's SQNR fell", "run " MODEL " --baseline better.json --out worse");
 }
 
+static void a_recording_in_hdf5_may_have_slashes_in_its_names(G_GNUC_UNUSED void **state) {
+    assert_qcheck(0, "wrote", "eval model.onnx --inputs '{seed: 1, samples: 16}' --all --out dump.h5");
+    assert_qcheck(0, "judged element by element", "run " MODEL " --recorded dump.h5 --out recorded");
+
+    g_autoptr(QcTensor) x = qc_tensor_from(QC_F32, QC_SHAPE(2, 2), (double[]){1, -2, 3, -4});
+    g_autoptr(QcTensor) y = qc_tensor_from(QC_F32, QC_SHAPE(2, 2), (double[]){1, 0, 3, 0});
+    test_write("relu.onnxtxt", "g (float[N,2] x) => (\"/a/y\") { \"/a/y\" = Relu(x) }");
+    test_write_hdf5("x.h5", TEST_ARRAYS({"x", x}));
+    test_write_hdf5("y.h5", TEST_ARRAYS({"/a/y", y}));
+    assert_qcheck(0, "1 judged element by element",
+                  "run relu.onnxtxt --inputs x.h5 --recorded y.h5 --out recorded");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_command_prints_an_escape_or_a_line_of_the_name),
         cmocka_unit_test(no_name_reaches_gnuplot),
         cmocka_unit_test(an_output_is_held_against_its_baseline),
+        cmocka_unit_test(a_recording_in_hdf5_may_have_slashes_in_its_names),
     };
     return cmocka_run_group_tests(tests, write_model, NULL);
 }
