@@ -30,11 +30,6 @@ static Tiling tiling_of(QcShape input) {
 #if defined(__x86_64__)
 #include <immintrin.h>
 
-static bool cpu_gains(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-           !__builtin_cpu_supports("avx512f");
-}
-
 __attribute__((target("avx2,fma"))) static void multiply(const float *weights, const float *tiles,
                                                          size_t channels, float *sums) {
     __m256 left[BAND], right[BAND];
@@ -58,17 +53,14 @@ __attribute__((target("avx2,fma"))) static void multiply(const float *weights, c
     }
 }
 #else
-static bool cpu_gains(void) {
-    return false;
-}
-
 static void multiply(G_GNUC_UNUSED const float *weights, G_GNUC_UNUSED const float *tiles,
                      G_GNUC_UNUSED size_t channels, G_GNUC_UNUSED float *sums) {
     g_assert_not_reached();
 }
 #endif
 
-/* With few channels the transforms outweigh the products; on a tiny plane, the empty tiles do. */
+/* With few channels the transforms outweigh the products; on a tiny plane, the empty tiles do. With AVX-512
+ * the larger weights' trip from memory costs all that the method saves. */
 bool qc_winograd_suits(const QcProduct *product) {
     enum { MIN_CHANNELS = 32, MIN_SIZE = 7, MAX_ELEMENTS = 1 << 24 };
     const QcConvolution *geometry = &product->convolution;
@@ -80,7 +72,7 @@ bool qc_winograd_suits(const QcProduct *product) {
             return false;
     return MIN(geometry->in_channels, geometry->out_channels) >= MIN_CHANNELS &&
            MIN(geometry->in[1], geometry->in[2]) >= MIN_SIZE &&
-           qc_shape_product(product->input, 1, 4) <= MAX_ELEMENTS && cpu_gains();
+           qc_shape_product(product->input, 1, 4) <= MAX_ELEMENTS && qc_cpu_vectors() == QC_AVX2;
 }
 
 static inline void spread_taps(const double *taps, size_t stride, double *points) {

@@ -18,6 +18,18 @@ foreach(program ${programs})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT OMP_WAIT_POLICY=passive)
 endforeach()
 
+# A CPU takes its widest kernels, so the narrower ones are tested by holding it back.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  foreach(isa AVX2 SSE41)
+    foreach(name reference/convolution reference/winograd quantized/kernels)
+      string(REPLACE "/" "_" target test_${name})
+      add_test(NAME ${name}/${isa} COMMAND ${target})
+      set_tests_properties(${name}/${isa} PROPERTIES TIMEOUT 600
+                           ENVIRONMENT "OMP_WAIT_POLICY=passive;ONEDNN_MAX_CPU_ISA=${isa}")
+    endforeach()
+  endforeach()
+endif()
+
 add_executable(qcheck-sweep sweep/main.c)
 target_link_libraries(qcheck-sweep PRIVATE qcheck_test_support)
 set_target_properties(qcheck-sweep PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "reference/kernel.h"
+#include "reference/simd.h"
 
 const char *qc_onednn_version(void) {
     const dnnl_version_t *version = dnnl_version();
@@ -18,6 +19,18 @@ const char *qc_onednn_version(void) {
 const char *qc_onednn_isa(void) {
     const char *name = dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa());
     return g_str_has_prefix(name, "cpu_isa_") ? name + strlen("cpu_isa_") : name;
+}
+
+QcVectors qc_cpu_vectors(void) {
+#ifdef __x86_64__
+    /* Each of oneDNN's instruction sets has the bits of all that it includes. */
+    dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
+    if ((isa & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core)
+        return QC_AVX512;
+    if ((isa & dnnl_cpu_isa_avx2) == dnnl_cpu_isa_avx2 && __builtin_cpu_supports("fma"))
+        return QC_AVX2;
+#endif
+    return QC_PORTABLE;
 }
 
 dnnl_engine_t qc_dnn_engine(void) {

@@ -4,19 +4,10 @@
 
 #include <omp.h>
 
+#include "reference/ops/strip_kernel.h"
 #include "reference/ops/view.h"
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
-enum {
-    STRIP = 6, /* rows and */
-    PANEL = 8, /* columns whose sums fill twelve AVX2 registers */
-    DEPTH = 256,
-    TILE_ROWS = 44 * STRIP,
-    TILE_COLUMNS = 14 * PANEL,
-};
+enum { TILE_ROWS = 44 * STRIP };
 
 QcOffsets qc_offsets_new(int64_t count, int64_t stride) {
     QcOffsets offsets = {count, g_new(int64_t, count)};
@@ -41,53 +32,6 @@ void qc_product_clear(QcProduct *product) {
         g_free(all[i]->rows.at);
         g_free(all[i]->columns.at);
     }
-}
-
-/* sums[STRIP][TILE_COLUMNS] += strip[STRIP][DEPTH] panel[depth][PANEL], in its first PANEL columns. */
-typedef void (*Kernel)(int64_t depth, const double *strip, const double *panel, double *sums);
-
-static void multiply_portably(int64_t depth, const double *strip, const double *panel, double *sums) {
-    for (int i = 0; i < STRIP; i++) {
-        double row[PANEL];
-        memcpy(row, sums + i * TILE_COLUMNS, sizeof row);
-        for (int64_t k = 0; k < depth; k++)
-#pragma GCC unroll 8
-            for (int j = 0; j < PANEL; j++)
-                row[j] += strip[i * DEPTH + k] * panel[k * PANEL + j];
-        memcpy(sums + i * TILE_COLUMNS, row, sizeof row);
-    }
-}
-
-#ifdef __x86_64__
-#define EACH_ROW(STEP) STEP(0) STEP(1) STEP(2) STEP(3) STEP(4) STEP(5)
-#define LOAD(i)                                                                                              \
-    __m256d left##i = _mm256_loadu_pd(sums + (i)*TILE_COLUMNS);                                              \
-    __m256d right##i = _mm256_loadu_pd(sums + (i)*TILE_COLUMNS + 4);
-#define ACCUMULATE(i)                                                                                        \
-    left##i = _mm256_fmadd_pd(_mm256_set1_pd(strip[(i)*DEPTH + k]), left, left##i);                          \
-    right##i = _mm256_fmadd_pd(_mm256_set1_pd(strip[(i)*DEPTH + k]), right, right##i);
-#define STORE(i)                                                                                             \
-    _mm256_storeu_pd(sums + (i)*TILE_COLUMNS, left##i);                                                      \
-    _mm256_storeu_pd(sums + (i)*TILE_COLUMNS + 4, right##i);
-
-__attribute__((target("avx2,fma"))) static void multiply_with_avx2(int64_t depth, const double *strip,
-                                                                   const double *panel, double *sums) {
-    EACH_ROW(LOAD)
-#pragma GCC unroll 4
-    for (int64_t k = 0; k < depth; k++) {
-        __m256d left = _mm256_loadu_pd(panel + k * PANEL), right = _mm256_loadu_pd(panel + k * PANEL + 4);
-        EACH_ROW(ACCUMULATE)
-    }
-    EACH_ROW(STORE)
-}
-#endif
-
-static Kernel fastest_kernel(void) {
-#ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return multiply_with_avx2;
-#endif
-    return multiply_portably;
 }
 
 typedef struct {
@@ -148,7 +92,7 @@ static bool columns_are_neighbours(const QcMatrices *matrices, Span columns) {
 
 typedef struct {
     const QcProduct *product;
-    Kernel kernel;
+    QcStripKernel kernel;
     int64_t batch;
     Span rows, columns;
     double *strip, *panels, *sums;
@@ -168,9 +112,8 @@ static void accumulate(const Tile *tile, Span terms) {
     for (int64_t i = 0; i < tile->rows.count; i += STRIP) {
         Span rows = {tile->rows.first + i, MIN(STRIP, tile->rows.count - i)};
         pack(&product->a, tile->batch, rows, terms, neighbours, tile->strip, DEPTH);
-        for (int64_t j = 0; j < tile->columns.count; j += PANEL)
-            tile->kernel(terms.count, tile->strip, tile->panels + j * terms.count,
-                         tile->sums + i * TILE_COLUMNS + j);
+        tile->kernel(terms.count, tile->strip, tile->panels, divide_up(tile->columns.count, PANEL),
+                     tile->sums + i * TILE_COLUMNS);
     }
 }
 
@@ -259,8 +202,7 @@ static void multiply_reals(const QcProduct *product) {
     {
         g_autoptr(QcTensor) scratch =
             qc_tensor_empty(QC_F64, QC_SHAPE(STRIP * DEPTH + panels_size + sums_size));
-        Tile tile = {product, product->portable ? multiply_portably : fastest_kernel(),
-                     .strip = scratch->data};
+        Tile tile = {product, qc_strip_kernel(), .strip = scratch->data};
         tile.panels = tile.strip + STRIP * DEPTH;
         tile.sums = tile.panels + panels_size;
         memset(tile.strip, 0, sizeof(double) * STRIP * DEPTH); /* a short strip's spare rows are summed too */

@@ -28,7 +28,6 @@ typedef struct {
 typedef struct {
     QcMatrices a, b, c, addend;
     double alpha, beta;
-    bool portable; /* without this CPU's own kernel */
 } QcProduct;
 
 void qc_product_run(const QcProduct *product);

@@ -121,12 +121,12 @@ static QcMatrices dense(const QcTensor *tensor) {
                         qc_offsets_new(dims[1], 1)};
 }
 
-static void check_product(QcRandom *random, int64_t rows, int64_t depth, int64_t columns, bool portable) {
+static void check_product(QcRandom *random, int64_t rows, int64_t depth, int64_t columns) {
     g_autoptr(QcTensor) a = noise(random, QC_F64, QC_SHAPE(rows, depth));
     g_autoptr(QcTensor) b = noise(random, QC_F32, QC_SHAPE(depth, columns));
     g_autoptr(QcTensor) addend = noise(random, QC_F32, QC_SHAPE(rows, columns));
     g_autoptr(QcTensor) c = qc_tensor_zeros(QC_F64, addend->shape);
-    g_auto(QcProduct) product = {dense(a), dense(b), dense(c), dense(addend), 0.5, -3, portable};
+    g_auto(QcProduct) product = {dense(a), dense(b), dense(c), dense(addend), 0.5, -3};
     qc_product_run(&product);
     for (int64_t i = 0; i < rows; i++)
         for (int64_t j = 0; j < columns; j++) {
@@ -138,11 +138,12 @@ static void check_product(QcRandom *random, int64_t rows, int64_t depth, int64_t
         }
 }
 
-static void both_kernels_match_a_triple_loop(G_GNUC_UNUSED void **state) {
-    const int64_t sizes[][3] = {{1, 1, 1}, {3, 0, 2}, {6, 256, 8}, {7, 257, 9}, {265, 5, 113}, {1, 600, 230}};
+static void products_match_a_triple_loop(G_GNUC_UNUSED void **state) {
+    const int64_t sizes[][3] = {{1, 1, 1},     {3, 0, 2},     {6, 256, 8}, {7, 257, 9},
+                                {265, 5, 113}, {1, 600, 230}, {8, 30, 20}, {13, 9, 56}};
     QcRandom random = qc_random_new(3, "products");
-    for (size_t i = 0; i < 2 * G_N_ELEMENTS(sizes); i++)
-        check_product(&random, sizes[i / 2][0], sizes[i / 2][1], sizes[i / 2][2], i % 2);
+    for (size_t i = 0; i < G_N_ELEMENTS(sizes); i++)
+        check_product(&random, sizes[i][0], sizes[i][1], sizes[i][2]);
 }
 
 static void a_sample_gives_the_same_bits_in_any_batch(G_GNUC_UNUSED void **state) {
@@ -163,7 +164,7 @@ int main(void) {
         cmocka_unit_test(random_convolutions_match_the_definition),
         cmocka_unit_test(a_convolution_of_several_tiles_matches_the_definition),
         cmocka_unit_test(the_definition_gives_sums_worked_out_on_paper),
-        cmocka_unit_test(both_kernels_match_a_triple_loop),
+        cmocka_unit_test(products_match_a_triple_loop),
         cmocka_unit_test(a_sample_gives_the_same_bits_in_any_batch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,7 +1,9 @@
 /* The float kernel on the shapes that Winograd's method takes, against the definition. */
 #include <math.h>
+#include <string.h>
 
 #include "reference/plan.h"
+#include "reference/simd.h"
 #include "tests/support/graphs.h"
 #include "tests/support/testing.h"
 
@@ -19,6 +21,8 @@ static void assert_matches_definition(int channels, int filters, int height, int
     assert_no_error(error);
     g_autoptr(QcTensor) expected = test_output(graph, inputs);
     assert_tensors_near(values->at[graph->outputs[0]], expected, 1e-6 * qc_tensor_max_abs(expected));
+    bool used = strcmp(plan->steps[0].kernel->implementation, "winograd") == 0;
+    assert_int_equal(used, qc_cpu_vectors() == QC_AVX2 && isfinite(poison));
 }
 
 static void odd_and_even_planes_agree(G_GNUC_UNUSED void **state) {
