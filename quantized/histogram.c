@@ -8,7 +8,7 @@
 #include "reference/simd.h"
 
 enum {
-    BINS = QC_HISTOGRAM_BINS,
+    BINS = QC_OBSERVER_BINS,
     CHUNK = 1024,
     LANES = 4,    /* separate tallies, so that a run of equal values does not wait on one counter */
     SLIVERS = 16, /* a bin moves to a wider histogram in this many equal parts */

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#define QC_HISTOGRAM_BINS 2048
+#define QC_OBSERVER_BINS 2048
 
 typedef struct {
     float low, high;
@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
     bool used;
     QcRange range;
-    float counts[QC_HISTOGRAM_BINS];
+    float counts[QC_OBSERVER_BINS];
 } QcValueHistogram;
 
 /* `range` is that of the finite values; the others are not counted. The bins widen to take it in. */

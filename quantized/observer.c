@@ -92,11 +92,10 @@ static float move_towards(float average, float value, float rate) {
 static void see_values(QcObserver *observer, const float *values, size_t count) {
     float low = INFINITY, high = -INFINITY;
     bool mask = false;
-#pragma omp parallel for reduction(min                                                                       \
-                                   : low) reduction(max                                                      \
-                                                    : high)                                                  \
-    reduction(||                                                                                             \
-              : mask) if (count > QC_PARALLEL_ELEMENTS)
+    // clang-format off
+#pragma omp parallel for reduction(min: low) reduction(max: high) reduction(||: mask) \
+    if (count > QC_PARALLEL_ELEMENTS)
+    // clang-format on
     for (size_t first = 0; first < count; first += CHUNK) {
         QcRange part = finite_range(values + first, MIN((size_t)CHUNK, count - first), &mask);
         low = MIN(low, part.low);

@@ -198,6 +198,13 @@ int qc_sampler_pick(QcSampler *sampler, size_t count, size_t indices[QC_MAX_SAMP
 
 bool qc_sampler_fail(const QcNode *core, const char *implementation, size_t index, double actual,
                      double expected, GError **error) {
+    if (!g_str_has_prefix(implementation, "onednn:"))
+        return qc_unsupported(
+            error,
+            "node '%s' (%s): qcheck's own %s kernel gives %.9g for output element %zu, where the plain "
+            "kernel "
+            "gives %.9g; please report this, and set ONEDNN_MAX_CPU_ISA=SSE41 to run without that kernel",
+            core->name, core->op, implementation, actual, index, expected);
     return qc_unsupported(
         error,
         "node '%s' (%s): %s of oneDNN %s gives %.9g for output element %zu, where the plain "

@@ -1,7 +1,7 @@
 /* Conv and ConvTranspose as matrix products over a zero-padded input: weights times patches, per sample and
  * group. In a ConvTranspose, outputs that lie a stride apart use the same taps, so each such phase is a
  * product of its own. A Conv has one phase. */
-#include "reference/ops/product.h"
+#include "reference/ops/matrix_product.h"
 #include "reference/ops/window.h"
 
 bool qc_infer_convolution(QcCall *call, int weight, int bias) {
@@ -107,11 +107,11 @@ static QcMatrices per_sample_and_group(const QcConvolution *g, const QcTensor *t
 }
 
 /* The product over channels alone, to which each spatial axis is then added. */
-static QcProduct channel_product(const QcConvolution *g, const Padded *input, const QcTensor *weight,
-                                 const QcTensor *bias, QcTensor *result) {
+static QcMatrixProduct channel_product(const QcConvolution *g, const Padded *input, const QcTensor *weight,
+                                       const QcTensor *bias, QcTensor *result) {
     int64_t ins = g->in_channels / g->groups, outs = g->out_channels / g->groups;
     int64_t taps = qc_volume(g->kernel), in_plane = qc_volume(input->size), out_plane = qc_volume(g->out);
-    return (QcProduct){
+    return (QcMatrixProduct){
         .a = per_sample_and_group(g, weight, 0, ins * outs * taps,
                                   qc_offsets_new(outs, g->transposed ? taps : ins * taps),
                                   qc_offsets_new(ins, g->transposed ? outs * taps : taps)),
@@ -129,7 +129,8 @@ static int64_t stride_in(const int64_t sizes[3], int axis) {
     return axis == 2 ? 1 : sizes[axis + 1] * stride_in(sizes, axis + 1);
 }
 
-static void add_axis(QcProduct *product, const QcConvolution *g, const Padded *input, int axis, Phase phase) {
+static void add_axis(QcMatrixProduct *product, const QcConvolution *g, const Padded *input, int axis,
+                     Phase phase) {
     int64_t tap = stride_in(g->kernel, axis), in = stride_in(input->size, axis),
             out = stride_in(g->out, axis);
     product->a.first += phase.first_tap * tap;
@@ -158,11 +159,11 @@ bool qc_convolve(const QcNode *node, const QcTensor *input, const QcTensor *weig
     for (int axis = 0; axis < 3; axis++)
         phases[axis] = g.transposed ? MIN(g.stride[axis], g.out[axis]) : 1;
     for (int64_t phase = 0; phase < qc_volume(phases); phase++) {
-        g_auto(QcProduct) product = channel_product(&g, &padded, weight, bias, result);
+        g_auto(QcMatrixProduct) product = channel_product(&g, &padded, weight, bias, result);
         for (int axis = 0; axis < 3; axis++)
             add_axis(&product, &g, &padded, axis,
                      phase_of(&g, axis, phase / stride_in(phases, axis) % phases[axis]));
-        qc_product_run(&product);
+        qc_matrix_product_run(&product);
     }
     qc_tensor_unref(padded.tensor);
     return true;

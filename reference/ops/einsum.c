@@ -1,6 +1,6 @@
 /* Einsum. Operands are multiplied in from the left, each as one matrix product: a label that both sides have
  * is a batch axis if something later needs it, and otherwise is summed. */
-#include "reference/ops/product.h"
+#include "reference/ops/matrix_product.h"
 #include "reference/ops/view.h"
 
 /* Labels below QC_MAX_RANK stand for the axes under an ellipsis, aligned at the end; letters for themselves.
@@ -127,7 +127,7 @@ static QcMatrices single_element(const QcTensor *tensor) {
 
 static bool contract(QcCall *call, const Equation *equation, const Term terms[3], const QcTensor *left,
                      const QcTensor *right, QcTensor *result) {
-    g_auto(QcProduct)
+    g_auto(QcMatrixProduct)
         product = {single_element(left), single_element(right), single_element(result), .alpha = 1};
     for (int label = 0; label < LABELS; label++) {
         bool in_left = has_label(&terms[0], label), in_right = has_label(&terms[1], label);
@@ -149,7 +149,7 @@ static bool contract(QcCall *call, const Equation *equation, const Term terms[3]
             qc_offsets_nest(in_left ? &product.c.rows : &product.c.columns, size, c);
         }
     }
-    qc_product_run(&product);
+    qc_matrix_product_run(&product);
     return true;
 }
 

@@ -1,5 +1,5 @@
 /* Gemm and MatMul. */
-#include "reference/ops/product.h"
+#include "reference/ops/matrix_product.h"
 #include "reference/ops/view.h"
 
 /* A tensor as a stack of matrices, broadcast to `stack`. Axes of size 1 stretch too. */
@@ -45,7 +45,7 @@ static QcMatrices gemm_operand(const QcCall *call, int input) {
 
 static bool run_gemm(QcCall *call) {
     QcShape shape = call->y[0]->shape;
-    g_auto(QcProduct) product = {
+    g_auto(QcMatrixProduct) product = {
         .a = gemm_operand(call, 0),
         .b = gemm_operand(call, 1),
         .c = matrices_of(call->y[0], shape, QC_SCALAR, shape.dims[0], shape.dims[1]),
@@ -54,7 +54,7 @@ static bool run_gemm(QcCall *call) {
     };
     if (call->x[2] && product.beta != 0)
         product.addend = matrices_of(call->x[2], call->x[2]->shape, QC_SCALAR, shape.dims[0], shape.dims[1]);
-    qc_product_run(&product);
+    qc_matrix_product_run(&product);
     return true;
 }
 
@@ -87,14 +87,14 @@ void qc_matmul(const QcTensor *left, const QcTensor *right, QcTensor *result) {
     if (b.rank == 2)
         stack = QC_SCALAR;
     int64_t rows = a.dims[a.rank - 2], depth = a.dims[a.rank - 1], columns = b.dims[b.rank - 1];
-    g_auto(QcProduct) product = {
+    g_auto(QcMatrixProduct) product = {
         .a = matrices_of(left, a, stack, rows, depth),
         .b = matrices_of(right, b, stack, depth, columns),
         .c = {result, qc_offsets_new((int64_t)qc_shape_product(stack, 0, stack.rank), rows * columns),
               qc_offsets_new(rows, columns), qc_offsets_new(columns, 1)},
         .alpha = 1,
     };
-    qc_product_run(&product);
+    qc_matrix_product_run(&product);
 }
 
 static bool infer_matmul(QcCall *call) {

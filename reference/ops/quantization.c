@@ -1,6 +1,6 @@
 /* QuantizeLinear, DequantizeLinear, and the operators on quantized integers. Sums of integer products are
  * taken in double, where they are exact. Any scale is accepted: judging scales is the harness's job. */
-#include "reference/ops/product.h"
+#include "reference/ops/matrix_product.h"
 #include "reference/ops/view.h"
 #include "reference/qparams.h"
 

@@ -1,4 +1,4 @@
-/* The innermost loop of a product in double, once for each instruction set. Private to product.c. */
+/* The innermost loop of a product in double, once for each instruction set. Private to matrix_product.c. */
 #pragma once
 
 #include <stdint.h>

@@ -3,7 +3,7 @@
 
 #include "reference/convolution.h"
 #include "reference/operators.h"
-#include "reference/ops/product.h"
+#include "reference/ops/matrix_product.h"
 #include "reference/random.h"
 #include "tests/support/testing.h"
 
@@ -126,8 +126,8 @@ static void check_product(QcRandom *random, int64_t rows, int64_t depth, int64_t
     g_autoptr(QcTensor) b = noise(random, QC_F32, QC_SHAPE(depth, columns));
     g_autoptr(QcTensor) addend = noise(random, QC_F32, QC_SHAPE(rows, columns));
     g_autoptr(QcTensor) c = qc_tensor_zeros(QC_F64, addend->shape);
-    g_auto(QcProduct) product = {dense(a), dense(b), dense(c), dense(addend), 0.5, -3};
-    qc_product_run(&product);
+    g_auto(QcMatrixProduct) product = {dense(a), dense(b), dense(c), dense(addend), 0.5, -3};
+    qc_matrix_product_run(&product);
     for (int64_t i = 0; i < rows; i++)
         for (int64_t j = 0; j < columns; j++) {
             double sum = 0;

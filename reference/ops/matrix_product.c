@@ -1,6 +1,6 @@
 /* A blocked product. A task owns a tile of the result. For each stretch of the sum it packs b into panels
  * that stay in L2, and runs each strip of a, which stays in L1, across them. */
-#include "reference/ops/product.h"
+#include "reference/ops/matrix_product.h"
 
 #include <omp.h>
 
@@ -25,7 +25,7 @@ void qc_offsets_nest(QcOffsets *offsets, int64_t count, int64_t stride) {
     offsets->count *= count;
 }
 
-void qc_product_clear(QcProduct *product) {
+void qc_matrix_product_clear(QcMatrixProduct *product) {
     QcMatrices *all[] = {&product->a, &product->b, &product->c, &product->addend};
     for (size_t i = 0; i < G_N_ELEMENTS(all); i++) {
         g_free(all[i]->batches.at);
@@ -91,7 +91,7 @@ static bool columns_are_neighbours(const QcMatrices *matrices, Span columns) {
 }
 
 typedef struct {
-    const QcProduct *product;
+    const QcMatrixProduct *product;
     QcStripKernel kernel;
     int64_t batch;
     Span rows, columns;
@@ -99,7 +99,7 @@ typedef struct {
 } Tile;
 
 static void accumulate(const Tile *tile, Span terms) {
-    const QcProduct *product = tile->product;
+    const QcMatrixProduct *product = tile->product;
     for (int64_t j = 0; j < tile->columns.count; j += PANEL) {
         Span columns = {tile->columns.first + j, MIN(PANEL, tile->columns.count - j)};
         double *panel = tile->panels + j * terms.count;
@@ -127,7 +127,7 @@ static int64_t row_start(const QcMatrices *matrices, int64_t batch, int64_t row)
 }
 
 static void add_addend(const Tile *tile) {
-    const QcProduct *product = tile->product;
+    const QcMatrixProduct *product = tile->product;
     const QcMatrices *addend = &product->addend;
     const int64_t *offsets = addend->columns.at + tile->columns.first;
     bool same_across = true;
@@ -159,7 +159,7 @@ static void scatter(QcTensor *result, int64_t start, const int64_t *offsets, con
 }
 
 static void store(const Tile *tile) {
-    const QcProduct *product = tile->product;
+    const QcMatrixProduct *product = tile->product;
     QcTensor *result = (QcTensor *)product->c.tensor;
     const int64_t *offsets = product->c.columns.at + tile->columns.first;
     int64_t count = tile->columns.count;
@@ -186,7 +186,7 @@ static void compute_tile(const Tile *tile) {
     store(tile);
 }
 
-static void multiply_reals(const QcProduct *product) {
+static void multiply_reals(const QcMatrixProduct *product) {
     int64_t batches = product->c.batches.count, rows = product->c.rows.count;
     int64_t columns = product->c.columns.count, depth = product->a.columns.count;
     bool parallel =
@@ -221,7 +221,7 @@ static uint64_t integer_at(const QcMatrices *matrices, int64_t batch, int64_t ro
                              row_start(matrices, batch, row) + matrices->columns.at[column]);
 }
 
-static void multiply_integers(const QcProduct *product) {
+static void multiply_integers(const QcMatrixProduct *product) {
     const QcMatrices *c = &product->c;
     for (int64_t batch = 0; batch < c->batches.count; batch++)
         for (int64_t i = 0; i < c->rows.count; i++)
@@ -238,7 +238,7 @@ static QcTensor *packable(const QcTensor *tensor) {
     return qc_tensor_cast(tensor, tensor->dtype == QC_F32 || tensor->dtype == QC_F16 ? QC_F32 : QC_F64);
 }
 
-void qc_product_run(const QcProduct *product) {
+void qc_matrix_product_run(const QcMatrixProduct *product) {
     if (product->c.batches.count == 0 || product->c.rows.count == 0 || product->c.columns.count == 0)
         return;
     if (!qc_dtype_is_float(product->c.tensor->dtype)) {
@@ -249,7 +249,7 @@ void qc_product_run(const QcProduct *product) {
     g_autoptr(QcTensor) b = packable(product->b.tensor);
     g_autoptr(QcTensor) addend =
         product->addend.tensor ? qc_tensor_cast(product->addend.tensor, QC_F64) : NULL;
-    QcProduct widened = *product;
+    QcMatrixProduct widened = *product;
     widened.a.tensor = a;
     widened.b.tensor = b;
     widened.addend.tensor = addend;

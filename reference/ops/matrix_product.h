@@ -28,11 +28,11 @@ typedef struct {
 typedef struct {
     QcMatrices a, b, c, addend;
     double alpha, beta;
-} QcProduct;
+} QcMatrixProduct;
 
-void qc_product_run(const QcProduct *product);
-void qc_product_clear(QcProduct *product);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcProduct, qc_product_clear)
+void qc_matrix_product_run(const QcMatrixProduct *product);
+void qc_matrix_product_clear(QcMatrixProduct *product);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcMatrixProduct, qc_matrix_product_clear)
 
 /* For the integer forms: the float operator's shape and result, with the operands given by index or value. */
 bool qc_infer_convolution(QcCall *call, int weight, int bias);
