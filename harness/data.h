@@ -34,10 +34,12 @@ typedef struct {
     int64_t samples;
     GHashTable *dims;   /* the size (int64_t *) of a symbolic axis, by its name; may be NULL */
     GHashTable *ranges; /* the lowest and highest value (double[2]) of an input, by its name; may be NULL */
+    bool range_moved;   /* since the labels were named, so labels for just a range are another range's */
 } QcDataSpec;
 
 void qc_data_spec_free(QcDataSpec *spec);               /* and all that it holds; accepts NULL */
 bool qc_data_same_source(const char *a, const char *b); /* two paths name one file or folder, ranges aside */
+bool qc_data_same_range(const char *a, const char *b);
 
 typedef struct {
     QcFrame *inputs; /* in the graph's order, preprocessed, with its dtypes and layout */

@@ -60,6 +60,10 @@ bool qc_data_same_source(const char *a, const char *b) {
            one.st_ino == other.st_ino;
 }
 
+bool qc_data_same_range(const char *a, const char *b) {
+    return g_str_equal(find_range(a), find_range(b));
+}
+
 static bool parse_end(char *text, int64_t total, int64_t *end) {
     gint64 value = 0;
     if (!*g_strstrip(text))
@@ -133,6 +137,7 @@ QcDataset *qc_dataset_open(const QcDataSpec *spec, const QcGraph *graph, const Q
     if (!dataset)
         return NULL;
     dataset->path = spec->path ? without_range(spec->path) : NULL;
+    dataset->range_moved = spec->range_moved;
     bool opened = spec->path ? open_files(dataset, error) : qc_seeded_open(dataset, spec, error);
     return opened && take_range(dataset, spec->path, error) && try_first_sample(dataset, error)
                ? g_steal_pointer(&dataset)

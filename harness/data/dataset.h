@@ -26,6 +26,7 @@ struct QcDataset {
     bool seeded;
     int64_t total;        /* samples in the source */
     int64_t first, count; /* of the range */
+    bool range_moved;     /* as in QcDataSpec */
     GPtrArray *notes;
 
     /* What the source fills in, besides `total`. */

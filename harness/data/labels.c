@@ -20,8 +20,13 @@ bool qc_is_label_name(const char *name) {
 }
 
 static bool check_count(const QcDataset *dataset, int64_t count, GError **error) {
-    if (count == dataset->total || count == dataset->count)
+    if (count == dataset->total || (count == dataset->count && !dataset->range_moved))
         return true;
+    if (dataset->range_moved)
+        return qc_fail(error,
+                       "these %" PRId64 " labels are for the suite's own range of the data; "
+                       "pass --labels for the new range, or '--labels null'",
+                       count);
     if (dataset->count == dataset->total)
         return qc_fail(error, "there are %" PRId64 " labels for %" PRId64 " samples; give one each", count,
                        dataset->total);

@@ -222,9 +222,12 @@ static bool is_seeded(const QcDataSpec *spec) {
 }
 
 /* The suite's labels belong to the data that it named. */
-static void follow_labelled_data(QcSuite *suite, const char *old_path, const QcDataSpec *data) {
-    if (old_path && !suite->flagged.labels &&
-        !(data && data->path && qc_data_same_source(data->path, old_path)))
+static void follow_labelled_data(QcSuite *suite, const char *old_path, QcDataSpec *data) {
+    if (!old_path || !suite->labels || suite->flagged.labels)
+        return;
+    if (data && data->path && qc_data_same_source(data->path, old_path))
+        data->range_moved = !qc_data_same_range(data->path, old_path);
+    else
         g_clear_pointer(&suite->labels, g_free);
 }
 
@@ -233,6 +236,10 @@ static void follow_labelled_data(QcSuite *suite, const char *old_path, const QcD
 static void follow_data_flag(QcSuite *suite, const char *key, const char *old_inputs) {
     if (g_str_equal(key, "labels")) {
         suite->flagged.labels = true;
+        if (suite->inputs)
+            suite->inputs->range_moved = false;
+        if (suite->calibration)
+            suite->calibration->range_moved = false;
     } else if (g_str_equal(key, "inputs")) {
         const char *path = suite->inputs ? suite->inputs->path : NULL;
         suite->flagged.inputs = true;

@@ -97,6 +97,24 @@ static void flags_replace_what_depends_on_them(G_GNUC_UNUSED void **state) {
     assert_null(again->labels);
 }
 
+static void labels_for_one_range_do_not_serve_another(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcTensor) x = qc_tensor_from(QC_F32, QC_SHAPE(4, 2), (double[]){1, 2, 1, 3, 4, 1, 5, 2});
+    test_write_npy("ranged/x.npy", (TestArray){"", x});
+    test_write("ranged/m.onnxtxt", "g (float[N,2] x) => (y) <float[2] b = {0.5, 0.25}> { y = Add(x, b) }");
+    test_write("ranged/head.txt", "1\n1\n");
+    test_write("ranged/tail.txt", "0\n0\n");
+    test_write("ranged/suite.yaml", "model: m.onnxtxt\ninputs: 'x.npy[:2]'\nlabels: head.txt\n");
+    g_autoptr(TestRun) moved = test_qcheck("run ranged --inputs ranged/x.npy[2:]");
+    assert_exit(moved, 2);
+    assert_contains(moved->err, "the suite's own range");
+    const char *sound[] = {"--inputs ranged/x.npy[:2]", "--inputs ranged/x.npy[2:] --labels ranged/tail.txt",
+                           "--inputs ranged/x.npy[2:] --labels null"};
+    for (size_t i = 0; i < G_N_ELEMENTS(sound); i++) {
+        g_autoptr(TestRun) run = test_qcheck("run ranged %s", sound[i]);
+        assert_exit(run, 0);
+    }
+}
+
 static void a_broken_or_misnamed_suite_is_not_passed_over(G_GNUC_UNUSED void **state) {
     assert_int_equal(symlink(QCHECK_SOURCE_DIR "/suites/observer-removal", test_path("all/good")), 0);
     assert_int_equal(symlink("gone.yaml", test_path("all/moved/suite.yaml")), 0);
@@ -172,6 +190,7 @@ int main(void) {
                                        cmocka_unit_test(every_spelling_of_a_suite_gives_the_same),
                                        cmocka_unit_test(flags_override_and_survive_json),
                                        cmocka_unit_test(flags_replace_what_depends_on_them),
+                                       cmocka_unit_test(labels_for_one_range_do_not_serve_another),
                                        cmocka_unit_test(a_broken_or_misnamed_suite_is_not_passed_over),
                                        cmocka_unit_test(a_bound_on_top1_holds_the_output_that_it_names),
                                        cmocka_unit_test(seeded_activations_stay_of_order_one)};
