@@ -6,7 +6,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "reports/log_reader.h"
 #include "reports/staging.h"
 #include "tests/support/sample_run.h"
 #include "tests/support/testing.h"
@@ -59,15 +58,6 @@ static bool write_run(const char *path, const char *suite) {
     return folder && qc_run_folder_commit(folder, result, NULL);
 }
 
-static void assert_run_is(const char *folder, const char *suite) {
-    g_autoptr(GError) error = NULL;
-    g_autoptr(QcResult) result = qc_result_load(folder, &error);
-    assert_no_error(error);
-    qc_log_free(qc_log_open(folder, result, &error));
-    assert_no_error(error);
-    assert_string_equal(result->suite, suite);
-}
-
 static bool has(const char *folder, const char *name) {
     g_autofree char *path = g_build_filename(folder, name, NULL);
     return access(path, F_OK) == 0;
@@ -90,12 +80,12 @@ static void a_kill_at_any_step_leaves_one_whole_run(G_GNUC_UNUSED void **state) 
     int steps = 0;
     for (; write_run(folder, "old") && stop_at(steps, SIGKILL, write_run, folder); steps++) {
         const char *survivor = steps == 0 ? "old" : "new";
-        assert_run_is(folder, survivor);
+        sample_assert_stored(folder, survivor);
         if (has(folder, "result.json"))
             assert_in_place(folder, steps <= 1 ? "old" : "new");
         qc_run_folder_free(qc_run_folder_open(folder, NULL));
         assert_in_place(folder, survivor);
-        assert_run_is(folder, survivor);
+        sample_assert_stored(folder, survivor);
     }
     assert_true(steps > 2 * 4); /* four files leave, and four arrive */
 }

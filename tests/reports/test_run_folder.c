@@ -11,7 +11,6 @@
 #include "reference/random.h"
 #include "reports/dump.h"
 #include "reports/hdf5_file.h"
-#include "reports/log_reader.h"
 #include "tests/support/sample_run.h"
 #include "tests/support/testing.h"
 
@@ -45,15 +44,6 @@ static char *digest_of(const char *folder) {
 static void assert_unchanged(const char *folder, const char *digest) {
     g_autofree char *now = digest_of(folder);
     assert_string_equal(now, digest);
-}
-
-static void assert_run_is(const char *folder, const char *suite) {
-    g_autoptr(GError) error = NULL;
-    g_autoptr(QcResult) result = qc_result_load(folder, &error);
-    assert_no_error(error);
-    qc_log_free(qc_log_open(folder, result, &error));
-    assert_no_error(error);
-    assert_string_equal(result->suite, suite);
 }
 
 /* Logs 64 KiB, and has a note of twice that, so that either the log or a report can be what does not fit. */
@@ -170,7 +160,7 @@ static void a_second_run_into_one_folder_is_refused(G_GNUC_UNUSED void **state) 
     assert_false(write_run(path, "second", 0, &error));
     assert_contains(error->message, "another run is writing to");
     assert_true(qc_run_folder_commit(first, result, NULL));
-    assert_run_is(path, "chain");
+    sample_assert_stored(path, "chain");
 }
 
 static void a_users_file_is_never_replaced(G_GNUC_UNUSED void **state) {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "reference/random.h"
+#include "reports/log_reader.h"
 #include "tests/support/testing.h"
 
 enum { PLANE = SAMPLE_SIDE * SAMPLE_SIDE, FAULTY_LAYER = 2, FAULTY_CHANNEL = 5 };
@@ -116,6 +117,15 @@ const char *sample_store(const char *name, SampleOptions options) {
     qc_run_folder_commit(folder, result, &error);
     assert_no_error(error);
     return test_path(name);
+}
+
+void sample_assert_stored(const char *folder, const char *suite) {
+    g_autoptr(GError) error = NULL;
+    g_autoptr(QcResult) result = qc_result_load(folder, &error);
+    assert_no_error(error);
+    qc_log_free(qc_log_open(folder, result, &error));
+    assert_no_error(error);
+    assert_string_equal(result->suite, suite);
 }
 
 QcFinding *sample_finding(QcResult *result, const char *cause, QcSeverity severity, const char *tensor) {

@@ -23,6 +23,7 @@ typedef struct {
 /* Logs every batch into the folder, if there is one. */
 QcResult *sample_result(SampleOptions options, QcRunFolder *folder);
 const char *sample_store(const char *name, SampleOptions options); /* in the scratch folder; gives the path */
+void sample_assert_stored(const char *folder, const char *suite);  /* its result and its log both open */
 QcFinding *sample_finding(QcResult *result, const char *cause, QcSeverity severity, const char *tensor);
 
 /* Gathers what is printed to a stream. */
