@@ -20,6 +20,14 @@ const QcCause QC_INVALID_MODEL = {
     "run onnx.checker on the file, and report it to the tool that wrote it",
 };
 
+/* Whether the job was to quantize the model itself, with a qconfig for at least some nodes. */
+static bool asks_to_quantize(const QcJob *job, const QcPipeline *pipeline) {
+    bool asks = false;
+    for (guint i = 0; pipeline && !pipeline->foreign && i < job->suite->rules->len; i++)
+        asks |= ((const QcRule *)job->suite->rules->pdata[i])->qconfig != NULL;
+    return asks;
+}
+
 static void add_notes(const QcCheck *check) {
     const QcJob *job = check->job;
     QcResult *result = check->result;
@@ -35,6 +43,8 @@ static void add_notes(const QcCheck *check) {
                                         " of the inputs were also used to calibrate, which hides clipping; "
                                         "take ranges, as in DATA[:32] and DATA[32:]",
                                         shared));
+    if (!job->recording && !asks_to_quantize(job, check->pipeline) && qc_result_tally(result).quantized == 0)
+        g_ptr_array_add(result->notes, g_strdup("no node is quantized, so float was compared with float"));
     if (job->labels && isnan(result->float_top1))
         g_ptr_array_add(result->notes,
                         g_strdup("the labels went unused, as no output holds one score per class"));
@@ -52,7 +62,7 @@ static void add_notes(const QcCheck *check) {
     }
 }
 
-static void settle_verdict(QcResult *result, bool constant_outputs) {
+static void settle_verdict(QcResult *result, bool constant_outputs, bool should_quantize) {
     const QcNodeResult *unchecked = NULL;
     for (guint i = 0; !unchecked && i < result->nodes->len; i++)
         if (!((const QcNodeResult *)result->nodes->pdata[i])->checked)
@@ -72,6 +82,8 @@ static void settle_verdict(QcResult *result, bool constant_outputs) {
             g_strdup("the reference's outputs are constant, so these samples could not show a fault");
     else if (result->nodes->len == 0)
         result->verdict_reason = g_strdup("the model has no node to check");
+    else if (should_quantize && qc_result_tally(result).quantized == 0)
+        result->verdict_reason = g_strdup("the qconfig quantized no node, so float was compared with float");
     if (result->verdict_reason)
         result->verdict = QC_VERDICT_INCONCLUSIVE;
 }
@@ -140,7 +152,7 @@ QcResult *qc_job_run(const QcJob *job, QcRunFolder *folder, GError **error) {
     if (job->baseline && !invalid)
         qc_baseline_apply(job->baseline, result);
     qc_expectations_apply(&job->suite->expect, result);
-    settle_verdict(result, constant_outputs);
+    settle_verdict(result, constant_outputs, asks_to_quantize(job, pipeline));
     result->seconds = (double)(g_get_monotonic_time() - start) / G_USEC_PER_SEC;
     return g_steal_pointer(&result);
 }

@@ -21,6 +21,14 @@ static void constant_outputs_are_inconclusive(G_GNUC_UNUSED void **state) {
     assert_string_equal(test_findings("run", "warning"), "vacuous-check@y");
 }
 
+static void a_run_that_quantizes_nothing_says_so(G_GNUC_UNUSED void **state) {
+    test_write("model.onnxtxt", "m (float[N,2] x) => (float[] y) " IDENTITY "{ y = Gemm(x, w) }");
+    assert_qcheck(3, "the qconfig quantized no node",
+                  "run model.onnxtxt " SEEDED " --qconfig '{global: null, op_type: {Linaer: x86}}'");
+    assert_qcheck(0, "no node is quantized", "run model.onnxtxt " SEEDED " --qconfig '{global: null}'");
+    assert_qcheck(0, "no node is quantized", "run model.onnxtxt " SEEDED " --candidate model.onnxtxt");
+}
+
 static void a_nan_is_reported_where_it_starts(G_GNUC_UNUSED void **state) {
     g_autoptr(TestRun) run = run_model(
         "m (float[N,2] x) => (float[] y) " IDENTITY "{ t = Gemm(x, w) r = Sqrt(t) y = Gemm(r, w) }", "");
@@ -29,9 +37,9 @@ static void a_nan_is_reported_where_it_starts(G_GNUC_UNUSED void **state) {
 }
 
 static void a_mask_is_no_finding_and_stays_float(G_GNUC_UNUSED void **state) {
-    g_autoptr(TestRun) run = run_model(
-        "m (float[N,3] x) => (float[] y) <float[3] mask = {0, 0, -inf}> { t = Add(x, mask) y = Softmax(t) }",
-        "");
+    g_autoptr(TestRun) run = run_model("m (float[N,3] x) => (float[] y) <float[3] mask = {0, 0, -inf}>"
+                                       "{ t = Add(x, mask) s = Softmax(t) y = Sigmoid(s) }",
+                                       "");
     assert_exit(run, 0);
     assert_contains(test_findings("run", "warning"), "not-quantized@t");
 }
@@ -103,7 +111,7 @@ static void one_huge_channel_drowns_the_rest(G_GNUC_UNUSED void **state) {
 static void a_rule_that_matches_nothing_is_a_warning(G_GNUC_UNUSED void **state) {
     test_write("rules.yaml", "name: {fc_1: null}\nop_type: {Sqrt: x86}\n");
     g_autoptr(TestRun) run =
-        run_model("m (float[N,2] x) => (float[] y) { a = Abs(x) y = Sqrt(a) }", "--qconfig rules.yaml");
+        run_model("m (float[N,2] x) => (float[] y) { a = Sigmoid(x) y = Sqrt(a) }", "--qconfig rules.yaml");
     assert_exit(run, 0);
     assert_string_equal(test_findings("run", "warning"), "qconfig-unused not-quantized@y");
 }
@@ -176,6 +184,7 @@ static void every_cause_is_explained_and_documented(G_GNUC_UNUSED void **state) 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(constant_outputs_are_inconclusive),
+        cmocka_unit_test(a_run_that_quantizes_nothing_says_so),
         cmocka_unit_test(a_nan_is_reported_where_it_starts),
         cmocka_unit_test(a_mask_is_no_finding_and_stays_float),
         cmocka_unit_test(a_cast_to_float16_is_no_fault),
