@@ -161,6 +161,33 @@ static void infer_operand(QcMatching *matching, int head, int our_head) {
         claim(matching, theirs, ours, 0, true);
 }
 
+/* Whether a bias is added a few nodes on, as SkipLayerNormalization does after the residual. */
+static bool adds_bias_later(const QcUnits *units, int value) {
+    enum { MAX_NODES_BETWEEN = 3 };
+    for (int i = 0; i <= MAX_NODES_BETWEEN; i++) {
+        const QcNode *reader = sole_reader(units, value);
+        QcParameter bias;
+        if (!qc_node_is_any(reader, "Add Reshape Transpose"))
+            return false;
+        if (qc_node_is(reader, "Add") &&
+            qc_parameter_of(units->graph, reader->inputs[reader->inputs[0] == value], &bias) &&
+            bias.stored->count > 1)
+            return true;
+        value = reader->outputs[0];
+    }
+    return false;
+}
+
+/* A Linear that lost its bias has the values of the source's bare product, but stands for the whole Linear.
+ */
+static bool lost_its_bias(const QcMatching *matching, int output, QcChoice placed, QcChoice valued) {
+    const QcUnits *ours = &matching->ours;
+    const QcNode *layer = placed.index == QC_NONE ? NULL : ours->graph->nodes[placed.index];
+    return qc_node_is(layer, "MatMul") && valued.index == layer->outputs[0] &&
+           qc_node_is(sole_reader(ours, valued.index), "Add") && ours->next[placed.index] != QC_NONE &&
+           !adds_bias_later(&matching->theirs, output);
+}
+
 static void match_unit(QcMatching *matching, int head, const GArray *operands) {
     const QcNode *last = qc_unit_last(&matching->theirs, head);
     for (int i = 0; i < last->n_outputs; i++)
@@ -169,6 +196,10 @@ static void match_unit(QcMatching *matching, int head, const GArray *operands) {
     QcChoice placed = qc_find_by_structure(matching, head, operands);
     QcChoice valued =
         placed.score >= QC_SURE_DB ? QC_NO_CHOICE : qc_find_by_value(matching, last->outputs[0]);
+    if (valued.score >= QC_LIKELY_DB && lost_its_bias(matching, last->outputs[0], placed, valued)) {
+        claim_unit(matching, head, placed);
+        return;
+    }
     if (valued.score >= QC_LIKELY_DB && valued.score > placed.score + QC_CLEARLY_BETTER_DB) {
         claim(matching, last->outputs[0], valued.index, valued.score, false);
         for (int i = 1; i < last->n_outputs; i++)

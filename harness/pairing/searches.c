@@ -21,6 +21,14 @@ static bool has_operands(const QcNode *node, const QcFrame *values) {
     return true;
 }
 
+/* An infinite scale upstream spoils a layer's bias, and the layer is still known by its weights. */
+static QcTensor *finite_values(const QcParameter *parameter) {
+    QcTensor *real = qc_parameter_real(parameter, QC_F32);
+    for (float *value = real->data; value < (float *)real->data + real->count; value++)
+        *value = isfinite(*value) ? *value : 0;
+    return real;
+}
+
 bool qc_run_unit(QcMatching *matching, int head) {
     for (int n = head; n != QC_NONE; n = matching->theirs.next[n]) {
         const QcNode *node = matching->theirs.graph->nodes[n];
@@ -31,7 +39,7 @@ bool qc_run_unit(QcMatching *matching, int head) {
                 if (node->inputs[i] != QC_NONE &&
                     qc_parameter_of(matching->theirs.graph, node->inputs[i], &parameter) && parameter.scale)
                     qc_frame_take(matching->values, node->inputs[i],
-                                  pass == 0 ? qc_parameter_real(&parameter, QC_F32) : NULL);
+                                  pass == 0 ? finite_values(&parameter) : NULL);
             }
             if (pass == 0 && (!has_operands(node, matching->values) ||
                               !qc_node_eval(node, matching->values, QC_AS_DECLARED, NULL)))
