@@ -46,6 +46,11 @@ void qc_finding_help(QcFinding *finding, const char *format, ...) {
     va_end(arguments);
 }
 
+void qc_finding_stage(QcFinding *finding, const char *stage) {
+    g_free(finding->stage);
+    finding->stage = g_strdup(stage);
+}
+
 bool qc_finding_is(const QcFinding *finding, const QcCause *cause) {
     return g_str_equal(finding->cause, cause->id);
 }

@@ -26,4 +26,5 @@ const QcCause *qc_cause_find(const char *id);
 QcFinding *qc_report_general(QcResult *result, const QcCause *cause, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
 void qc_finding_help(QcFinding *finding, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void qc_finding_stage(QcFinding *finding, const char *stage); /* for a cause of any stage */
 bool qc_finding_is(const QcFinding *finding, const QcCause *cause);

@@ -85,6 +85,7 @@ static void describe_subject(const QcCheck *check, QcNodeCheck *node) {
 
 static void free_quantizer_use(void *use) {
     g_free(((QcQuantizerUse *)use)->name);
+    qc_error_stats_clear(&((QcQuantizerUse *)use)->error);
     g_free(use);
 }
 
@@ -221,11 +222,21 @@ QcFinding *qc_reported(const QcNodeCheck *node, const QcCause *cause) {
     return NULL;
 }
 
-bool qc_has_error(const QcNodeCheck *node) {
-    for (guint i = 0; node && i < node->findings->len; i++)
-        if (((const QcFinding *)node->findings->pdata[i])->severity == QC_SEVERITY_ERROR)
+static bool has_error_in(const QcNodeCheck *node, const char *stage) {
+    for (guint i = 0; node && i < node->findings->len; i++) {
+        const QcFinding *finding = node->findings->pdata[i];
+        if (finding->severity == QC_SEVERITY_ERROR && (!stage || g_str_equal(finding->stage, stage)))
             return true;
+    }
     return false;
+}
+
+bool qc_has_error(const QcNodeCheck *node) {
+    return has_error_in(node, NULL);
+}
+
+bool qc_has_kernel_error(const QcNodeCheck *node) {
+    return has_error_in(node, "kernel");
 }
 
 void qc_withdraw(const QcCheck *check, QcNodeCheck *node, const QcCause *cause) {

@@ -18,6 +18,7 @@ typedef struct {
     QcQparams qparams;
     QcRangeStats range;
     double signal, rounding_noise; /* over the replayed samples */
+    QcErrorStats error;            /* the same by channel, if its qparams vary */
 } QcQuantizerUse;
 
 typedef struct {
@@ -29,15 +30,20 @@ typedef struct {
     QcQuantizerUse output;
     GPtrArray *inner; /* QcQuantizerUse of the quantizers inside it */
     int replays;
-    double usual_noise;     /* the highest mean square error of a replayed batch */
-    bool only_by_output;    /* its parameters had no counterparts, so only its output was judged */
-    bool tuned;             /* its parameters were moved, in a way that lowers the error */
-    bool misled;            /* it reads a tensor with the wrong qparams */
-    bool range_judged_poor; /* here, or where its qparams come from */
-    bool one_structure;     /* its fused and quantized forms are sound and alike, so one replay serves both */
-    bool misformed;         /* the fusion or quantization rung found an error */
-    bool bad_kernel;        /* the kernel rung did */
-    char *unchecked;        /* why a replay was impossible */
+    double usual_noise; /* the highest mean square error of a replayed batch */
+    char *unchecked;    /* why a replay was impossible */
+
+    /* What the fusion and quantization rungs have settled. */
+    struct {
+        bool wrong;         /* they found an error, and need not look again */
+        bool by_output;     /* its parameters had no counterparts, so only its output was judged */
+        bool tuned;         /* its parameters were moved, in a way that lowers the error */
+        bool one_structure; /* fused and quantized, it is sound and alike, so one replay serves both */
+    } form;
+
+    /* Findings that stand at another node, and whose echoes here are not reported. */
+    bool misled;     /* it reads a tensor with the wrong qparams */
+    bool poor_range; /* its range was found poor, here or where its qparams come from */
 } QcNodeCheck;
 
 typedef struct QcSaturationWatch QcSaturationWatch;
@@ -74,6 +80,7 @@ double qc_multiply_adds(const QcStep *step, const QcFrame *floats); /* of a floa
 /* Adds a finding at a node, which may be NULL, and lends it. */
 QcFinding *qc_report(const QcCheck *check, QcNodeCheck *node, const QcCause *cause, const char *format, ...)
     G_GNUC_PRINTF(4, 5);
-QcFinding *qc_reported(const QcNodeCheck *node, const QcCause *cause); /* both accept NULL */
+QcFinding *qc_reported(const QcNodeCheck *node, const QcCause *cause); /* all three accept NULL */
 bool qc_has_error(const QcNodeCheck *node);
+bool qc_has_kernel_error(const QcNodeCheck *node);
 void qc_withdraw(const QcCheck *check, QcNodeCheck *node, const QcCause *cause);

@@ -14,6 +14,8 @@ typedef struct {
     QcGraph *source;
     QcGraph *fused;                  /* the subject's float form; NULL for a foreign subject */
     QcGraph *subject;                /* with the quantizers that feed it and a dequantizer after it */
+    QcGraph *bare;                   /* the same without quantizers on its activations */
+    QcGraph *floored;                /* and with a Relu for each inner range from 0; NULL if it has none */
     GArray *reference_steps, *steps; /* of the two plans, in running order */
     GArray *inputs;                  /* the anchors that it reads, as values of the lowered graph */
     bool rewritten;                  /* it spans changes that a replay showed to cancel */

@@ -40,4 +40,5 @@ QcGraph *qc_lower(const QcGraph *quantized);
  * parameters. With `keep_floors`, a quantizer that cannot go below 0 leaves a Relu, unless it is an input's
  * or the output's. Values keep their names. */
 QcGraph *qc_strip_quantizers(const QcGraph *graph, bool keep_floors);
+bool qc_has_inner_floor(const QcGraph *graph); /* whether `keep_floors` makes a difference */
 bool qc_is_float_cast(const QcGraph *graph, const QcNode *node);

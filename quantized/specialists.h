@@ -42,7 +42,8 @@ bool qc_layer_product(const QcLayer *layer, QcTensor *const *inputs, QcProduct *
 /* Of integer weights, the largest over all output channels. */
 typedef struct {
     double magnitudes; /* the sum of |w| */
-    double imbalance;  /* the sum over the taps of |the sum of w|; times the input's zero point, it bounds how
-                          far  oneDNN's raw sum is from the true one */
+    /* The sum, over the taps, of |the sum of w at that tap|. oneDNN takes the input's zero point out
+     * afterwards, so its raw sum is up to this times the zero point away from the true one. */
+    double imbalance;
 } QcWeightSums;
 QcWeightSums qc_weight_sums(const QcTensor *integers, const QcProduct *product);

@@ -15,6 +15,14 @@ static bool is_inner_floor(const QcGraph *graph, const QcReaders *readers, const
     return reader == QC_NONE || !readers->is_output[graph->nodes[reader]->outputs[0]];
 }
 
+bool qc_has_inner_floor(const QcGraph *graph) {
+    g_autoptr(QcReaders) readers = qc_readers_new(graph);
+    bool found = false;
+    for (int n = 0; !found && n < graph->n_nodes; n++)
+        found = is_inner_floor(graph, readers, graph->nodes[n]);
+    return found;
+}
+
 QcGraph *qc_strip_quantizers(const QcGraph *graph, bool keep_floors) {
     g_autoptr(QcGraph) stripped = qc_graph_copy_values(graph);
     g_autoptr(QcReaders) readers = qc_readers_new(graph);

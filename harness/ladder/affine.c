@@ -11,9 +11,17 @@ double qc_parameter_epsilon(const QcParameter *parameter) {
                 qc_dtype_epsilon(QC_F32));
 }
 
+bool qc_parameter_is_rounded(const QcParameter *parameter) {
+    if (!parameter->scale || parameter->scale->count != 1 || qc_tensor_get(parameter->scale, 0) != 1)
+        return parameter->scale != NULL;
+    g_autoptr(QcTensor) real = qc_parameter_real(parameter, QC_F32);
+    return qc_tensor_max_abs(real) > 0;
+}
+
 QcTensor *qc_parameter_steps(const QcParameter *parameter) {
+    bool rounded = qc_parameter_is_rounded(parameter);
     QcTensor *steps = qc_tensor_zeros(QC_F32, parameter->stored->shape);
-    for (size_t i = 0; parameter->scale && i < steps->count; i++)
+    for (size_t i = 0; rounded && i < steps->count; i++)
         ((float *)steps->data)[i] =
             fabsf((float)qc_tensor_get(parameter->scale, qc_parameter_slice(parameter, i)));
     return steps;
@@ -73,6 +81,7 @@ static void read_weight(QcAffine *affine) {
 typedef struct {
     QcParameter parameter;
     QcTensor *real;
+    bool rounded;
 } Operand;
 
 static bool read_operand(QcAffine *affine, int value, int trailing_axes, Operand *operand) {
@@ -84,6 +93,7 @@ static bool read_operand(QcAffine *affine, int value, int trailing_axes, Operand
                        shape.dims[shape.rank - 1 - trailing_axes] != affine->channels))
         return false;
     operand->real = qc_parameter_real(&operand->parameter, QC_F64);
+    operand->rounded = qc_parameter_is_rounded(&operand->parameter);
     affine->epsilon = fmax(affine->epsilon, qc_parameter_epsilon(&operand->parameter));
     return true;
 }
@@ -94,7 +104,7 @@ static double operand_at(const Operand *operand, int64_t channel) {
 
 static double operand_slack(const Operand *operand, int64_t channel) {
     const QcParameter *parameter = &operand->parameter;
-    return parameter->scale
+    return operand->rounded
                ? fabs(qc_tensor_get(parameter->scale,
                                     qc_parameter_slice(parameter, channel % operand->real->count))) /
                      2

@@ -39,5 +39,8 @@ void qc_affine_append(QcGraph *graph, const QcAffine *affine, const QcAffine *so
 
 /* The spacing of floats in which a parameter was stored. */
 double qc_parameter_epsilon(const QcParameter *parameter);
-/* Each element's scale, in the parameter's shape. */
+/* Whether it may be half a step off. Zeros with a scale of 1 may not: tools store a tensor of true zeros so.
+ */
+bool qc_parameter_is_rounded(const QcParameter *parameter);
+/* Each element's step, in the parameter's shape; zeros unless it is rounded. */
 QcTensor *qc_parameter_steps(const QcParameter *parameter);

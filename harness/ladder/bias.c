@@ -157,11 +157,14 @@ bool qc_explain_bias(const QcForm *form) {
     qc_finding_detail(
         finding, "the %s node is off by a constant per channel, up to %.3g (channel %d); %s allows %.1g",
         form->is_subject ? "subject's" : "fused", mismatch->difference, (int)mismatch->worst_channel,
-        comparison->actual->stored_bias.scale ? "half a step" : "float rounding", mismatch->allowed);
+        qc_parameter_is_rounded(&comparison->actual->stored_bias) ? "half a step" : "float rounding",
+        mismatch->allowed);
     qc_finding_confirm(finding,
                        comparison->expected->has_norm ? "restoring beta + (bias - mean)*gamma/sqrt(var+eps)"
                                                       : "restoring the source's bias",
                        form->before, form->after);
+    if (!comparison->expected->has_norm && qc_finding_is(finding, &QC_BIAS_MISMATCH))
+        qc_finding_help(finding, "carry the layer's bias over as it is, and add it once");
     qc_finding_figure(finding, "channels", (double)mismatch->channels);
     qc_finding_figure(finding, "worst_channel", (double)mismatch->worst_channel);
     qc_finding_figure(finding, "difference", mismatch->difference);

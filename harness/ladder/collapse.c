@@ -1,6 +1,5 @@
-/* Weights that are rounded correctly, with a scale that ruins them. */
+/* Weights and other constants that are rounded correctly, with a scale that ruins them. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "harness/ladder/form.h"
 #include "reference/layer.h"
@@ -20,10 +19,6 @@ const QcCause QC_WEIGHT_COLLAPSE = {
 static const double FLATTENED_DB = 6;
 static const double LIVE_SHARE = 1e-4; /* of the median channel's variance, as the next layer weighs it */
 static const double CLIPPED_DB = 20, CLIPPED_SHARE = 0.02;
-
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
 
 /* A small channel still matters if the layer that reads it has large weights for it. */
 static void weigh_by_reader(const QcProbe *probe, double *variances, int64_t channels) {
@@ -79,7 +74,7 @@ static bool *live_channels(const QcProbe *probe, const QcAffine *layer, int64_t 
     }
     weigh_by_reader(probe, variances, channels);
     g_autofree double *sorted = g_memdup2(variances, channels * sizeof(double));
-    qsort(sorted, channels, sizeof(double), ascending);
+    qc_sort_values(sorted, channels);
     for (int64_t c = 0; c < channels; c++)
         live[c] = variances[c] > LIVE_SHARE * sorted[channels / 2];
     qc_error_stats_clear(&stats);
@@ -140,4 +135,36 @@ void qc_check_weight_collapse(const QcForm *form) {
                            pow((double)flattened / (double)layer->channels, 2));
     if (layer->weight.axis != QC_NONE)
         qc_finding_help(finding, "take each channel's scale from its own largest weight");
+}
+
+/* An int32 bias has the accumulator's scale, where what rounds away could not have counted. */
+static double narrow_bias_sqnr_db(const QcComparison *comparison) {
+    const QcAffine *expected = comparison->expected, *actual = comparison->actual;
+    if (!actual || !actual->stored_bias.scale || actual->stored_bias.stored->dtype == QC_I32)
+        return NAN;
+    double signal = 0, noise = 0;
+    for (int64_t c = 0; c < actual->channels; c++) {
+        signal += pow(expected->bias[c], 2);
+        noise += pow(actual->bias[c] - expected->bias[c], 2);
+    }
+    return qc_sqnr_db(signal, noise);
+}
+
+void qc_check_constant_collapse(const QcForm *form) {
+    const QcCoarseConstant *coarsest = &form->comparison->coarsest;
+    double bias_db = narrow_bias_sqnr_db(form->comparison);
+    bool is_bias = bias_db < FLATTENED_DB;
+    if (qc_reported(form->probe->node, &QC_WEIGHT_COLLAPSE) ||
+        !(is_bias || (coarsest->reader && coarsest->sqnr_db < FLATTENED_DB)))
+        return;
+    g_autofree char *what =
+        is_bias ? g_strdup("the bias")
+                : g_strdup_printf("operand %d of the %s", coarsest->operand + 1, coarsest->reader->op);
+    double sqnr = is_bias ? bias_db : coarsest->sqnr_db;
+    QcFinding *finding = qc_report(form->probe->check, form->probe->node, &QC_WEIGHT_COLLAPSE,
+                                   "the scale of %s flattens its values", what);
+    qc_finding_detail(finding, "they keep %.1f dB", sqnr);
+    qc_finding_figure(finding, "sqnr_db", sqnr);
+    qc_finding_help(finding, "take this constant's scale from its own largest value");
+    finding->impact = pow(10, -sqnr / 10);
 }

@@ -153,9 +153,10 @@ static bool constant_agrees(const QcParameter *actual, const QcTensor *expected,
     g_autoptr(QcTensor) real = qc_parameter_real(actual, QC_F32);
     double epsilon = qc_parameter_epsilon(actual),
            largest = qc_dtype_max((actual->scale ? actual->scale : actual->stored)->dtype);
+    bool rounded = qc_parameter_is_rounded(actual);
     for (size_t i = 0; i < real->count; i++) {
         double ours = qc_tensor_get(expected, i), theirs = qc_tensor_get(real, i);
-        double step = actual->scale ? fabs(qc_tensor_get(actual->scale, qc_parameter_slice(actual, i))) : 0;
+        double step = rounded ? fabs(qc_tensor_get(actual->scale, qc_parameter_slice(actual, i))) : 0;
         double allowed =
             step / 2 + relative_tolerance(epsilon) * (fabs(ours) + 255 * step) + absolute_tolerance(epsilon);
         /* A mask constant that does not fit float16 is replaced by some large number. */
@@ -202,6 +203,20 @@ static const QcTensor *match_constant(QcComparison *comparison, const QcGraph *s
     return placed;
 }
 
+static void note_rounding(QcComparison *comparison, const QcNode *reader, int operand,
+                          const QcParameter *actual, const QcTensor *expected) {
+    if (!actual->scale || actual->stored->dtype == QC_I32)
+        return;
+    g_autoptr(QcTensor) ours = qc_tensor_reshape(expected, actual->stored->shape);
+    g_autoptr(QcTensor) theirs = qc_parameter_real(actual, QC_F32);
+    QcErrorStats stats = {0};
+    qc_error_stats_add(&stats, ours, theirs, QC_UNQUANTIZED, QC_NONE);
+    double sqnr = qc_error_stats_sqnr_db(&stats);
+    qc_error_stats_clear(&stats);
+    if (sqnr < (comparison->coarsest.reader ? comparison->coarsest.sqnr_db : INFINITY))
+        comparison->coarsest = (QcCoarseConstant){reader, operand, sqnr};
+}
+
 static void restore_constants(QcComparison *comparison, const QcGraph *source, const QcNode *node,
                               QcGraph *restored) {
     QcNode *copy = qc_graph_copy_node(restored, node);
@@ -211,6 +226,7 @@ static void restore_constants(QcComparison *comparison, const QcGraph *source, c
             continue;
         const QcTensor *expected = match_constant(comparison, source, node, i, &actual);
         if (expected) {
+            note_rounding(comparison, node, i, &actual, expected);
             copy->inputs[i] = qc_graph_add_constant(restored, "constant",
                                                     qc_tensor_reshape(expected, actual.stored->shape));
         } else {

@@ -119,9 +119,10 @@ static void check_foreign_nodes_quantized(QcCheck *check) {
     g_autoptr(GHashTable) quantized_ops = g_hash_table_new(NULL, NULL);
     for (int pass = 0; pass < 2; pass++) {
         for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
-            void *op = qc_count_layers(node->segment->source) > 0
-                           ? (void *)node->segment->source->nodes[0]->op
-                           : NULL;
+            void *op =
+                qc_count_layers(node->segment->source) > 0 && qc_count_layers(node->segment->subject) > 0
+                    ? (void *)node->segment->source->nodes[0]->op
+                    : NULL;
             if (op && node->row->quantized)
                 g_hash_table_add(quantized_ops, op);
             else if (op && pass == 1 && g_hash_table_contains(quantized_ops, op))

@@ -51,13 +51,15 @@ void qc_explain_constant(const QcForm *form) {
         qc_report(form->probe->check, form->probe->node, cause_of(odd),
                   "operand %d of the %s is not the source's constant", odd->operand + 1, odd->reader->op);
     qc_finding_detail(finding, "it differs by up to %.3g; %s allows %.2g", odd->difference,
-                      odd->actual.scale ? "half a step" : "float rounding", odd->allowed);
+                      qc_parameter_is_rounded(&odd->actual) ? "half a step" : "float rounding", odd->allowed);
     if (odd->actual.scale && qc_finding_is(finding, &QC_BIAS_MISMATCH) && integers_are_sound(odd))
         qc_finding_detail(finding, "the files cannot tell a wrong scale (bias-scale, weight-qparams) from a "
                                    "wrong bias (bias-mismatch)");
     if (qc_finding_is(finding, &QC_WEIGHT_QPARAMS))
         qc_finding_detail(finding, "the files cannot tell a wrong scale (weight-qparams) from values that "
                                    "were scaled (weight-factor)");
+    if (qc_finding_is(finding, &QC_BIAS_MISMATCH) || qc_finding_is(finding, &QC_WEIGHT_FACTOR))
+        qc_finding_help(finding, "carry this constant over as the source has it");
     qc_finding_confirm(finding, "restoring it", form->before, form->after);
     qc_finding_figure(finding, "difference", odd->difference);
     qc_finding_figure(finding, "allowed", odd->allowed);

@@ -145,8 +145,8 @@ bool qc_moves_lower_the_error(const QcForm *form) {
     /* A rounding that was fitted to other samples may gain nothing on these few. */
     bool lower = rerounded ? is_no_worse(&with_moves, &without, 1.25, 4, 0)
                            : with_moves.noise < without.noise && is_no_worse(&with_moves, &without, 1, 4, 0);
-    probe->node->tuned |= lower;
+    probe->node->form.tuned |= lower;
     qc_error_stats_clear(&with_moves);
     qc_error_stats_clear(&without);
-    return lower || probe->node->tuned;
+    return lower || probe->node->form.tuned;
 }

@@ -62,13 +62,11 @@ static bool is_a_sound_rewrite(const QcForm *form, bool same_structure) {
     if (!form->probe->check->pipeline->foreign || (same_structure && changed < 2))
         return false;
     /* A ReLU inside the segment may have gone into the range of the quantizer after it. */
-    g_autoptr(QcGraph) with_floors = qc_strip_quantizers(segment->subject, true);
-    bool has_floors = with_floors->n_nodes > form->graph->n_nodes;
     if (changed == 0 && !comparison->unmatched)
-        return has_floors && qc_form_agrees(form, with_floors);
-    return form->probe->node->only_by_output =
+        return segment->floored && qc_form_agrees(form, segment->floored);
+    return form->probe->node->form.by_output =
                qc_output_within_rounding(form->probe, form->graph, form->window) ||
-               (has_floors && qc_output_within_rounding(form->probe, with_floors, form->window));
+               (segment->floored && qc_output_within_rounding(form->probe, segment->floored, form->window));
 }
 
 static void report_unexplained(const QcForm *form, QcResidual residual) {
@@ -78,8 +76,7 @@ static void report_unexplained(const QcForm *form, QcResidual residual) {
     g_autoptr(QcTensor) output = qc_replay(probe, form->graph, &problem);
     QcFinding *finding = qc_report(probe->check, probe->node, &QC_UNEXPLAINED,
                                    "the node does not compute what the source does");
-    g_free(finding->stage);
-    finding->stage = g_strdup(form->is_subject && probe->node->segment->fused ? "quantization" : "fusion");
+    qc_finding_stage(finding, form->is_subject && probe->node->segment->fused ? "quantization" : "fusion");
     if (weights->channels > 0)
         qc_finding_detail(
             finding, "weights differ in %d channels, by up to %.3g (channel %d); rounding allows %.2g",
@@ -133,29 +130,32 @@ static QcGraph *judge(const QcProbe *probe, const QcGraph *graph, bool is_subjec
     g_autoptr(QcComparison) comparison = qc_compare_parameters(segment->source, graph);
     QcForm form = {probe, graph, is_subject, window_for(segment, is_subject), comparison};
     bool needs_replay = !same_graph(comparison->restored, known_sound);
-    probe->node->one_structure |= !needs_replay;
+    probe->node->form.one_structure |= !needs_replay;
     QcResidual restored =
         needs_replay ? residual_of(&form, comparison->restored, comparison->epsilon) : (QcResidual){true};
     if (is_subject && comparison->actual && comparison->weight_noise > 0)
         probe->node->row->weight_sqnr_db = qc_sqnr_db(comparison->weight_signal, comparison->weight_noise);
     guint known = probe->node->findings->len;
-    bool first_look = is_subject && comparison->actual && probe->node->replays == 0;
+    bool first_look = is_subject && probe->node->replays == 0, has_layer = comparison->actual != NULL;
     if (!restored.agrees || !qc_parameters_agree(comparison))
         diagnose(&form, restored);
-    probe->node->misformed = probe->node->findings->len > known || (first_look && qc_check_bias_scale(&form));
-    if (first_look && !probe->node->misformed) {
+    probe->node->form.wrong =
+        probe->node->findings->len > known || (first_look && has_layer && qc_check_bias_scale(&form));
+    if (first_look && has_layer && !probe->node->form.wrong) {
         qc_check_weight_collapse(&form);
         qc_check_vacuous_norm(&form);
     }
+    if (first_look && !probe->node->form.wrong)
+        qc_check_constant_collapse(&form);
     return restored.agrees ? g_steal_pointer(&comparison->restored) : NULL;
 }
 
 void qc_judge_forms(const QcProbe *probe) {
     const QcSegment *segment = probe->node->segment;
-    g_autoptr(QcGraph) fused =
-        segment->fused && !probe->node->one_structure ? qc_strip_quantizers(segment->fused, false) : NULL;
+    g_autoptr(QcGraph) fused = segment->fused && !probe->node->form.one_structure
+                                   ? qc_strip_quantizers(segment->fused, false)
+                                   : NULL;
     g_autoptr(QcGraph) sound = fused ? judge(probe, fused, false, NULL) : NULL;
-    g_autoptr(QcGraph) subject = qc_strip_quantizers(segment->subject, false);
-    if (!probe->node->misformed)
-        qc_graph_free(judge(probe, subject, true, sound));
+    if (!probe->node->form.wrong)
+        qc_graph_free(judge(probe, segment->bare, true, sound));
 }

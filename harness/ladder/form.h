@@ -23,6 +23,13 @@ typedef struct {
     double difference, allowed;
 } QcOddConstant;
 
+/* Of the quantized ones that do not differ, the one that rounding costs most. */
+typedef struct {
+    const QcNode *reader; /* NULL if there is none */
+    int operand;
+    double sqnr_db;
+} QcCoarseConstant;
+
 typedef struct {
     const QcGraph *form;
     QcAffine *expected, *actual; /* NULL unless both graphs have one layer, of one size */
@@ -31,6 +38,7 @@ typedef struct {
     double clipped_share; /* of weights that lie beyond the integers' ends, and were pinned there */
     int n_odd;
     QcOddConstant odd; /* the first */
+    QcCoarseConstant coarsest;
     bool unmatched;    /* a rounded parameter has no counterpart */
     double epsilon;    /* of the constants that have none */
     QcGraph *restored; /* the form with the source's parameters */
@@ -63,13 +71,14 @@ bool qc_form_agrees(const QcForm *form, const QcGraph *edited);
 int qc_input_named(QcGraph *graph, const QcValue *wanted);
 
 /* Each of these reports what it can confirm, and says whether it did. */
-bool qc_explain_structure(const QcForm *form);     /* structure.c */
-bool qc_explain_weights(const QcForm *form);       /* weights.c */
-bool qc_explain_bias(const QcForm *form);          /* bias.c */
-void qc_explain_constant(const QcForm *form);      /* constants.c */
-bool qc_check_bias_scale(const QcForm *form);      /* bias.c */
-void qc_check_weight_collapse(const QcForm *form); /* collapse.c */
-void qc_check_vacuous_norm(const QcForm *form);    /* vacuous.c */
+bool qc_explain_structure(const QcForm *form);       /* structure.c */
+bool qc_explain_weights(const QcForm *form);         /* weights.c */
+bool qc_explain_bias(const QcForm *form);            /* bias.c */
+void qc_explain_constant(const QcForm *form);        /* constants.c */
+bool qc_check_bias_scale(const QcForm *form);        /* bias.c */
+void qc_check_weight_collapse(const QcForm *form);   /* collapse.c */
+void qc_check_constant_collapse(const QcForm *form); /* collapse.c */
+void qc_check_vacuous_norm(const QcForm *form);      /* vacuous.c */
 
 /* Input scale times weight scale, and the bias's own scale, if the bias is stored as int32. */
 bool qc_bias_scales(const QcForm *form, int64_t channel, double *product, double *declared);

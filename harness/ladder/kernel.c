@@ -67,8 +67,9 @@ static Bound strict_bound(const QcKernelCase *subject, const QcFrame *exact, con
             0.5 + TIE_WINDOW +
                 fmin(bound.absolute / qparams.scale, qc_dtype_size(qparams.dtype) == 1 ? 0.25 : INFINITY),
             bound.relative};
+    /* Where qparams vary, the integers themselves are compared, and a tie may fall either way. */
     if (!qc_dtype_is_float(subject->actual->dtype))
-        return (Bound){qc_graph_has_any(body, "DynamicQuantizeLinear") ? 1 : 0, 0};
+        return (Bound){qc_graph_has_any(body, "QuantizeLinear DynamicQuantizeLinear") ? 1 : 0, 0};
     return bound;
 }
 
@@ -217,7 +218,7 @@ static QcFinding *explain(QcCheck *check, QcNodeCheck *node, const QcKernelCase 
     for (QcQuirk quirk = QC_QUIRK_NONE + 1; quirk < QC_QUIRK_COUNT; quirk++) {
         g_autoptr(QcFrame) values = qc_quirk_replay(subject->step, subject->inputs, quirk);
         if (values && find_violations(subject, values, bound, NULL, NULL).count == 0)
-            return qc_quirk_report(check, node, quirk);
+            return qc_quirk_report(check, node, subject->step, quirk);
     }
     return NULL;
 }
@@ -225,7 +226,7 @@ static QcFinding *explain(QcCheck *check, QcNodeCheck *node, const QcKernelCase 
 bool qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact) {
     const QcGraph *body = subject->step->body;
     QcQparams qparams = qc_written_qparams(body, body->outputs[subject->output]);
-    if ((node && node->bad_kernel) || !qc_scale_is_usable(qparams.scale))
+    if (qc_has_kernel_error(node) || !qc_scale_is_usable(qparams.scale))
         return true;
     g_autoptr(QcTensor) unrounded = qc_unrounded(body, exact, body->outputs[subject->output]);
     Bound bound = {0.5 + TIE_WINDOW, 0};
@@ -253,7 +254,7 @@ bool qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subj
         return true;
     const char *confirmation = finding ? "a replay with that mistake gives every output" : NULL;
     if (!finding && fits_some_saturation(subject, exact, bound)) {
-        finding = qc_quirk_report(check, node, QC_QUIRK_SATURATE_FLATTENED);
+        finding = qc_quirk_report(check, node, subject->step, QC_QUIRK_SATURATE_FLATTENED);
         confirmation =
             "each of those outputs has products that can overflow 16 bits, in that direction and that far";
     } else if (!finding) {
@@ -262,8 +263,7 @@ bool qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subj
                                 ? &QC_NON_FINITE
                                 : &QC_UNEXPLAINED,
                             "the kernel's output is not what its inputs give");
-        g_free(finding->stage);
-        finding->stage = g_strdup("kernel");
+        qc_finding_stage(finding, "kernel");
         qc_finding_help(
             finding,
             "the model is sound here, so look at the kernel; `qcheck repro` cuts out a test case for it");
@@ -273,7 +273,5 @@ bool qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subj
         qc_finding_detail(finding, "%s", confirmation);
     finding->impact =
         fmin(violations.energy * qparams.scale * qparams.scale / qc_energy(unrounded), G_MAXFLOAT);
-    if (node)
-        node->bad_kernel = true;
     return false;
 }

@@ -19,9 +19,12 @@ typedef enum {
 /* Every value of the step's body, in double, as a kernel with that quirk would have it (quirks.c). NULL if
  * the quirk cannot touch this step. */
 QcFrame *qc_quirk_replay(const QcStep *step, const QcFrame *inputs, QcQuirk quirk);
-/* Reports a quirk, which a replay has confirmed. */
-QcFinding *qc_quirk_report(QcCheck *check, QcNodeCheck *node, QcQuirk quirk);
-/* What the quantizer that wrote a value was given, or the value itself; in double. */
+/* ONNX does not say how a Resize of integers rounds, and ONNX Runtime's truncates. */
+bool qc_quirk_is_legal(const QcStep *step, QcQuirk quirk);
+/* Reports a quirk of a step, which a replay has confirmed. In a recording, a legal one is a warning. */
+QcFinding *qc_quirk_report(QcCheck *check, QcNodeCheck *node, const QcStep *step, QcQuirk quirk);
+/* What the quantizer that wrote a value was given, if it has one fixed scale; else the value itself. In
+ * double. */
 QcTensor *qc_unrounded(const QcGraph *body, const QcFrame *values, int value);
 
 typedef struct {

@@ -24,6 +24,7 @@ void qc_ladder_begin(QcCheck *check) {
 static QcTensor *descend_kernels(const QcProbe *probe, const QcFrame *shadow) {
     const QcSegment *segment = probe->node->segment;
     QcTensor *unrounded = NULL;
+    bool harmless_floors = qc_floors_are_harmless(probe);
     for (guint s = 0; s < segment->steps->len; s++) {
         const QcStep *step = &probe->check->pipeline->plan->steps[g_array_index(segment->steps, int, s)];
         g_autoptr(QcFrame) inputs = qc_step_inputs(step, shadow);
@@ -35,7 +36,7 @@ static QcTensor *descend_kernels(const QcProbe *probe, const QcFrame *shadow) {
             own_output = step->outputs[i] == segment->subject_value ? step->body->outputs[i] : own_output;
         }
         if (exact)
-            qc_note_inner_quantizers(probe->node, step->body, exact, own_output);
+            qc_note_inner_quantizers(probe->node, step->body, exact, own_output, harmless_floors);
         if (own_output != QC_NONE)
             unrounded = qc_unrounded(step->body, exact, own_output);
     }
@@ -45,7 +46,8 @@ static QcTensor *descend_kernels(const QcProbe *probe, const QcFrame *shadow) {
 void qc_ladder_check_kernel(QcCheck *check, QcNodeCheck *node, const QcStep *step, const QcFrame *values,
                             int output) {
     g_autoptr(QcFrame) inputs = qc_step_inputs(step, values);
-    g_autoptr(QcFrame) exact = node->bad_kernel ? NULL : qc_quirk_replay(step, inputs, QC_QUIRK_NONE);
+    g_autoptr(QcFrame) exact =
+        qc_has_kernel_error(node) ? NULL : qc_quirk_replay(step, inputs, QC_QUIRK_NONE);
     if (exact)
         qc_judge_kernel(check, node, &(QcKernelCase){step, inputs, output, values->at[step->outputs[output]]},
                         exact);
@@ -56,15 +58,17 @@ void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats,
     g_autoptr(GError) problem = NULL;
     QcProbe probe = {check, node, floats};
     /* A cast to float16 inside the model rounds on both sides, and the forms are compared without it. */
-    g_autoptr(QcGraph) source = qc_strip_quantizers(node->segment->source, false);
-    g_autoptr(QcTensor) expected = probe.expected = qc_replay(&probe, source, &problem);
+    const QcGraph *source = node->segment->source;
+    g_autoptr(QcGraph) uncast = qc_graph_has_any(source, "Cast") ? qc_strip_quantizers(source, false) : NULL;
+    g_autoptr(QcTensor) expected = probe.expected = qc_replay(&probe, uncast ? uncast : source, &problem);
     if (!expected) {
         node->unchecked = node->unchecked ? node->unchecked : g_strdup(problem->message);
         return;
     }
     probe.typical = qc_mean_magnitude(expected);
-    if (!node->misformed)
+    if (!node->form.wrong)
         qc_judge_forms(&probe);
+    qc_check_varying_quantizers(&probe);
     g_autoptr(QcTensor) unrounded = shadow ? descend_kernels(&probe, shadow) : NULL;
     qc_quantizer_see(&node->output, expected);
     if (unrounded && qc_shape_equal(unrounded->shape, expected->shape))
@@ -76,19 +80,19 @@ void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats,
 static void settle_coverage(QcCheck *check, QcNodeCheck *node) {
     enum { MAX_LAYERS_BY_OUTPUT = 8 };
     int layers = qc_count_layers(node->segment->source);
-    if (node->only_by_output && layers > MAX_LAYERS_BY_OUTPUT && node->row->quantized &&
+    if (node->form.by_output && layers > MAX_LAYERS_BY_OUTPUT && node->row->quantized &&
         !node->segment->rewritten && !node->unchecked)
         node->unchecked = g_strdup_printf("its %d layers could not be paired one by one", layers);
     node->row->checked = !node->unchecked;
     if (node->unchecked)
         qc_report(check, node, &QC_UNCHECKED, "nothing checked this node: %s", node->unchecked);
-    else if (node->only_by_output)
+    else if (node->form.by_output)
         g_ptr_array_add(
             check->result->notes,
             g_strdup_printf("'%s' (%s) is rewritten in the candidate, and its inner tensors are unpaired; "
                             "its output agrees within the parameters' rounding",
                             node->segment->tensor, node->ops));
-    if (node->tuned)
+    if (node->form.tuned)
         g_ptr_array_add(
             check->result->notes,
             g_strdup_printf("the parameters of '%s' were moved, in a way that does not raise its error",

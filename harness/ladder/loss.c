@@ -61,10 +61,11 @@ static QcTensor *reference_on_rounded_inputs(const QcProbe *probe, bool clip, bo
 
 /* The subject with its inputs quantized, and nothing after them. */
 static QcTensor *without_inner_quantizers(const QcProbe *probe) {
-    g_autoptr(QcGraph) graph =
-        qc_strip_quantizers(probe->node->segment->subject, probe->node->segment->reference_steps->len > 1);
+    const QcSegment *segment = probe->node->segment;
+    const QcGraph *graph =
+        segment->floored && segment->reference_steps->len > 1 ? segment->floored : segment->bare;
     QcFrame *values = probe->check->scratch;
-    const GArray *inputs = probe->node->segment->inputs;
+    const GArray *inputs = segment->inputs;
     for (guint i = 0; i < inputs->len; i++) {
         int input = g_array_index(inputs, int, i), twin = probe->check->pairing->twin[input];
         QcQparams qparams = qc_written_qparams(probe->check->pipeline->lowered, input);
@@ -164,6 +165,6 @@ void qc_publish_loss(QcNodeCheck *node) {
     for (size_t i = 0; i < G_N_ELEMENTS(sums); i++)
         db[i] = isfinite(sums[i]) ? qc_sqnr_db(loss->signal, sums[i] > dust ? sums[i] : 0) : NAN;
     /* The replay that rounds the weights takes in any fault of the node's form. */
-    node->row->loss = (QcLoss){db[0], node->misformed ? NAN : db[1], db[2], db[3], db[4],
-                               db[5], node->misformed ? db[1] : NAN};
+    node->row->loss = (QcLoss){db[0], node->form.wrong ? NAN : db[1], db[2], db[3], db[4],
+                               db[5], node->form.wrong ? db[1] : NAN};
 }

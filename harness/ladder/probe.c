@@ -1,6 +1,7 @@
 #include "harness/ladder/probe.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "reference/eval.h"
 #include "reference/simd.h"
@@ -9,12 +10,22 @@ static const double MASK_MAGNITUDE = 1e30;
 /* Equal arithmetic on constants that were each rounded once, through a chain of a few operators. */
 static const double ROUNDINGS_ALLOWED = 32;
 
-QcTensor *qc_replay(const QcProbe *probe, const QcGraph *graph, GError **error) {
+static QcFrame *inputs_for(const QcProbe *probe, const QcGraph *graph) {
     const QcGraph *reference = probe->check->pipeline->reference;
-    g_autoptr(QcFrame) inputs = qc_frame_new(graph->n_inputs);
+    QcFrame *inputs = qc_frame_new(graph->n_inputs);
     for (int i = 0; i < graph->n_inputs; i++)
         inputs->at[i] = qc_tensor_ref(
             probe->floats->at[qc_graph_find_value(reference, graph->values[graph->inputs[i]]->name)]);
+    return inputs;
+}
+
+QcFrame *qc_replay_values(const QcProbe *probe, const QcGraph *graph) {
+    g_autoptr(QcFrame) inputs = inputs_for(probe, graph);
+    return qc_graph_eval(graph, inputs->at, QC_IN_DOUBLE, NULL);
+}
+
+QcTensor *qc_replay(const QcProbe *probe, const QcGraph *graph, GError **error) {
+    g_autoptr(QcFrame) inputs = inputs_for(probe, graph);
     g_autoptr(QcFrame) values = qc_graph_bind(graph, inputs->at);
     g_autoptr(QcReaders) readers = qc_readers_new(graph);
     for (int n = 0; n < graph->n_nodes; n++) {
@@ -131,6 +142,14 @@ QcTensor *qc_clamp(const QcTensor *tensor, double low, double high) {
     QcTensor *clamped = qc_tensor_empty(QC_F64, tensor->shape);
     clamp_all(tensor->data, clamped->data, tensor->count, low, high);
     return clamped;
+}
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+void qc_sort_values(double *values, size_t count) {
+    qsort(values, count, sizeof(double), ascending);
 }
 
 void qc_finding_confirm(QcFinding *finding, const char *remedy, double before, double after) {

@@ -13,6 +13,7 @@ typedef struct {
 
 /* Runs one of the node's graphs in double on the reference's tensors. NULL if it cannot run. */
 QcTensor *qc_replay(const QcProbe *probe, const QcGraph *graph, GError **error);
+QcFrame *qc_replay_values(const QcProbe *probe, const QcGraph *graph); /* the same, keeping every value */
 
 /* Outside this range, the output quantizer makes all values alike. */
 typedef struct {
@@ -34,6 +35,7 @@ double qc_energy(const QcTensor *tensor);
 double qc_distance(const QcTensor *a, const QcTensor *b); /* the sum of squared differences */
 double qc_mean_magnitude(const QcTensor *tensor);
 QcTensor *qc_clamp(const QcTensor *tensor, double low, double high);
+void qc_sort_values(double *values, size_t count);
 
 /* Adds "<remedy> removes 99.9% of the error". */
 void qc_finding_confirm(QcFinding *finding, const char *remedy, double before, double after);

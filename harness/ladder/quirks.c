@@ -53,7 +53,11 @@ const QcCause QC_ROUNDING_MODE = {
     "round to nearest when requantizing: add half before shifting, or use lrintf rather than a cast",
 };
 
-QcFinding *qc_quirk_report(QcCheck *check, QcNodeCheck *node, QcQuirk quirk) {
+bool qc_quirk_is_legal(const QcStep *step, QcQuirk quirk) {
+    return quirk >= QC_QUIRK_ROUND_DOWN && qc_graph_has_any(step->body, "Resize");
+}
+
+QcFinding *qc_quirk_report(QcCheck *check, QcNodeCheck *node, const QcStep *step, QcQuirk quirk) {
     static const struct {
         const QcCause *cause;
         const char *message;
@@ -69,21 +73,17 @@ QcFinding *qc_quirk_report(QcCheck *check, QcNodeCheck *node, QcQuirk quirk) {
         [QC_QUIRK_ROUND_TO_ZERO] = {&QC_ROUNDING_MODE,
                                     "the kernel rounds toward zero instead of to the nearest step"},
     };
-    qc_withdraw(check, node, REPORTS[quirk].cause); /* a prediction of it */
-    if (node)
-        node->bad_kernel = true;
+    qc_withdraw(check, node, REPORTS[quirk].cause); /* a prediction of it, or an earlier warning */
     QcFinding *finding = qc_report(check, node, REPORTS[quirk].cause, "%s", REPORTS[quirk].message);
-    /* ONNX does not say how a Resize of integers rounds, and ONNX Runtime's truncates. */
-    if (check->job->recording && REPORTS[quirk].cause == &QC_ROUNDING_MODE && node &&
-        g_str_has_suffix(node->row->op, "Resize"))
+    if (check->job->recording && qc_quirk_is_legal(step, quirk))
         finding->severity = QC_SEVERITY_WARNING;
     return finding;
 }
 
 QcTensor *qc_unrounded(const QcGraph *body, const QcFrame *values, int value) {
     const QcNode *writer = qc_graph_producer(body, value);
-    return qc_tensor_cast(values->at[qc_node_is(writer, "QuantizeLinear") ? writer->inputs[0] : value],
-                          QC_F64);
+    bool fixed = qc_written_qparams(body, value).dtype != QC_UNDEFINED;
+    return qc_tensor_cast(values->at[fixed ? writer->inputs[0] : value], QC_F64);
 }
 
 /* Each of these acts before or after one node, and says whether it changed anything. */

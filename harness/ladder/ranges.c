@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "harness/ladder/rungs.h"
+#include "reference/layer.h"
 #include "reference/simd.h"
 
 const QcCause QC_RANGE_CLIPPED = {
@@ -59,7 +60,7 @@ void qc_quantizer_see(QcQuantizerUse *use, const QcTensor *real) {
         add_rounding(real->data, real->count, use);
 }
 
-static QcQuantizerUse *inner_use(QcNodeCheck *node, const char *name, QcQparams qparams) {
+QcQuantizerUse *qc_inner_quantizer(QcNodeCheck *node, const char *name, QcQparams qparams) {
     for (guint i = 0; i < node->inner->len; i++)
         if (g_str_equal(((QcQuantizerUse *)node->inner->pdata[i])->name, name))
             return node->inner->pdata[i];
@@ -69,21 +70,29 @@ static QcQuantizerUse *inner_use(QcNodeCheck *node, const char *name, QcQparams 
     return use;
 }
 
-void qc_note_inner_quantizers(QcNodeCheck *node, const QcGraph *body, const QcFrame *values, int own_output) {
+static double error_of(const QcProbe *probe, const QcGraph *graph) {
+    g_autoptr(QcTensor) output = qc_replay(probe, graph, NULL);
+    return qc_residual(probe, output, qc_window_of(probe->node->segment->qparams), qc_dtype_epsilon(QC_F32))
+        .energy;
+}
+
+bool qc_floors_are_harmless(const QcProbe *probe) {
+    const QcSegment *segment = probe->node->segment;
+    return segment->floored && error_of(probe, segment->floored) <= 2 * error_of(probe, segment->bare);
+}
+
+void qc_note_inner_quantizers(QcNodeCheck *node, const QcGraph *body, const QcFrame *values, int own_output,
+                              bool harmless_floors) {
     for (int n = 0; n < body->n_nodes; n++) {
         const QcNode *quantizer = body->nodes[n];
-        QcQparams qparams = QC_UNQUANTIZED;
-        bool is_static =
-            qc_node_is(quantizer, "QuantizeLinear") && qc_qparams_of_node(body, quantizer, &qparams);
-        if (quantizer->outputs[0] == own_output ||
-            (!is_static && !qc_node_is(quantizer, "DynamicQuantizeLinear")))
+        QcQparams qparams;
+        if (quantizer->outputs[0] == own_output || !qc_node_is(quantizer, "QuantizeLinear") ||
+            !qc_qparams_of_node(body, quantizer, &qparams))
             continue;
-        QcQuantizerUse *use = inner_use(node, body->values[quantizer->outputs[0]]->name, qparams);
-        if (!is_static)
-            continue;
-        /* A range that starts at 0 may stand for a ReLU. */
+        QcQuantizerUse *use = qc_inner_quantizer(node, body->values[quantizer->outputs[0]]->name, qparams);
         g_autoptr(QcTensor) wide = qc_tensor_cast(values->at[quantizer->inputs[0]], QC_F64);
-        g_autoptr(QcTensor) real = qc_clamp(wide, qc_qparams_low(qparams) == 0 ? 0 : -INFINITY, INFINITY);
+        g_autoptr(QcTensor) real =
+            qc_clamp(wide, harmless_floors && qc_qparams_low(qparams) == 0 ? 0 : -INFINITY, INFINITY);
         qc_range_stats_add(&use->range, real, qparams);
         qc_quantizer_see(use, real);
     }
@@ -94,8 +103,7 @@ static const QcNodeCheck *sharer(const QcCheck *check, const QcNodeCheck *node, 
     const QcNodeCheck *found = NULL;
     for (guint i = 0; i < node->segment->inputs->len; i++) {
         const QcNodeCheck *input = qc_check_input_node(check, node, i);
-        if (input && qc_qparams_equal(input->segment->qparams, qparams) &&
-            (!found || input->range_judged_poor))
+        if (input && qc_qparams_equal(input->segment->qparams, qparams) && (!found || input->poor_range))
             found = input;
     }
     return found;
@@ -110,19 +118,18 @@ static bool clips_on_purpose(const QcCheck *check, const QcNodeCheck *node) {
 
 /* The SQNR that rounding leaves the typical channel, if it drowns most of them; else NAN. One huge channel
  * sets the range and keeps the whole tensor's SQNR high. */
-static double drowned_channels_db(const QcNodeCheck *node) {
-    const QcErrorStats *shadow = &node->row->shadow;
-    double step_noise =
-               pow(node->segment->qparams.scale, 2) / 6 * shadow->count / (double)MAX(shadow->channels, 1),
+static double drowned_channels_db(const QcNodeCheck *node, const QcQuantizerUse *use) {
+    const QcErrorStats *error = use->name ? &use->error : &node->row->shadow;
+    double step_noise = pow(use->qparams.scale, 2) / 6 * error->count / (double)MAX(error->channels, 1),
            signal = 0, noise = 0;
     int64_t live = 0, drowned = 0;
-    for (int64_t c = 0; c < shadow->channels; c++) {
-        live += shadow->channel_signal[c] > 0;
-        if (shadow->channel_signal[c] > 0 && shadow->channel_noise[c] > shadow->channel_signal[c] / 10 &&
-            shadow->channel_noise[c] < step_noise) {
+    for (int64_t c = 0; c < error->channels; c++) {
+        live += error->channel_signal[c] > 0;
+        if (error->channel_signal[c] > 0 && error->channel_noise[c] > error->channel_signal[c] / 10 &&
+            error->channel_noise[c] < step_noise) {
             drowned++;
-            signal += shadow->channel_signal[c];
-            noise += shadow->channel_noise[c];
+            signal += error->channel_signal[c];
+            noise += error->channel_noise[c];
         }
     }
     return 2 * drowned > live && !qc_reported(node, &QC_WEIGHT_COLLAPSE) ? qc_sqnr_db(signal, noise) : NAN;
@@ -151,6 +158,50 @@ static const QcCause *judge_fit(const QcCheck *check, const QcNodeCheck *node, c
          ((fit.rounding_db < SUSPECT_DB && fit.levels_share < FEW_LEVELS) || !isnan(fit.drowned_db))))
         return &QC_RANGE_WASTED;
     return NULL;
+}
+
+static bool has_two_digits(double value) {
+    double unit = pow(10, floor(log10(value * 1.001)) - 1);
+    return fabs(value - rint(value / unit) * unit) <= qc_dtype_epsilon(QC_F32) * value;
+}
+
+/* A Clip that was dropped for the range leaves its limit as the range's top. An observer of unclipped values
+ * stops at no round number, so a round top that the source's activation passes tells of another Clip. Gives
+ * the source's limit then; else NAN. */
+static double overruled_limit(const QcCheck *check, const QcNodeCheck *node, const QcQuantizerUse *use) {
+    const QcGraph *source = node->segment->source;
+    const QcNode *last = qc_graph_producer(source, source->outputs[0]);
+    double top = qc_qparams_high(use->qparams);
+    QcActivation activation;
+    if (!check->pipeline->foreign || use != &node->output || !qc_node_is_any(last, "Relu Clip") ||
+        !qc_activation_of(source, last, &activation) || !(use->range.max > top + use->qparams.scale) ||
+        !(top > 0 && has_two_digits(top)) || has_two_digits(use->qparams.scale))
+        return NAN;
+    /* Without a limit of the source's own, only those of ReLU6 and ReLU1 are likelier than chance. */
+    return isfinite(activation.high) || fabs(top - 6) < 1e-5 || fabs(top - 1) < 1e-5 ? activation.high : NAN;
+}
+
+/* A range that was set by hand is the same file, and is legal: so it must cost more than rounding does. And a
+ * histogram that ends at the source's limit has a few round edges. */
+static void report_other_limit(QcCheck *check, QcNodeCheck *node, double limit, Fit fit) {
+    enum { BINS = 2048 };
+    const QcQuantizerUse *use = &node->output;
+    double top = qc_qparams_high(use->qparams), bins = top / limit * BINS;
+    bool is_an_edge = isfinite(limit) && fabs(bins - rint(bins)) < 1e-3,
+         proven = fit.clipping_db < fit.rounding_db && !is_an_edge;
+    QcFinding *finding = qc_report(
+        check, node, proven ? &QC_ACTIVATION_CHANGED : &QC_RANGE_CLIPPED,
+        "the range ends at exactly %g, and the source's activation goes on to %.4g", top, use->range.max);
+    qc_finding_detail(finding,
+                      "the files cannot tell an activation that stops there (activation-changed) from a "
+                      "range that was set so (range-clipped)");
+    qc_finding_detail(finding, "cutting off %.2g%% of the values leaves %.1f dB, and rounding %.1f dB",
+                      100 * use->range.clipped / use->range.count, fit.clipping_db, fit.rounding_db);
+    qc_finding_help(finding, "check the activation's limit in the model that was calibrated");
+    qc_finding_figure(finding, "sqnr_db", fit.clipping_db);
+    qc_finding_figure(finding, "range_low", qc_qparams_low(use->qparams));
+    qc_finding_figure(finding, "range_high", top);
+    finding->impact = pow(10, -fit.clipping_db / 10);
 }
 
 static QcFinding *report_range(QcCheck *check, QcNodeCheck *node, const QcCause *cause,
@@ -186,11 +237,16 @@ static void check_range(QcCheck *check, QcNodeCheck *node, const QcQuantizerUse 
     Fit fit = {qc_sqnr_db(use->signal, use->rounding_noise),
                qc_sqnr_db(use->range.signal, use->range.clip_noise),
                (fmin(fmax(use->range.max, 0), high) - fmax(fmin(use->range.min, 0), low)) / (high - low),
-               use->name ? NAN : drowned_channels_db(node)};
+               drowned_channels_db(node, use)};
     const QcCause *cause = judge_fit(check, node, use, fit);
     const QcNodeCheck *input = sharer(check, node, qparams);
-    bool inherited = input && input->range_judged_poor;
-    node->range_judged_poor |= cause || inherited;
+    bool inherited = input && input->poor_range;
+    double limit = input ? NAN : overruled_limit(check, node, use);
+    node->poor_range |= cause || inherited || !isnan(limit);
+    if (!isnan(limit)) {
+        report_other_limit(check, node, limit, fit);
+        return;
+    }
     if (!cause || inherited || qc_reported(node, cause))
         return;
     QcFinding *finding = report_range(check, node, cause, use, fit);
@@ -202,8 +258,11 @@ static void check_range(QcCheck *check, QcNodeCheck *node, const QcQuantizerUse 
     }
     if (use->name)
         qc_finding_detail(finding, "the quantizer is inside the node, and writes '%s'", use->name);
-    qc_finding_detail(finding, "the range is %.4g to %.4g, and the values run from %.4g to %.4g", low, high,
-                      use->range.min, use->range.max);
+    if (use->error.count > 0 && cause == &QC_RANGE_WASTED)
+        qc_finding_help(finding,
+                        "leave the node float, or move the outliers into its weights, as SmoothQuant does");
+    qc_finding_detail(finding, "the%s range is %.4g to %.4g, and the values run from %.4g to %.4g",
+                      use->error.count > 0 ? " widest" : "", low, high, use->range.min, use->range.max);
     qc_finding_detail(finding, "replayed on the float tensor, this quantizer alone leaves %.1f dB", sqnr);
     qc_finding_figure(finding, "sqnr_db", sqnr);
     qc_finding_figure(finding, "range_low", low);

@@ -82,7 +82,7 @@ static bool ends_in_activation(const QcGraph *graph) {
 
 static bool differs(QcProbe *probe) {
     const QcSegment *segment = probe->node->segment;
-    g_autoptr(QcGraph) subject = qc_strip_quantizers(segment->subject, false);
+    const QcGraph *subject = segment->bare;
     g_autoptr(QcComparison) comparison = qc_compare_parameters(segment->source, subject);
     /* A ReLU may have moved up past a pool or a Concat. */
     if (ends_in_activation(subject) && !ends_in_activation(segment->source))
@@ -92,7 +92,7 @@ static bool differs(QcProbe *probe) {
     if (segment->source->n_nodes == 1 && subject->n_nodes == 1 && qc_parameters_agree(comparison))
         return false;
     probe->expected = probe->expected ? probe->expected : qc_replay(probe, segment->source, NULL);
-    g_autoptr(QcGraph) with_floors = qc_strip_quantizers(segment->subject, true);
+    const QcGraph *with_floors = segment->floored ? segment->floored : subject;
     bool may_differ =
         !qc_parameters_agree(comparison) || segment->reference_steps->len > 1 || !comparison->actual;
     return may_differ && probe->expected &&

@@ -18,8 +18,16 @@ void qc_publish_loss(QcNodeCheck *node);
 
 /* ranges.c */
 void qc_quantizer_see(QcQuantizerUse *use, const QcTensor *real);
-void qc_note_inner_quantizers(QcNodeCheck *node, const QcGraph *body, const QcFrame *values, int own_output);
+QcQuantizerUse *qc_inner_quantizer(QcNodeCheck *node, const char *name,
+                                   QcQparams qparams); /* adds a new one */
+/* Whether the node is no worse for its inner ranges that start at 0, as when they stand for ReLUs. */
+bool qc_floors_are_harmless(const QcProbe *probe);
+void qc_note_inner_quantizers(QcNodeCheck *node, const QcGraph *body, const QcFrame *values, int own_output,
+                              bool harmless_floors);
 void qc_check_ranges(QcCheck *check, QcNodeCheck *node);
+
+/* varying.c */
+void qc_check_varying_quantizers(const QcProbe *probe);
 
 /* harm.c: makes a poor choice an error if it destroys its tensor, and the outputs show it. */
 bool qc_weigh_poor_choices(QcCheck *check, GError **error);

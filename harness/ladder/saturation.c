@@ -82,7 +82,7 @@ bool qc_saturation_watch(QcCheck *check, int index, const QcFrame *values, bool 
     WatchedStep *watched = &check->saturation->steps[index];
     const QcStep *step = &check->pipeline->plan->steps[index];
     QcNodeCheck *node = watched->saturation ? qc_check_writer_of(check, step->outputs[0]) : NULL;
-    if (!node || node->bad_kernel)
+    if (!node || qc_has_kernel_error(node))
         return true;
     g_autoptr(QcFrame) inputs = qc_step_inputs(step, values);
     const QcTensor *input = inputs->at[watched->layer.input], *actual = values->at[step->outputs[0]];

@@ -53,6 +53,28 @@ static void sift_miswired_reader(QcCheck *check, QcNodeCheck *node) {
         qc_withdraw(check, node, &QC_QPARAMS_MISMATCH);
 }
 
+/* Nodes that were lost are missed by each of their readers. The tensor that stands in for theirs was
+ * calibrated in that part, as when the range took over a ReLU that came after them. */
+static void sift_lost_nodes(QcCheck *check) {
+    g_autoptr(GHashTable) first_to_miss = g_hash_table_new(g_str_hash, g_str_equal);
+    for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
+        const QcFinding *finding = qc_reported(node, &QC_INPUT_MISWIRED);
+        const char *skipped =
+            finding ? json_string_value(json_object_get(finding->evidence, "skipped")) : NULL;
+        const char *read = skipped ? json_string_value(json_object_get(finding->evidence, "reads")) : NULL;
+        if (!read)
+            continue;
+        qc_withdraw(check, qc_check_node_of(check, read), &QC_RANGE_CLIPPED);
+        QcFinding *first = g_hash_table_lookup(first_to_miss, skipped);
+        if (first) {
+            qc_finding_detail(first, "'%s' misses it too, and reads '%s'", node->segment->tensor, read);
+            qc_withdraw(check, node, &QC_INPUT_MISWIRED);
+        } else {
+            g_hash_table_insert(first_to_miss, (void *)skipped, (void *)finding);
+        }
+    }
+}
+
 void qc_sift_findings(QcCheck *check) {
     /* Ranges are calibrated on the subject, so after a fault they need not suit the reference. */
     const QcCause *const AFTER_A_FAULT[] = {&QC_RANGE_CLIPPED, &QC_RANGE_WASTED, &QC_WEIGHT_COLLAPSE, NULL};
@@ -82,6 +104,7 @@ void qc_sift_findings(QcCheck *check) {
                 finding->impact = isfinite(share) ? share : 1;
         }
     }
+    sift_lost_nodes(check);
 }
 
 static bool have_one_range(const QcFinding *a, const QcFinding *b) {

@@ -318,6 +318,8 @@ static bool explain_bypass(const QcForm *form) {
             qc_finding_detail(finding,
                               "it reads '%s' where the source reads '%s', which nothing computes now", read,
                               skipped->name);
+            json_object_set_new(finding->evidence, "reads", json_string(read));
+            json_object_set_new(finding->evidence, "skipped", json_string(skipped->name));
             qc_finding_confirm(finding, "wiring it as in the source", form->before,
                                qc_residual(probe, output, form->window, form->comparison->epsilon).energy);
             return true;

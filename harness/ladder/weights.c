@@ -1,7 +1,6 @@
 /* Why a layer's weights are not the source's. Each hypothesis is a family of changes; it holds if one member
  * carries every weight to within rounding of the source's. */
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "harness/ladder/form.h"
@@ -296,10 +295,6 @@ static bool explain_column_factors(const Weights *weights, double *predicted) {
     return false;
 }
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 typedef enum { AS_FOLDED, BEFORE_THE_FOLD, AS_INTEGERS, UNIT_COUNT } Unit;
 
 /* A permutation may have come after the fold, before it, or after rounding. */
@@ -320,8 +315,8 @@ static bool is_permutation(const Weights *weights, Unit unit, double *ours) {
                        qc_weight_tolerance(weights->comparison, c, weights->expected[i], weights->steps[i]) /
                            fabs(divisor));
     }
-    qsort(ours, count, sizeof(double), ascending);
-    qsort(theirs, count, sizeof(double), ascending);
+    qc_sort_values(ours, count);
+    qc_sort_values(theirs, count);
     for (size_t i = 0; i < count; i++)
         if (fabs(ours[i] - theirs[i]) > allowed)
             return false;

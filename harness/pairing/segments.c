@@ -102,6 +102,9 @@ static QcSegment *cut_segment(const QcPipeline *pipeline, const QcPairing *pairi
     segment->steps = steps_of(pipeline->plan, nodes);
     segment->inputs = g_array_new(FALSE, FALSE, sizeof(int));
     segment->subject = wrap_in_floats(pipeline, pairing, segment, cone);
+    segment->bare = qc_strip_quantizers(segment->subject, false);
+    segment->floored =
+        qc_has_inner_floor(segment->subject) ? qc_strip_quantizers(segment->subject, true) : NULL;
     return segment;
 }
 
@@ -110,6 +113,8 @@ static void free_segment(void *pointer) {
     qc_graph_free(segment->source);
     qc_graph_free(segment->fused);
     qc_graph_free(segment->subject);
+    qc_graph_free(segment->bare);
+    qc_graph_free(segment->floored);
     g_array_unref(segment->reference_steps);
     g_array_unref(segment->steps);
     g_array_unref(segment->inputs);

@@ -96,6 +96,33 @@ static void add_to_stretch(Replay *replay, QcTap *tap, const QcTensor *actual, c
     }
 }
 
+/* A dequantized tensor is judged by its integers, which hides whatever lies outside their range. A runtime
+ * may skip a quantizer, but not a ReLU that the range stands for. */
+static void check_beyond_range(const Replay *replay, const QcTap *tap, const QcTensor *integers) {
+    if (!qc_dtype_is_float(tap->raw->dtype) || tap->reading.dtype == QC_UNDEFINED || tap->twin == QC_NONE ||
+        !tap->node || qc_has_kernel_error(tap->node))
+        return;
+    double low = qc_qparams_low(tap->reading), high = qc_qparams_high(tap->reading),
+           step = tap->reading.scale;
+    g_autoptr(QcTensor) real = qc_tensor_cast(tap->raw, QC_F64);
+    g_autoptr(QcTensor) inside = qc_clamp(real, low - step, high + step);
+    if (qc_distance(real, inside) == 0)
+        return;
+    g_autoptr(QcTensor) expected = qc_tensor_cast(replay->floats->at[tap->twin], QC_F64);
+    g_autoptr(QcTensor) rounded = qc_dequantize(integers, tap->reading, QC_F64);
+    double signal = qc_energy(expected), as_recorded = qc_distance(real, expected),
+           as_integers = qc_distance(rounded, expected);
+    if (!(as_recorded > 2 * as_integers))
+        return;
+    QcFinding *finding =
+        qc_report(replay->recorded->check, tap->node, &QC_UNEXPLAINED,
+                  "the recorded '%s' has values outside its range, %.4g to %.4g", tap->name, low, high);
+    qc_finding_stage(finding, "kernel");
+    qc_finding_detail(finding, "it has %.1f dB against the float run, and %.1f dB once it is quantized",
+                      qc_sqnr_db(signal, as_recorded), qc_sqnr_db(signal, as_integers));
+    qc_finding_help(finding, "a runtime that drops this quantizer must still clamp to its range");
+}
+
 static bool visit(int index, QcFrame *values, void *data, GError **error) {
     Replay *replay = data;
     QcRecorded *recorded = replay->recorded;
@@ -117,6 +144,7 @@ static bool visit(int index, QcFrame *values, void *data, GError **error) {
                  (exact || (exact = qc_quirk_replay(step, inputs, QC_QUIRK_NONE))))
             qc_judge_kernel(recorded->check, tap->node,
                             &(QcKernelCase){step, inputs, i, actual, .recorded = true}, exact);
+        check_beyond_range(replay, tap, actual);
         if (recorded->replaced[value])
             qc_frame_take(values, value, qc_tensor_cast(actual, computed->dtype));
     }

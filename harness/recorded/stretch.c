@@ -12,8 +12,19 @@ enum {
     MAX_SINGLE_STEPS = 64, /* tried one at a time */
     SHORT_STRETCH = 16,    /* steps, that are tried one at a time even without a clear loss */
     MANY_TIES = 16,
-    EVERY_STEP = -1,
+    ENOUGH_ELEMENTS = 256, /* that differ, for a partial fit to be no luck */
 };
+
+/* Where a quirk is tried, other than at one step. A host often quantizes the inputs, and a device does the
+ * rest. */
+enum { EVERY_STEP = -1, EVERY_KERNEL = -2, EVERY_LAYER = -3 };
+
+static bool is_in_scope(const QcPlan *plan, int scope, int index) {
+    const QcGraph *body = plan->steps[index].body;
+    if (scope == EVERY_KERNEL)
+        return !qc_node_is(body->nodes[0], "QuantizeLinear");
+    return scope == EVERY_LAYER ? qc_count_layers(body) > 0 : scope == EVERY_STEP || scope == index;
+}
 
 static bool uses_float16(const QcGraph *graph) {
     for (int value = 0; value < graph->n_values; value++)
@@ -41,22 +52,30 @@ static bool is_clearly_further(const QcTap *tap, const QcGraph *stretch) {
 typedef struct {
     const QcPlan *plan;
     QcQuirk quirk;
-    int only_step;
-    int first_changed;
+    int scope;
+    int blamed; /* the first step that it changed; one at which it is legal only if there is no other */
+    bool beyond_layers; /* it changed a step that is no layer */
 } Trial;
+
+static void note_change(Trial *trial, int index) {
+    const QcStep *steps = trial->plan->steps;
+    if (trial->blamed == QC_NONE || (qc_quirk_is_legal(&steps[trial->blamed], trial->quirk) &&
+                                     !qc_quirk_is_legal(&steps[index], trial->quirk)))
+        trial->blamed = index;
+    trial->beyond_layers |= qc_count_layers(steps[index].body) == 0;
+}
 
 static bool apply_quirk(int index, QcFrame *values, void *data, G_GNUC_UNUSED GError **error) {
     Trial *trial = data;
     const QcStep *step = &trial->plan->steps[index];
     g_autoptr(QcFrame) inputs = qc_step_inputs(step, values);
-    g_autoptr(QcFrame) quirky = trial->only_step == EVERY_STEP || trial->only_step == index
-                                    ? qc_quirk_replay(step, inputs, trial->quirk)
-                                    : NULL;
+    g_autoptr(QcFrame) quirky =
+        is_in_scope(trial->plan, trial->scope, index) ? qc_quirk_replay(step, inputs, trial->quirk) : NULL;
     for (int i = 0; quirky && i < step->body->n_outputs; i++) {
         QcTensor *output =
             qc_tensor_cast(quirky->at[step->body->outputs[i]], values->at[step->outputs[i]]->dtype);
-        if (trial->first_changed == QC_NONE && !qc_tensor_equal(output, values->at[step->outputs[i]]))
-            trial->first_changed = index;
+        if (!qc_tensor_equal(output, values->at[step->outputs[i]]))
+            note_change(trial, index);
         qc_frame_take(values, step->outputs[i], output);
     }
     return true;
@@ -65,16 +84,16 @@ static bool apply_quirk(int index, QcFrame *values, void *data, G_GNUC_UNUSED GE
 static double distance_with(Trial *trial, const QcTap *tap) {
     g_autoptr(QcFrame) values =
         qc_plan_run(trial->plan, tap->witness->at, (QcRunOptions){.visit = apply_quirk, .data = trial}, NULL);
-    if (!values || trial->first_changed == QC_NONE)
+    if (!values || trial->blamed == QC_NONE)
         return INFINITY;
     g_autoptr(QcTensor) ours = qc_tensor_cast(values->at[trial->plan->graph->outputs[0]], QC_F64);
     g_autoptr(QcTensor) theirs = qc_tensor_cast(tap->witness->at[tap->witness->count - 1], QC_F64);
     return qc_distance(ours, theirs);
 }
 
-static void try_quirks(const QcTap *tap, int only_step, Trial *best, double *best_distance) {
+static void try_quirks(const QcTap *tap, int scope, Trial *best, double *best_distance) {
     for (QcQuirk quirk = QC_QUIRK_NONE + 1; (quirk < QC_QUIRK_COUNT) && (*best_distance > 0); quirk++) {
-        Trial trial = {best->plan, quirk, only_step, QC_NONE};
+        Trial trial = {best->plan, quirk, scope, QC_NONE};
         double distance = distance_with(&trial, tap);
         if (distance < *best_distance) {
             *best = trial;
@@ -95,6 +114,49 @@ static void describe(QcFinding *finding, const QcTap *tap) {
         fmax(tap->recorded.noise - tap->exact.noise, 0) / fmax(tap->recorded.signal, G_MINDOUBLE);
 }
 
+typedef enum { NO_FIT, SUSPECT, CONFIRMED } Fit;
+
+/* Ties alone leave a healthy recording nearer to exact arithmetic than to any quirk. Exceptions are few
+ * elements, where some quirk fits by luck, and operators that devices may approximate with a bias. */
+static Fit judge_fit(const QcTap *tap, const Trial *best, double distance, bool further) {
+    if (best->blamed == QC_NONE)
+        return NO_FIT;
+    double elements = (double)tap->witness->at[tap->witness->count - 1]->count, left = distance / tap->apart;
+    bool telling = !best->beyond_layers && fmin(elements, tap->apart) >= ENOUGH_ELEMENTS;
+    if (left < (telling ? 0.5 : further ? 0.25 : 1.0 / MANY_TIES))
+        return CONFIRMED;
+    return telling && !further && left < 0.75 ? SUSPECT : NO_FIT;
+}
+
+static void report_quirk(const QcRecorded *recorded, const QcTap *tap, const Trial *best, double distance,
+                         Fit fit) {
+    const QcStep *step = &best->plan->steps[best->blamed];
+    QcNodeCheck *node = qc_recorded_node_of(
+        recorded, qc_graph_find_value(recorded->graph, best->plan->graph->values[step->outputs[0]]->name));
+    if (qc_has_kernel_error(node))
+        return;
+    QcFinding *finding = qc_quirk_report(recorded->check, node, step, best->quirk);
+    describe(finding, tap);
+    qc_finding_confirm(finding, "a replay with that mistake, which first shows at this node,", tap->apart,
+                       distance);
+    if (fit == SUSPECT) {
+        finding->severity = QC_SEVERITY_WARNING;
+        qc_finding_detail(finding, "that is too little to prove it");
+        qc_finding_help(finding, "record this node's inputs and its output, to be sure");
+    }
+}
+
+static void report_loss(const QcRecorded *recorded, const QcTap *tap, int steps) {
+    QcFinding *finding = qc_report(recorded->check, tap->node, &QC_UNEXPLAINED,
+                                   "the recording is clearly further from float than exact arithmetic is");
+    qc_finding_stage(finding, "kernel");
+    describe(finding, tap);
+    qc_finding_detail(finding,
+                      "the fault lies in one of the %d steps that lead here from the last recorded tensors",
+                      steps);
+    qc_finding_help(finding, "record the tensors in between, to find the node");
+}
+
 void qc_judge_stretch(const QcRecorded *recorded, const QcTap *tap) {
     const QcTensor *sample = tap->witness->at[tap->witness->count - 1];
     g_autoptr(QcGraph) stretch = qc_cone(recorded->graph, tap->value, recorded->replaced);
@@ -103,34 +165,17 @@ void qc_judge_stretch(const QcRecorded *recorded, const QcTap *tap) {
     if (!further && (qc_dtype_is_float(sample->dtype) || tap->apart < MANY_TIES))
         return;
     g_autoptr(QcPlan) plan = qc_plan_new(stretch, qc_kernel_exact);
-    Trial best = {plan};
+    Trial best = {plan, .blamed = QC_NONE};
     double distance = INFINITY;
     try_quirks(tap, EVERY_STEP, &best, &distance);
     int singles = further || plan->n_steps <= SHORT_STRETCH ? MIN(plan->n_steps, MAX_SINGLE_STEPS) : 0;
     for (int step = 0; distance > 0 && plan->n_steps > 1 && step < singles; step++)
         try_quirks(tap, step, &best, &distance);
-
-    /* Without a clear loss, only a match in all but a few ties counts. */
-    QcFinding *finding = NULL;
-    if (further ? distance < tap->apart / 4 : distance < tap->apart / MANY_TIES) {
-        const QcStep *step = &plan->steps[best.first_changed];
-        QcNodeCheck *node = qc_recorded_node_of(
-            recorded, qc_graph_find_value(recorded->graph, stretch->values[step->outputs[0]]->name));
-        if (node && node->bad_kernel)
-            return;
-        finding = qc_quirk_report(recorded->check, node, best.quirk);
-        describe(finding, tap);
-        qc_finding_confirm(finding, "a replay with that mistake, which first shows at this node,", tap->apart,
-                           distance);
-    } else if (further) {
-        finding = qc_report(recorded->check, tap->node, &QC_UNEXPLAINED,
-                            "the recording is clearly further from float than exact arithmetic is");
-        g_free(finding->stage);
-        finding->stage = g_strdup("kernel");
-        describe(finding, tap);
-        qc_finding_detail(
-            finding, "the fault lies in one of the %d steps that lead here from the last recorded tensors",
-            plan->n_steps);
-        qc_finding_help(finding, "record the tensors in between, to find the node");
-    }
+    for (int scope = EVERY_KERNEL; singles > 1 && scope >= EVERY_LAYER; scope--)
+        try_quirks(tap, scope, &best, &distance);
+    Fit fit = judge_fit(tap, &best, distance, further);
+    if (fit != NO_FIT)
+        report_quirk(recorded, tap, &best, distance, fit);
+    else if (further)
+        report_loss(recorded, tap, plan->n_steps);
 }

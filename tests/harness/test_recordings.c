@@ -1,6 +1,7 @@
 /* The recordings come from the plain kernels. A device's mistake is spelled as extra nodes in its graph. */
 #include "reference/eval.h"
 #include "tests/support/candidate.h"
+#include "tests/support/command.h"
 
 typedef enum { SOUND, TRUNCATES, PADS_WITH_ZERO, IGNORES_BIAS } Mistake;
 typedef enum { EVERY_INTEGER, OUTPUT_ALONE } Taps;
@@ -117,11 +118,66 @@ static void says_why_a_recording_does_not_fit(G_GNUC_UNUSED void **state) {
     assert_contains(too_few->message, "record it on the same inputs");
 }
 
+/* `qcheck eval` runs the device's graph, and keeps its output. */
+static void expect_from_device(const char *model, const char *candidate, const char *device,
+                               const char *errors, const char *warnings) {
+#define SEEDED " --inputs '{seed: 1, samples: 8}'"
+    test_write("model.onnxtxt", model);
+    test_write("candidate.onnxtxt", candidate);
+    test_write("device.onnxtxt", device);
+    g_autoptr(TestRun) recorded = test_qcheck("eval device.onnxtxt --out device.h5" SEEDED);
+    assert_exit(recorded, 0);
+    g_autoptr(TestRun) run =
+        test_qcheck("run model.onnxtxt --candidate candidate.onnxtxt --recorded device.h5 --out run" SEEDED);
+    assert_exit(run, *errors ? 1 : 0);
+    assert_string_equal(test_findings("run", "error"), errors);
+    assert_string_equal(test_findings("run", "warning"), warnings);
+}
+
+#define IMAGE                                                                                                \
+    "m (float[N,2,32,32] x) => (float[] y) <float s = {0.0625}, uint8 z = {128}, uint8 none = {0}, "         \
+    "float nudge = {0.001}, float[4] twice = {1, 1, 2, 2}, float[2,2,1,1] w = {0.7, 0.6, -0.5, 0.8}, "       \
+    "int8[2,2,1,1] k = {5, 4, -4, 6}, float ks = {0.137}> { "
+#define QDQ(from, to) to "q = QuantizeLinear(" from ", s, z) " to " = DequantizeLinear(" to "q, s, z) "
+#define FLOORED(from, to) to "l = Div(" from ", s) " to "f = Floor(" to "l) " to " = Mul(" to "f, s) "
+#define CONV(from) "kw = DequantizeLinear(k, ks) c = Conv(" from ", kw) "
+
+static void ties_in_a_pool_do_not_hide_truncation(G_GNUC_UNUSED void **state) {
+#define POOL(from) "p = AveragePool <kernel_shape = [2,2], strides = [2,2]> (" from ") "
+#define POOLED                                                                                               \
+    IMAGE POOL("x") "y = Conv(p, w) }",                                                                      \
+        IMAGE QDQ("x", "a") POOL("a") QDQ("p", "b") CONV("b") QDQ("c", "y") "}"
+#define TIES_UP IMAGE QDQ("x", "a") POOL("a") "up = Add(p, nudge) " QDQ("up", "b") CONV("b")
+    expect_from_device(POOLED, TIES_UP QDQ("c", "y") "}", "", "");
+    expect_from_device(POOLED, TIES_UP FLOORED("c", "y") "}", "rounding-mode@y", "");
+}
+
+static void only_a_resize_may_truncate(G_GNUC_UNUSED void **state) {
+#define RESIZE(from) "r = Resize <mode = \"linear\"> (" from ", , twice) "
+#define RESIZED                                                                                              \
+    IMAGE RESIZE("x") "y = Conv(r, w) }",                                                                    \
+        IMAGE QDQ("x", "a") RESIZE("a") QDQ("r", "b") CONV("b") QDQ("c", "y") "}"
+#define TRUNCATED IMAGE QDQ("x", "a") RESIZE("a") FLOORED("r", "b") CONV("b")
+    expect_from_device(RESIZED, TRUNCATED QDQ("c", "y") "}", "", "rounding-mode@r");
+    expect_from_device(RESIZED, TRUNCATED FLOORED("c", "y") "}", "rounding-mode@y", "");
+}
+
+static void a_skipped_quantizer_must_keep_its_relu(G_GNUC_UNUSED void **state) {
+#define RECTIFIED                                                                                            \
+    IMAGE "c = Conv(x, w) y = Relu(c) }",                                                                    \
+        IMAGE QDQ("x", "a") CONV("a") "q = QuantizeLinear(c, s, none) y = DequantizeLinear(q, s, none) }"
+    expect_from_device(RECTIFIED, IMAGE QDQ("x", "a") CONV("a") "y = Relu(c) }", "", "");
+    expect_from_device(RECTIFIED, IMAGE QDQ("x", "a") CONV("a") "y = Identity(c) }", "unexplained@y", "");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_sound_recording_passes),
         cmocka_unit_test(names_each_mistake_at_its_node),
         cmocka_unit_test(names_a_mistake_from_the_output_alone),
+        cmocka_unit_test(ties_in_a_pool_do_not_hide_truncation),
+        cmocka_unit_test(only_a_resize_may_truncate),
+        cmocka_unit_test(a_skipped_quantizer_must_keep_its_relu),
         cmocka_unit_test(holds_a_float_recording_to_float_rounding),
         cmocka_unit_test(says_why_a_recording_does_not_fit),
     };

@@ -1,0 +1,144 @@
+/* A candidate's forms are compared without its quantizers, so these faults hide in the quantizers themselves.
+ * Each stands beside the healthy file that it is one edit away from. */
+#include "tests/support/command.h"
+
+#define HEAD "m (float[N,2] x) => (float[] y) "
+#define IDENTITY "float[2,2] w = {1, 0, 0, 1}"
+#define TIMES_THREE "float[2,2] w = {3, 0, 0, 3}"
+
+static void model(const char *text) {
+    test_write("model.onnxtxt", text);
+}
+
+G_GNUC_PRINTF(3, 4)
+static void expect_findings(const char *errors, const char *warnings, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *candidate = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    test_write("candidate.onnxtxt", candidate);
+    g_autoptr(TestRun) run = test_qcheck(
+        "run model.onnxtxt --candidate candidate.onnxtxt --inputs '{seed: 1, samples: 64}' --out run");
+    assert_exit(run, *errors ? 1 : 0);
+    assert_string_equal(test_findings("run", "error"), errors);
+    assert_string_equal(test_findings("run", "warning"), warnings);
+}
+
+static void a_round_top_of_the_range_tells_of_another_limit(G_GNUC_UNUSED void **state) {
+#define UP_TO                                                                                                \
+    HEAD "<" TIMES_THREE ", float s = {%.9g}, uint8 z = {0}>"                                                \
+         "{ t = Gemm(x, w) q = QuantizeLinear(t, s, z) y = DequantizeLinear(q, s, z) }"
+    model(HEAD "<" TIMES_THREE
+               ", float low = {0}, float high = {6}> { t = Gemm(x, w) y = Clip(t, low, high) }");
+    expect_findings("", "", UP_TO, 6.0 / 255);
+    expect_findings("", "", UP_TO, 5.8137 / 255);
+    expect_findings("activation-changed@y", "", UP_TO, 4.0 / 255);
+    expect_findings("activation-changed@y", "", UP_TO, 5.8 / 255);
+    expect_findings("", "range-clipped@y", UP_TO, 4.5 / 255); /* an edge of a histogram from 0 to 6 */
+    model(HEAD "<" TIMES_THREE "> { t = Gemm(x, w) y = Relu(t) }");
+    expect_findings("activation-changed@y", "", UP_TO, 6.0 / 255);
+}
+
+static void an_inner_range_from_zero_needs_a_relu_to_stand_for(G_GNUC_UNUSED void **state) {
+#define NORM                                                                                                 \
+    IDENTITY ", float[2] g = {2, 3}, float[2] b = {1, 2}, float[2] mu = {0.1, 0.2}, float[2] v = {1, 2}"
+#define UNFUSED                                                                                              \
+    HEAD "<" NORM ", float s = {0.03}, uint8 z = {%d}> { t = Gemm(x, w) q = QuantizeLinear(t, s, z)"         \
+         " d = DequantizeLinear(q, s, z) y = BatchNormalization(d, g, b, mu, v) }"
+    model(HEAD "<" NORM "> { t = Gemm(x, w) y = BatchNormalization(t, g, b, mu, v) }");
+    expect_findings("", "fusion-missed@y", UNFUSED, 128);
+    expect_findings("range-clipped@y", "fusion-missed@y", UNFUSED, 0);
+}
+
+#define DYNAMIC(input)                                                                                       \
+    "q, s, z = DynamicQuantizeLinear(" input ") i = MatMulInteger(q, k%s) f = Cast <to = 1> (i) "            \
+    "both = Mul(s, ks) y = Mul(f, both) }"
+
+static void a_dynamic_quantizer_must_be_read_with_its_own_qparams(G_GNUC_UNUSED void **state) {
+#define READ_WITH HEAD "<int8[2,2] k = {50, 0, 0, 50}, float ks = {0.02}> { " DYNAMIC("x")
+    model(HEAD "<" IDENTITY "> { y = MatMul(x, w) }");
+    expect_findings("", "", READ_WITH, ", z");
+    expect_findings("qparams-mismatch@y", "", READ_WITH, "");
+}
+
+static void an_outlier_wastes_a_dynamic_range(G_GNUC_UNUSED void **state) {
+#define SPIKE "float[2,3] up = {1, 0, 0, 0, 1, 0}, float[3] spike = {0, 0, 2000}> { t = Gemm(x, up, spike) "
+    model(HEAD "<float[3,2] w = {1, 0, 0, 1, 0, 0}, " SPIKE "y = MatMul(t, w) }");
+    expect_findings("range-wasted@y", "",
+                    HEAD "<int8[3,2] k = {50, 0, 0, 50, 0, 0}, float ks = {0.02}, " SPIKE DYNAMIC("t"),
+                    ", z");
+}
+
+static void quantizers_per_channel_are_judged_too(G_GNUC_UNUSED void **state) {
+#define PER_CHANNEL                                                                                          \
+    HEAD "<" IDENTITY ", float[2] s = {0.03, %g}, float[2] r = {0.03, %g}, int8[2] z = {0, 0}>"              \
+         "{ t = Gemm(x, w) q = QuantizeLinear(t, s, z) y = DequantizeLinear(q, r, z) }"
+    model(HEAD "<" IDENTITY "> { y = Gemm(x, w) }");
+    expect_findings("", "", PER_CHANNEL, 0.04, 0.04);
+    expect_findings("qparams-mismatch@y", "", PER_CHANNEL, 0.04, 0.0404);
+    expect_findings("range-clipped@y", "", PER_CHANNEL, 0.001, 0.001);
+    expect_findings("range-wasted@y", "", PER_CHANNEL, 9.0, 9.0);
+    expect_findings("uncalibrated@y", "", PER_CHANNEL, 0.0, 0.0);
+}
+
+static void a_lost_bias_is_found_at_its_own_layer(G_GNUC_UNUSED void **state) {
+#define STORED_BIAS                                                                                          \
+    HEAD "<" IDENTITY ", int8[2] k = {%s}, float s = {%g}>"                                                  \
+         "{ b = DequantizeLinear(k, s) p = MatMul(x, w) t = Add(p, b) y = Tanh(t) }"
+    model(HEAD "<" IDENTITY ", float[2] b = {0.4, -0.3}> { p = MatMul(x, w) t = Add(p, b) y = Tanh(t) }");
+    expect_findings("", "", STORED_BIAS, "100, -75", 0.004);
+    expect_findings("bias-mismatch@t", "", STORED_BIAS, "0, 0", 1.0); /* as tools store a tensor of zeros */
+    expect_findings("bias-mismatch@t", "", HEAD "<" IDENTITY "> { p = MatMul(x, w) y = Tanh(p) }");
+    expect_findings("weight-collapse@t", "", STORED_BIAS, "0, 0", 0.9);
+}
+
+static void a_bias_may_come_after_the_residual(G_GNUC_UNUSED void **state) {
+#define SKIP HEAD "<float[2,2] w = {1, 2, -1, 3}, float[2] b = {0.4, -0.3}> { p = MatMul(x, w) "
+    model(SKIP "t = Add(p, b) u = Add(t, x) y = Tanh(u) }");
+    expect_findings("", "", SKIP "t = Add(p, x) u = Add(t, b) y = Tanh(u) }");
+}
+
+static void a_scale_may_flatten_any_constant(G_GNUC_UNUSED void **state) {
+#define STORED_GAIN HEAD "<int8[2] k = {%s}, float s = {%g}> { g = DequantizeLinear(k, s) y = Mul(x, g) }"
+    model(HEAD "<float[2] g = {0.4, -0.3}> { y = Mul(x, g) }");
+    expect_findings("", "", STORED_GAIN, "100, -75", 0.004);
+    expect_findings("weight-collapse@y", "", STORED_GAIN, "1, 0", 0.7);
+}
+
+#define SIBLINGS                                                                                             \
+    "m (float[N,2] x) => (float[] y, float[] v) <float[2,2] a = {1, 2, 3, -1}, float[2,2] b = {-2, 1, 1, 1}"
+
+static void a_lost_residual_is_one_finding(G_GNUC_UNUSED void **state) {
+    model(SIBLINGS ", " TIMES_THREE
+                   "> { t = Gemm(x, w) u = Add(t, x) r = Relu(u) y = Gemm(r, a) v = Gemm(r, b) }");
+    expect_findings(
+        "input-miswired@y", "",
+        SIBLINGS ", " TIMES_THREE ", float s = {0.0413}, uint8 z = {0}> { t = Gemm(x, w) "
+                 "q = QuantizeLinear(t, s, z) d = DequantizeLinear(q, s, z) y = Gemm(d, a) v = Gemm(d, b) }");
+}
+
+static void an_infinite_scale_does_not_mix_up_its_readers(G_GNUC_UNUSED void **state) {
+    model(SIBLINGS
+          ", float[2] c = {0, 0.01}> { t = Gemm(x, a, c) u = Gemm(x, b, c) y = Tanh(t) v = Tanh(u) }");
+    expect_findings("uncalibrated@x", "",
+                    SIBLINGS
+                    ", float s = {inf}, uint8 z = {128}, int32[2] k = {0, 0}>"
+                    "{ q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) c = DequantizeLinear(k, s) "
+                    "n1 = Gemm(d, b, c) n2 = Gemm(d, a, c) y = Tanh(n2) v = Tanh(n1) }");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_round_top_of_the_range_tells_of_another_limit),
+        cmocka_unit_test(an_inner_range_from_zero_needs_a_relu_to_stand_for),
+        cmocka_unit_test(a_dynamic_quantizer_must_be_read_with_its_own_qparams),
+        cmocka_unit_test(an_outlier_wastes_a_dynamic_range),
+        cmocka_unit_test(quantizers_per_channel_are_judged_too),
+        cmocka_unit_test(a_lost_bias_is_found_at_its_own_layer),
+        cmocka_unit_test(a_bias_may_come_after_the_residual),
+        cmocka_unit_test(a_scale_may_flatten_any_constant),
+        cmocka_unit_test(a_lost_residual_is_one_finding),
+        cmocka_unit_test(an_infinite_scale_does_not_mix_up_its_readers),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
