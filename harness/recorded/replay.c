@@ -204,7 +204,36 @@ const QcTensor *qc_recorded_tensor(const QcRecorded *recorded, const QcNodeCheck
     return tap->raw;
 }
 
+/* A recording of the float model is never further from float than the candidate is, and so could not fail. */
+static bool check_outputs(const QcRecorded *recorded, GError **error) {
+    const double FLOAT_ROUNDING_DB = 90, QUANTIZED_DB = 50;
+    const QcCheck *check = recorded->check;
+    const QcGraph *graph = check->pipeline->reference;
+    for (int i = 0; i < graph->n_outputs; i++) {
+        const char *name = graph->values[graph->outputs[i]]->name;
+        const QcNodeCheck *node = qc_check_node_of(check, name);
+        if (!node)
+            continue;
+        if (recorded->tap_of_node[node->segment->index] == QC_NONE)
+            g_ptr_array_add(
+                check->result->notes,
+                g_strdup_printf(
+                    "the output '%s' is not recorded, so its figures are of exact arithmetic, and "
+                    "the runtime is checked only as far as the recording goes",
+                    name));
+        else if (qc_error_stats_sqnr_db(&node->row->recorded) > FLOAT_ROUNDING_DB &&
+                 qc_error_stats_sqnr_db(&node->row->cumulative) < QUANTIZED_DB)
+            return qc_fail(
+                error,
+                "%s: '%s' is what the float model gives, with no trace of quantization; record the candidate",
+                qc_recording_place(check->job->recording), name);
+    }
+    return true;
+}
+
 bool qc_recorded_finish(QcRecorded *recorded, GError **error) {
+    if (!check_outputs(recorded, error))
+        return false;
     int strict = 0, stretches = 0, unused = 0;
     for (guint i = 0; i < recorded->taps->len; i++) {
         const QcTap *tap = &g_array_index(recorded->taps, QcTap, i);

@@ -170,6 +170,22 @@ static void a_skipped_quantizer_must_keep_its_relu(G_GNUC_UNUSED void **state) {
     expect_from_device(RECTIFIED, IMAGE QDQ("x", "a") CONV("a") "y = Identity(c) }", "unexplained@y", "");
 }
 
+static void a_recording_of_the_float_model_checks_no_candidate(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) source = test_candidate_graph(QC_STAGE_SOURCE);
+    g_autoptr(QcGraph) candidate = test_candidate_graph(QC_STAGE_QUANTIZED);
+    g_autoptr(QcFrame) values = run_all_samples(source);
+    QcRecording *recording = qc_recording_new();
+    qc_recording_add(recording, "y", values->at[source->outputs[0]]);
+    g_autoptr(GError) error = NULL;
+    assert_null(test_check(candidate, recording, &error));
+    assert_contains(error->message, "record the candidate");
+}
+
+static void says_that_an_output_is_not_recorded(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcResult) result = check_float("r2", "r2", 16, 1, NULL);
+    assert_contains(test_notes(result), "the output 'y' is not recorded");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_sound_recording_passes),
@@ -178,6 +194,8 @@ int main(void) {
         cmocka_unit_test(ties_in_a_pool_do_not_hide_truncation),
         cmocka_unit_test(only_a_resize_may_truncate),
         cmocka_unit_test(a_skipped_quantizer_must_keep_its_relu),
+        cmocka_unit_test(a_recording_of_the_float_model_checks_no_candidate),
+        cmocka_unit_test(says_that_an_output_is_not_recorded),
         cmocka_unit_test(holds_a_float_recording_to_float_rounding),
         cmocka_unit_test(says_why_a_recording_does_not_fit),
     };
