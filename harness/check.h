@@ -42,8 +42,8 @@ typedef struct {
     } form;
 
     /* Findings that stand at another node, and whose echoes here are not reported. */
-    bool misled;     /* it reads a tensor with the wrong qparams */
-    bool poor_range; /* its range was found poor, here or where its qparams come from */
+    bool misled;       /* it reads a tensor with the wrong qparams */
+    double poor_range; /* the highest impact found of its range, here or where its qparams come from; or 0 */
 } QcNodeCheck;
 
 typedef struct QcSaturationWatch QcSaturationWatch;

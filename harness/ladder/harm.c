@@ -75,27 +75,48 @@ static bool measure_harm(const QcCheck *check, const QcNodeCheck *node, double *
     return harmed != NULL;
 }
 
-bool qc_weigh_poor_choices(QcCheck *check, GError **error) {
+bool qc_destroys(double impact) {
+    return -10 * log10(impact) < DESTROYED_DB;
+}
+
+static bool acts_as_relu(const QcFinding *finding) {
+    return finding && json_object_get(finding->evidence, "acts_as_relu");
+}
+
+static bool weigh_node(QcCheck *check, QcNodeCheck *node, int *weighed, GError **error) {
     const QcCause *const POOR_CHOICES[] = {&QC_RANGE_CLIPPED, &QC_RANGE_WASTED, &QC_WEIGHT_COLLAPSE};
+    for (size_t i = 0; i < G_N_ELEMENTS(POOR_CHOICES) && !qc_has_error(node); i++) {
+        QcFinding *finding = qc_reported(node, POOR_CHOICES[i]);
+        double sqnr = 0;
+        if (finding && POOR_CHOICES[i] == &QC_WEIGHT_COLLAPSE)
+            finding->impact =
+                fmax(finding->impact, node->loss.signal > 0 ? node->loss.weight / node->loss.signal : 0);
+        if (!finding || !(acts_as_relu(finding) || qc_destroys(finding->impact)) ||
+            ((*weighed)++ >= MAX_WEIGHED && qc_result_has_error(check->result)))
+            continue;
+        if (!measure_harm(check, node, &sqnr, error))
+            return false;
+        qc_finding_detail(finding, "with this node alone quantized, the outputs keep %.1f dB", sqnr);
+        qc_finding_figure(finding, "output_sqnr_db", sqnr);
+        if (sqnr < (acts_as_relu(finding) ? OUTPUT_DB_AFTER_A_FLOOR : OUTPUT_DB))
+            finding->severity = QC_SEVERITY_ERROR;
+    }
+    return true;
+}
+
+bool qc_weigh_poor_choices(QcCheck *check, GError **error) {
+    /* After an added ReLU, ranges were calibrated on its values, and need not suit the reference. */
+    g_autofree bool *rectified = g_new0(bool, check->n_nodes + 1);
     int weighed = 0;
     for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
-        for (size_t i = 0; i < G_N_ELEMENTS(POOR_CHOICES) && !qc_has_error(node); i++) {
-            QcFinding *finding = qc_reported(node, POOR_CHOICES[i]);
-            double sqnr = 0;
-            if (finding && POOR_CHOICES[i] == &QC_WEIGHT_COLLAPSE)
-                finding->impact =
-                    fmax(finding->impact, node->loss.signal > 0 ? node->loss.weight / node->loss.signal : 0);
-            bool floors = finding && json_object_get(finding->evidence, "acts_as_relu");
-            if (!finding || !(floors || -10 * log10(finding->impact) < DESTROYED_DB) ||
-                (weighed++ >= MAX_WEIGHED && qc_result_has_error(check->result)))
-                continue;
-            if (!measure_harm(check, node, &sqnr, error))
-                return false;
-            qc_finding_detail(finding, "with this node alone quantized, the outputs keep %.1f dB", sqnr);
-            qc_finding_figure(finding, "output_sqnr_db", sqnr);
-            if (sqnr < (floors ? OUTPUT_DB_AFTER_A_FLOOR : OUTPUT_DB))
-                finding->severity = QC_SEVERITY_ERROR;
+        if (qc_reads_marked(check, node, rectified)) {
+            rectified[node->segment->index] = true;
+            qc_withdraw(check, node, &QC_RANGE_CLIPPED);
         }
+        if (!weigh_node(check, node, &weighed, error))
+            return false;
+        const QcFinding *clipped = qc_reported(node, &QC_RANGE_CLIPPED);
+        rectified[node->segment->index] |= acts_as_relu(clipped) && clipped->severity == QC_SEVERITY_ERROR;
     }
     return true;
 }

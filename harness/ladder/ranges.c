@@ -103,7 +103,8 @@ static const QcNodeCheck *sharer(const QcCheck *check, const QcNodeCheck *node, 
     const QcNodeCheck *found = NULL;
     for (guint i = 0; i < node->segment->inputs->len; i++) {
         const QcNodeCheck *input = qc_check_input_node(check, node, i);
-        if (input && qc_qparams_equal(input->segment->qparams, qparams) && (!found || input->poor_range))
+        if (input && qc_qparams_equal(input->segment->qparams, qparams) &&
+            (!found || input->poor_range > found->poor_range))
             found = input;
     }
     return found;
@@ -183,7 +184,7 @@ static double overruled_limit(const QcCheck *check, const QcNodeCheck *node, con
 
 /* A range that was set by hand is the same file, and is legal: so it must cost more than rounding does. And a
  * histogram that ends at the source's limit has a few round edges. */
-static void report_other_limit(QcCheck *check, QcNodeCheck *node, double limit, Fit fit) {
+static QcFinding *report_other_limit(QcCheck *check, QcNodeCheck *node, double limit, Fit fit) {
     enum { BINS = 2048 };
     const QcQuantizerUse *use = &node->output;
     double top = qc_qparams_high(use->qparams), bins = top / limit * BINS;
@@ -202,6 +203,7 @@ static void report_other_limit(QcCheck *check, QcNodeCheck *node, double limit, 
     qc_finding_figure(finding, "range_low", qc_qparams_low(use->qparams));
     qc_finding_figure(finding, "range_high", top);
     finding->impact = pow(10, -fit.clipping_db / 10);
+    return finding;
 }
 
 static QcFinding *report_range(QcCheck *check, QcNodeCheck *node, const QcCause *cause,
@@ -229,6 +231,11 @@ static QcFinding *report_range(QcCheck *check, QcNodeCheck *node, const QcCause 
     return finding;
 }
 
+/* One finding serves for a node and for a shared range, unless a mild one would hide a ruinous one. */
+static bool outweighs(double impact, double known) {
+    return qc_destroys(impact) && !qc_destroys(known);
+}
+
 static void check_range(QcCheck *check, QcNodeCheck *node, const QcQuantizerUse *use) {
     QcQparams qparams = use->qparams;
     if (qparams.dtype == QC_UNDEFINED || !qc_scale_is_usable(qparams.scale) || use->range.count == 0)
@@ -240,22 +247,29 @@ static void check_range(QcCheck *check, QcNodeCheck *node, const QcQuantizerUse 
                drowned_channels_db(node, use)};
     const QcCause *cause = judge_fit(check, node, use, fit);
     const QcNodeCheck *input = sharer(check, node, qparams);
-    bool inherited = input && input->poor_range;
-    double limit = input ? NAN : overruled_limit(check, node, use);
-    node->poor_range |= cause || inherited || !isnan(limit);
+    double inherited = input ? input->poor_range : 0, limit = input ? NAN : overruled_limit(check, node, use);
+    node->poor_range = fmax(node->poor_range, inherited);
     if (!isnan(limit)) {
-        report_other_limit(check, node, limit, fit);
+        node->poor_range = fmax(node->poor_range, report_other_limit(check, node, limit, fit)->impact);
         return;
     }
-    if (!cause || inherited || qc_reported(node, cause))
+    if (!cause)
         return;
+    bool drowned = cause == &QC_RANGE_WASTED && fit.rounding_db >= POOR_DB && !isnan(fit.drowned_db);
+    double sqnr = drowned                     ? fit.drowned_db
+                  : cause == &QC_RANGE_WASTED ? fit.rounding_db
+                                              : fmin(fit.rounding_db, fit.clipping_db);
+    double impact = pow(10, -sqnr / 10);
+    const QcFinding *earlier = qc_reported(node, cause);
+    node->poor_range = fmax(node->poor_range, impact);
+    if ((inherited > 0 && !outweighs(impact, inherited)) ||
+        (earlier && (earlier->severity == QC_SEVERITY_ERROR || !outweighs(impact, earlier->impact))))
+        return;
+    qc_withdraw(check, node, cause);
     QcFinding *finding = report_range(check, node, cause, use, fit);
-    double sqnr = cause == &QC_RANGE_WASTED ? fit.rounding_db : fmin(fit.rounding_db, fit.clipping_db);
-    if (cause == &QC_RANGE_WASTED && fit.rounding_db >= POOR_DB && !isnan(fit.drowned_db)) {
+    if (drowned)
         qc_finding_detail(finding,
                           "most channels lie within a step or two of zero; the figure below is theirs");
-        sqnr = fit.drowned_db;
-    }
     if (use->name)
         qc_finding_detail(finding, "the quantizer is inside the node, and writes '%s'", use->name);
     if (use->error.count > 0 && cause == &QC_RANGE_WASTED)
@@ -267,7 +281,7 @@ static void check_range(QcCheck *check, QcNodeCheck *node, const QcQuantizerUse 
     qc_finding_figure(finding, "sqnr_db", sqnr);
     qc_finding_figure(finding, "range_low", low);
     qc_finding_figure(finding, "range_high", high);
-    finding->impact = pow(10, -sqnr / 10);
+    finding->impact = impact;
 }
 
 void qc_check_ranges(QcCheck *check, QcNodeCheck *node) {

@@ -30,10 +30,12 @@ void qc_check_ranges(QcCheck *check, QcNodeCheck *node);
 void qc_check_varying_quantizers(const QcProbe *probe);
 
 /* harm.c: makes a poor choice an error if it destroys its tensor, and the outputs show it. */
+bool qc_destroys(double impact);
 bool qc_weigh_poor_choices(QcCheck *check, GError **error);
 
 /* non_finite.c, vacuous.c, sift.c */
 void qc_check_non_finite(QcCheck *check);
 void qc_check_vacuous_output(QcCheck *check, QcNodeCheck *node);
+bool qc_reads_marked(const QcCheck *check, const QcNodeCheck *node, const bool *marks); /* by segment */
 void qc_sift_findings(QcCheck *check);
 void qc_merge_shared_ranges(QcCheck *check, const QcCause *cause);

@@ -75,19 +75,24 @@ static void sift_lost_nodes(QcCheck *check) {
     }
 }
 
+bool qc_reads_marked(const QcCheck *check, const QcNodeCheck *node, const bool *marks) {
+    for (guint i = 0; i < node->segment->inputs->len; i++) {
+        const QcNodeCheck *input = qc_check_input_node(check, node, i);
+        if (input && marks[input->segment->index])
+            return true;
+    }
+    return false;
+}
+
 void qc_sift_findings(QcCheck *check) {
     /* Ranges are calibrated on the subject, so after a fault they need not suit the reference. */
     const QcCause *const AFTER_A_FAULT[] = {&QC_RANGE_CLIPPED, &QC_RANGE_WASTED, &QC_WEIGHT_COLLAPSE, NULL};
     g_autofree bool *tainted = g_new0(bool, check->n_nodes + 1);
     g_autofree bool *unsound = g_new0(bool, check->n_nodes + 1);
     for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
-        bool after_a_fault = false;
+        bool after_a_fault = qc_reads_marked(check, node, tainted);
         sift_miswired_reader(check, node);
         sift_qparams_echoes(check, node, unsound);
-        for (guint i = 0; i < node->segment->inputs->len; i++) {
-            const QcNodeCheck *input = qc_check_input_node(check, node, i);
-            after_a_fault |= input && tainted[input->segment->index];
-        }
         if (after_a_fault && !check->pipeline->foreign)
             qc_withdraw(check, node, &QC_UNCALIBRATED);
         if (after_a_fault || has_other_error(node, &QC_NON_FINITE))

@@ -105,6 +105,29 @@ static void a_scale_may_flatten_any_constant(G_GNUC_UNUSED void **state) {
     expect_findings("weight-collapse@y", "", STORED_GAIN, "1, 0", 0.7);
 }
 
+static void a_mild_range_does_not_hide_a_ruinous_one(G_GNUC_UNUSED void **state) {
+#define COARSE HEAD "<float c = {0.03}, float s = {0.45}, float u = {0.47}, uint8 z = {128}> { "
+#define TO_Y(scale) " q = QuantizeLinear(t, " scale ", z) y = DequantizeLinear(q, " scale ", z) }"
+    model(COARSE "y = Mul(x, c) }");
+    expect_findings("range-wasted@x", "",
+                    COARSE
+                    "p = QuantizeLinear(x, s, z) d = DequantizeLinear(p, s, z) t = Mul(d, c)" TO_Y("s"));
+    model(HEAD "<" IDENTITY ", float c = {0.03}> { g = Gemm(x, w) y = Mul(g, c) }");
+    expect_findings("range-wasted@y", "",
+                    HEAD "<float[2,2] w = {2, 0, 0, 2}, float c = {0.015}, float s = {0.9}, float u = "
+                         "{0.47}, uint8 z = {128}> { g = Gemm(x, w) "
+                         "p = QuantizeLinear(g, s, z) d = DequantizeLinear(p, s, z) t = Mul(d, c)" TO_Y("u"));
+}
+
+static void ranges_after_an_added_relu_are_its_echoes(G_GNUC_UNUSED void **state) {
+    model(HEAD "<" IDENTITY "> { t = Gemm(x, w) y = Gemm(t, w) }");
+    expect_findings("range-clipped@t", "",
+                    HEAD "<" IDENTITY
+                         ", float s = {0.013}, float u = {0.014}, uint8 z = {0}> { t = Gemm(x, w) "
+                         "p = QuantizeLinear(t, s, z) d = DequantizeLinear(p, s, z) g = Gemm(d, w) "
+                         "q = QuantizeLinear(g, u, z) y = DequantizeLinear(q, u, z) }");
+}
+
 #define SIBLINGS                                                                                             \
     "m (float[N,2] x) => (float[] y, float[] v) <float[2,2] a = {1, 2, 3, -1}, float[2,2] b = {-2, 1, 1, 1}"
 
@@ -137,6 +160,8 @@ int main(void) {
         cmocka_unit_test(a_lost_bias_is_found_at_its_own_layer),
         cmocka_unit_test(a_bias_may_come_after_the_residual),
         cmocka_unit_test(a_scale_may_flatten_any_constant),
+        cmocka_unit_test(a_mild_range_does_not_hide_a_ruinous_one),
+        cmocka_unit_test(ranges_after_an_added_relu_are_its_echoes),
         cmocka_unit_test(a_lost_residual_is_one_finding),
         cmocka_unit_test(an_infinite_scale_does_not_mix_up_its_readers),
     };
