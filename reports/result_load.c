@@ -8,7 +8,7 @@
 #include "reports/log_reader.h"
 #include "reports/staging.h"
 
-enum { MAX_JSON_MIB = 64 };
+enum { MAX_JSON_MIB = 512 }; /* room for the largest model: 200,000 rows of 1.5 kB */
 
 static char *text(const json_t *object, const char *key) {
     return g_strdup(json_string_value(json_object_get(object, key)));

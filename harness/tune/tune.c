@@ -95,6 +95,25 @@ static bool check_request(const QcJob *job, const QcTarget *target, GError **err
     return true;
 }
 
+/* Before any sample runs, so that the refusal comes at once. */
+static bool check_size(const QcJob *job, GError **error) {
+    g_autoptr(QcPipeline) pipeline = qc_pipeline_new(job, QC_STAGE_OBSERVED, NULL, error);
+    if (!pipeline)
+        return false;
+    const QcGraph *graph = pipeline->fused;
+    int units = 0;
+    for (int first = 0; first < graph->n_nodes; first = qc_graph_group_end(graph, first))
+        units += g_hash_table_contains(pipeline->observed->qconfigs, graph->nodes[first]->name);
+    if (units == 0)
+        return qc_fail(error,
+                       "the qconfig quantizes no node, so there is nothing to tune; pass --qconfig default");
+    if (units > MAX_UNITS)
+        return qc_fail_as(error, QC_ERROR_LIMIT,
+                          "the model has %d quantized nodes, and tuning takes %d; tune a part of it", units,
+                          MAX_UNITS);
+    return true;
+}
+
 static bool prepare(QcTuner *tuner) {
     GError **error = &tuner->error;
     if (tuner->job->suite->inject)
@@ -103,13 +122,6 @@ static bool prepare(QcTuner *tuner) {
         return false;
     tuner->n_outputs = tuner->start->reference->n_outputs;
     qc_find_units(tuner);
-    if (tuner->n_units == 0)
-        return qc_fail(error,
-                       "the qconfig quantizes no node, so there is nothing to tune; pass --qconfig default");
-    if (tuner->n_units > MAX_UNITS)
-        return qc_fail_as(error, QC_ERROR_LIMIT,
-                          "the model has %d quantized nodes, and tuning takes %d; tune a part of it",
-                          tuner->n_units, MAX_UNITS);
     qc_find_quantizers(tuner);
     tuner->choices = qc_start_choices(tuner);
     tuner->floated = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
@@ -238,8 +250,9 @@ static QcResult *check_start(const QcJob *job, GError **error) {
 
 static QcTuneOutcome tune_job(const QcJob *job, const QcTarget *target, const char *out, FILE *stream,
                               GError **error) {
-    g_autoptr(QcStaging) folder =
-        check_request(job, target, error) ? qc_staging_open(out, QC_TUNING_FILES, error) : NULL;
+    g_autoptr(QcStaging) folder = check_request(job, target, error) && check_size(job, error)
+                                      ? qc_staging_open(out, QC_TUNING_FILES, error)
+                                      : NULL;
     g_auto(QcTuner) tuner = {job, target};
     g_auto(QcConfirmation) confirmed = {0};
     g_autoptr(QcResult) start = folder ? check_start(job, error) : NULL;

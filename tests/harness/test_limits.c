@@ -247,8 +247,13 @@ static int write_models(G_GNUC_UNUSED void **state) {
 static void size_and_nesting_in_a_result(G_GNUC_UNUSED void **state) {
     write_repeated("result.json", "{\"nodes\": ", "[", 1000000, "");
     assert_refused("show result.json", "maximum parsing depth");
-    test_cut(test_path("result.json"), 65 << 20);
-    assert_refused("show result.json", "limit of 64 MiB");
+    test_cut(test_path("result.json"), 513 << 20);
+    assert_refused("show result.json", "limit of 512 MiB");
+}
+
+static void too_many_nodes_to_tune(G_GNUC_UNUSED void **state) {
+    write_repeated("long.onnxtxt", "g (float[N,999] v0) => (v2001) {", " v@ = Sigmoid(v^)", 2001, "}");
+    assert_refused("tune long.onnxtxt --min-sqnr 30 --out tuned" NOISE, "tuning takes 2000");
 }
 
 int main(void) {
@@ -263,6 +268,7 @@ int main(void) {
         cmocka_unit_test(aliases_nesting_and_size_in_a_suite),
         cmocka_unit_test(size_in_a_label_table),
         cmocka_unit_test(size_and_nesting_in_a_result),
+        cmocka_unit_test(too_many_nodes_to_tune),
     };
     return cmocka_run_group_tests(tests, write_models, NULL);
 }
