@@ -183,7 +183,7 @@ static bool adds_bias_later(const QcUnits *units, int value) {
 static bool lost_its_bias(const QcMatching *matching, int output, QcChoice placed, QcChoice valued) {
     const QcUnits *ours = &matching->ours;
     const QcNode *layer = placed.index == QC_NONE ? NULL : ours->graph->nodes[placed.index];
-    return qc_node_is(layer, "MatMul") && valued.index == layer->outputs[0] &&
+    return layer && qc_node_is(layer, "MatMul") && valued.index == layer->outputs[0] &&
            qc_node_is(sole_reader(ours, valued.index), "Add") && ours->next[placed.index] != QC_NONE &&
            !adds_bias_later(&matching->theirs, output);
 }

@@ -121,17 +121,25 @@ static bool may_saturate(const QcSuite *suite) {
            global->qconfig->weight.bits == 8;
 }
 
-static bool is_healthy(TestHealth *health, const QcSuite *suite, const QcResult *result) {
-    int saturated = 0;
-    for (guint i = 0; may_saturate(suite) && i < result->findings->len; i++) {
+static int count_errors_of(const QcResult *result, const QcCause *cause) {
+    int errors = 0;
+    for (guint i = 0; i < result->findings->len; i++) {
         const QcFinding *finding = result->findings->pdata[i];
-        saturated +=
-            finding->severity == QC_SEVERITY_ERROR && qc_finding_is(finding, &QC_ACCUMULATOR_SATURATION);
+        errors += finding->severity == QC_SEVERITY_ERROR && qc_finding_is(finding, cause);
     }
+    return errors;
+}
+
+static bool is_healthy(TestHealth *health, const QcSuite *suite, const QcResult *result) {
+    enum { RUINED_DB = 10 };
+    int saturated = may_saturate(suite) ? count_errors_of(result, &QC_ACCUMULATOR_SATURATION) : 0;
+    /* Calibration can miss a heavy tail. That error is right if the end-to-end run's outputs are ruined. */
+    int clipped = output_db(result) < RUINED_DB ? count_errors_of(result, &QC_RANGE_CLIPPED) : 0;
     health->nodes += (int)result->nodes->len;
     health->saturated += saturated > 0;
+    health->clipped += clipped > 0;
     health->inconclusive += result->verdict == QC_VERDICT_INCONCLUSIVE;
-    return count_errors(result) == saturated;
+    return count_errors(result) == saturated + clipped;
 }
 
 void test_sweep_healthy(TestHealth *health, const char *folder, int first_seed, int count) {

@@ -32,9 +32,10 @@ void test_sweep_quick_slice(TestSweep *sweep);
 
 typedef struct {
     int graphs, nodes;
-    int failed;    /* an error other than saturation that really happened, or no run at all */
+    int failed;    /* an error other than those below, or no run at all */
     int saturated; /* on oneDNN, with 8-bit weights, on a CPU that does */
     int inconclusive;
+    int clipped; /* rightly in error, as clipping ruined their outputs */
 } TestHealth;
 
 /* Runs the random suites of these seeds, and prints each failure with the folder that holds it. */

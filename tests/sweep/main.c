@@ -36,8 +36,10 @@ static int sweep_healthy(const QcCommand *command, char **argv, GError **error) 
     TestHealth health = {0};
     if (folder) {
         test_sweep_healthy(&health, folder[0], first, count);
-        printf("%d graphs, %d nodes: %d with an error, %d inconclusive; %d really saturated\n", health.graphs,
-               health.nodes, health.failed, health.inconclusive, health.saturated);
+        printf("%d graphs, %d nodes: %d with an error, %d inconclusive; %d really saturated, %d ruined by "
+               "clipping\n",
+               health.graphs, health.nodes, health.failed, health.inconclusive, health.saturated,
+               health.clipped);
     }
     return health.failed ? QC_EXIT_FAIL : QC_EXIT_PASS;
 }
