@@ -174,9 +174,10 @@ static double overruled_limit(const QcCheck *check, const QcNodeCheck *node, con
     const QcNode *last = qc_graph_producer(source, source->outputs[0]);
     double top = qc_qparams_high(use->qparams);
     QcActivation activation;
-    if (!check->pipeline->foreign || use != &node->output || !qc_node_is_any(last, "Relu Clip") ||
-        !qc_activation_of(source, last, &activation) || !(use->range.max > top + use->qparams.scale) ||
-        !(top > 0 && has_two_digits(top)) || has_two_digits(use->qparams.scale))
+    if (!check->pipeline->foreign || node->form.wrong || use != &node->output ||
+        !qc_node_is_any(last, "Relu Clip") || !qc_activation_of(source, last, &activation) ||
+        !(use->range.max > top + use->qparams.scale) || !(top > 0 && has_two_digits(top)) ||
+        has_two_digits(use->qparams.scale))
         return NAN;
     /* Without a limit of the source's own, only those of ReLU6 and ReLU1 are likelier than chance. */
     return isfinite(activation.high) || fabs(top - 6) < 1e-5 || fabs(top - 1) < 1e-5 ? activation.high : NAN;

@@ -35,6 +35,12 @@ static void a_round_top_of_the_range_tells_of_another_limit(G_GNUC_UNUSED void *
     expect_findings("activation-changed@y", "", UP_TO, 4.0 / 255);
     expect_findings("activation-changed@y", "", UP_TO, 5.8 / 255);
     expect_findings("", "range-clipped@y", UP_TO, 4.5 / 255); /* an edge of a histogram from 0 to 6 */
+    expect_findings(
+        "activation-changed@y", "",
+        HEAD
+        "<" TIMES_THREE ", float low = {0}, float high = {4}, float s = {%.9g}, int8 z = {0}>"
+        "{ t = Gemm(x, w) c = Clip(t, low, high) q = QuantizeLinear(c, s, z) y = DequantizeLinear(q, s, z) }",
+        4.0 / 127);
     model(HEAD "<" TIMES_THREE "> { t = Gemm(x, w) y = Relu(t) }");
     expect_findings("activation-changed@y", "", UP_TO, 6.0 / 255);
 }
