@@ -124,21 +124,22 @@ static bool is_another_rounding(const QcComparison *comparison) {
 
 /* Bias correction and adaptive rounding: the error must be lower than with plain rounding, and no channel
  * much the worse for it. */
-bool qc_moves_lower_the_error(const QcForm *form) {
+QcTuning qc_judge_tuning(const QcForm *form) {
+    const QcTuning NONE = {.cost_db = NAN};
     const QcProbe *probe = form->probe;
     const QcAffine *actual = form->comparison->actual;
     if (!probe->check->pipeline->foreign || !actual || !actual->steps)
-        return false;
+        return NONE;
     /* Such methods move most channels. A change to a few is a slip, even if it happens to help. */
     bool rerounded = is_another_rounding(form->comparison);
     if ((rerounded ? 4 : 2) * MAX(form->comparison->weights.channels, form->comparison->biases.channels) <
         actual->channels)
-        return false;
+        return NONE;
     g_autoptr(QcGraph) nearest = round_to_nearest(form->comparison);
     g_autoptr(QcTensor) plain = qc_replay(probe, nearest, NULL);
     g_autoptr(QcTensor) moved = qc_replay(probe, form->graph, NULL);
     if (!plain || !moved || !qc_shape_equal(moved->shape, probe->expected->shape))
-        return false;
+        return NONE;
     QcErrorStats with_moves = {0}, without = {0};
     add_error(&with_moves, probe, probe->expected, moved, form->window);
     add_error(&without, probe, probe->expected, plain, form->window);
@@ -146,7 +147,8 @@ bool qc_moves_lower_the_error(const QcForm *form) {
     bool lower = rerounded ? is_no_worse(&with_moves, &without, 1.25, 4, 0)
                            : with_moves.noise < without.noise && is_no_worse(&with_moves, &without, 1, 4, 0);
     probe->node->form.tuned |= lower;
+    QcTuning tuning = {probe->node->form.tuned, rerounded, qc_sqnr_db(with_moves.noise, without.noise)};
     qc_error_stats_clear(&with_moves);
     qc_error_stats_clear(&without);
-    return lower || probe->node->form.tuned;
+    return tuning;
 }

@@ -93,6 +93,29 @@ static void report_unexplained(const QcForm *form, QcResidual residual) {
     qc_finding_figure(finding, "sqnr_db", qc_sqnr_db(qc_energy(probe->expected), form->before));
 }
 
+static bool explain_parameters(const QcForm *form) {
+    const QcComparison *comparison = form->comparison;
+    if (comparison->weights.channels > 0)
+        return qc_explain_weights(form);
+    if (comparison->biases.channels > 0 && qc_explain_bias(form))
+        return true;
+    if (comparison->n_odd > 0)
+        qc_explain_constant(form);
+    return comparison->n_odd > 0;
+}
+
+/* Tuning that was fitted to other samples and fails on these looks just like a quiet fault. */
+static void mention_tuning(const QcForm *form, QcTuning tuning) {
+    const double PLAUSIBLE_DB = 3;
+    const GPtrArray *findings = form->probe->node->findings;
+    if (tuning.rerounded || (form->comparison->weights.channels == 0 && tuning.cost_db < PLAUSIBLE_DB))
+        qc_finding_detail(
+            findings->pdata[findings->len - 1],
+            "%s would look like this, but on the replayed samples it does not help: against plain "
+            "rounding the error changes by %+.2f dB",
+            tuning.rerounded ? "adaptive rounding" : "bias correction", tuning.cost_db);
+}
+
 static void diagnose(QcForm *form, QcResidual restored) {
     const QcComparison *comparison = form->comparison;
     if (is_a_sound_rewrite(form, restored.agrees))
@@ -103,17 +126,14 @@ static void diagnose(QcForm *form, QcResidual restored) {
         return;
     /* With two faults at one node, restoring the parameters leaves a little; they are named all the same. */
     bool confirmed = restored.agrees || form->after < form->before / 4;
-    if (confirmed && comparison->n_odd == 0 && qc_moves_lower_the_error(form))
+    QcTuning tuning =
+        confirmed && comparison->n_odd == 0 ? qc_judge_tuning(form) : (QcTuning){.cost_db = NAN};
+    if (tuning.excused)
         return;
-    if (confirmed && comparison->weights.channels > 0 && qc_explain_weights(form))
-        return;
-    if (confirmed && comparison->weights.channels == 0 && comparison->biases.channels > 0 &&
-        qc_explain_bias(form))
-        return;
-    if (confirmed && comparison->weights.channels == 0 && comparison->n_odd > 0)
-        qc_explain_constant(form);
-    else
+    /* Within a step of the source's, weights would fit some factor by chance. */
+    if (!confirmed || tuning.rerounded || !explain_parameters(form))
         report_unexplained(form, restored);
+    mention_tuning(form, tuning);
 }
 
 /* A range can stand for a ReLU or a Clip. Any other activation that it seems to imply was lost. */

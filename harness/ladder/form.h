@@ -85,4 +85,11 @@ bool qc_bias_scales(const QcForm *form, int64_t channel, double *product, double
 
 /* excuses.c */
 bool qc_output_within_rounding(const QcProbe *probe, const QcGraph *graph, QcWindow window);
-bool qc_moves_lower_the_error(const QcForm *form);
+
+/* A layer's changed parameters, seen as bias correction or adaptive rounding. */
+typedef struct {
+    bool excused;
+    bool rerounded; /* each weight is at one of its two nearest steps, with no trend */
+    double cost_db; /* against plain rounding; NAN if the changes are not of that kind */
+} QcTuning;
+QcTuning qc_judge_tuning(const QcForm *form);

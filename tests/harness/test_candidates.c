@@ -55,6 +55,24 @@ static void names_faults_in_quantized_parameters(G_GNUC_UNUSED void **state) {
     }
 }
 
+static void weights_rounded_the_other_way_are_no_factor(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) source = test_candidate_graph(QC_STAGE_SOURCE);
+    g_autoptr(QcGraph) candidate = test_candidate_graph(QC_STAGE_QUANTIZED);
+    const QcTensor *real = qc_graph_constant(source, qc_graph_find_value(source, "c3.w"));
+    QcNode *reader = dequantizer(candidate, "c3", 1);
+    const QcTensor *scales = qc_graph_constant(candidate, reader->inputs[1]);
+    QcTensor *levels = qc_tensor_copy(qc_graph_constant(candidate, reader->inputs[0]));
+    for (size_t i = 0; i < levels->count; i += 2) {
+        double level = qc_tensor_get(levels, i),
+               scale = qc_tensor_get(scales, i * scales->count / levels->count);
+        qc_tensor_set(levels, i, level + (qc_tensor_get(real, i) / scale > level ? 1 : -1));
+    }
+    reader->inputs[0] = qc_graph_add_constant(candidate, "rerounded", levels);
+    g_autoptr(QcResult) result = check_nameless(candidate, "unexplained@c3");
+    const GPtrArray *details = ((const QcFinding *)result->findings->pdata[0])->details;
+    assert_contains(details->pdata[details->len - 1], "adaptive rounding would look like this");
+}
+
 static void names_a_layer_that_reads_another_tensor(G_GNUC_UNUSED void **state) {
     QcGraph *candidate = test_candidate_graph(QC_STAGE_SOURCE);
     test_node_named(candidate, "c3")->inputs[0] = qc_graph_find_value(candidate, "r1");
@@ -146,6 +164,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pairs_every_node_of_a_healthy_model),
         cmocka_unit_test(names_faults_in_quantized_parameters),
+        cmocka_unit_test(weights_rounded_the_other_way_are_no_factor),
         cmocka_unit_test(names_a_layer_that_reads_another_tensor),
         cmocka_unit_test(names_a_stride_that_makes_shapes_clash_further_on),
         cmocka_unit_test(follows_an_activation_that_is_spelled_in_two_nodes),
