@@ -147,8 +147,32 @@ QcTuning qc_judge_tuning(const QcForm *form) {
     bool lower = rerounded ? is_no_worse(&with_moves, &without, 1.25, 4, 0)
                            : with_moves.noise < without.noise && is_no_worse(&with_moves, &without, 1, 4, 0);
     probe->node->form.tuned |= lower;
-    QcTuning tuning = {probe->node->form.tuned, rerounded, qc_sqnr_db(with_moves.noise, without.noise)};
+    probe->node->form.gains |= lower && with_moves.noise < without.noise;
+    /* Rounding at random doubles the error, so no sane rounding does worse. Weights within a step can hide
+     * no wrong channel, and a channel's error on a few samples scatters tenfold. */
+    bool slight = rerounded ? is_no_worse(&with_moves, &without, NOISE_ALLOWED, CHANNEL_NOISE_ALLOWED, 0)
+                            : is_no_worse(&with_moves, &without, 1.25, 4, 0);
+    QcTuning tuning = {probe->node->form.tuned, rerounded, slight,
+                       qc_sqnr_db(with_moves.noise, without.noise)};
     qc_error_stats_clear(&with_moves);
     qc_error_stats_clear(&without);
     return tuning;
+}
+
+void qc_excuse_tuned_file(QcCheck *check) {
+    int gains = 0, doubts = 0;
+    for (const QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
+        gains += node->form.gains;
+        doubts += node->form.doubted != NULL;
+    }
+    if (gains < 2 || gains <= doubts)
+        return;
+    for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
+        if (!node->form.doubted)
+            continue;
+        node->form.doubted->severity = QC_SEVERITY_WARNING;
+        qc_finding_detail(node->form.doubted,
+                          "this is only a warning, as %d other layers of the file gain by such changes",
+                          gains);
+    }
 }

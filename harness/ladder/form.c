@@ -107,13 +107,18 @@ static bool explain_parameters(const QcForm *form) {
 /* Tuning that was fitted to other samples and fails on these looks just like a quiet fault. */
 static void mention_tuning(const QcForm *form, QcTuning tuning) {
     const double PLAUSIBLE_DB = 3;
-    const GPtrArray *findings = form->probe->node->findings;
-    if (tuning.rerounded || (form->comparison->weights.channels == 0 && tuning.cost_db < PLAUSIBLE_DB))
-        qc_finding_detail(
-            findings->pdata[findings->len - 1],
-            "%s would look like this, but on the replayed samples it does not help: against plain "
-            "rounding the error changes by %+.2f dB",
-            tuning.rerounded ? "adaptive rounding" : "bias correction", tuning.cost_db);
+    QcNodeCheck *node = form->probe->node;
+    if (!tuning.rerounded && !(form->comparison->weights.channels == 0 && tuning.cost_db < PLAUSIBLE_DB))
+        return;
+    QcFinding *finding = node->findings->pdata[node->findings->len - 1];
+    qc_finding_detail(finding,
+                      "%s would look like this, but on the replayed samples it does not help: against plain "
+                      "rounding the error changes by %+.2f dB",
+                      tuning.rerounded ? "adaptive rounding" : "bias correction", tuning.cost_db);
+    /* The bias's scale is judged here, as this finding may yet become a warning. */
+    if (tuning.slight && (tuning.rerounded || qc_finding_is(finding, &QC_BIAS_MISMATCH)) &&
+        !qc_check_bias_scale(form))
+        node->form.doubted = finding;
 }
 
 static void diagnose(QcForm *form, QcResidual restored) {

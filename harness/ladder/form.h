@@ -90,6 +90,9 @@ bool qc_output_within_rounding(const QcProbe *probe, const QcGraph *graph, QcWin
 typedef struct {
     bool excused;
     bool rerounded; /* each weight is at one of its two nearest steps, with no trend */
+    bool slight;    /* no worse than tuning that was fitted to other samples can be */
     double cost_db; /* against plain rounding; NAN if the changes are not of that kind */
 } QcTuning;
 QcTuning qc_judge_tuning(const QcForm *form);
+/* Tuning can fail on one layer's samples. Where most layers gain by it, slight losses become warnings. */
+void qc_excuse_tuned_file(QcCheck *check);

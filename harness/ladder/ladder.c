@@ -100,6 +100,7 @@ static void settle_coverage(QcCheck *check, QcNodeCheck *node) {
 }
 
 bool qc_ladder_finish(QcCheck *check, GError **error) {
+    qc_excuse_tuned_file(check);
     for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
         qc_publish_loss(node);
         qc_check_fusion_missed(check, node);
