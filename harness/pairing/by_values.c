@@ -161,17 +161,25 @@ static void infer_operand(QcMatching *matching, int head, int our_head) {
         claim(matching, theirs, ours, 0, true);
 }
 
-/* Whether a bias is added a few nodes on, as SkipLayerNormalization does after the residual. */
+static bool adds_bias(const QcGraph *graph, const QcNode *node) {
+    QcParameter bias;
+    for (int i = 0; i < 2 && qc_node_is(node, "Add"); i++)
+        if (qc_parameter_of(graph, node->inputs[i], &bias) && bias.stored->count > 1)
+            return true;
+    return false;
+}
+
+/* Whether a bias is added a few nodes on. SkipLayerNormalization adds it to either side of the residual. */
 static bool adds_bias_later(const QcUnits *units, int value) {
     enum { MAX_NODES_BETWEEN = 3 };
+    const QcGraph *graph = units->graph;
     for (int i = 0; i <= MAX_NODES_BETWEEN; i++) {
         const QcNode *reader = sole_reader(units, value);
-        QcParameter bias;
         if (!qc_node_is_any(reader, "Add Reshape Transpose"))
             return false;
-        if (qc_node_is(reader, "Add") &&
-            qc_parameter_of(units->graph, reader->inputs[reader->inputs[0] == value], &bias) &&
-            bias.stored->count > 1)
+        int other = qc_node_is(reader, "Add") ? reader->inputs[reader->inputs[0] == value] : QC_NONE;
+        if (adds_bias(graph, reader) || (other != QC_NONE && sole_reader(units, other) &&
+                                         adds_bias(graph, qc_graph_producer(graph, other))))
             return true;
         value = reader->outputs[0];
     }

@@ -104,6 +104,15 @@ static void a_bias_may_come_after_the_residual(G_GNUC_UNUSED void **state) {
     expect_findings("", "", SKIP "t = Add(p, x) u = Add(t, b) y = Tanh(u) }");
 }
 
+static void a_bias_on_the_residual_is_not_missing(G_GNUC_UNUSED void **state) {
+#define TWO_LAYERS(bias)                                                                                     \
+    HEAD "<float[2,2] w = {1, 2, -1, 3}, float[2,2] v = {0.5, -1, 1, 0.3}, float[2] b = {0.4, -0.3}, "       \
+         "float[2] c = {" bias "}> { o = MatMul(x, v) a = Add(o, c) r = Tanh(a) p = MatMul(r, w) "
+    model(TWO_LAYERS("0.2, 0.1") "t = Add(p, b) u = Add(r, t) y = Tanh(u) }");
+    expect_findings("bias-mismatch@a", "",
+                    TWO_LAYERS("0.4, 0.2") "t = Add(r, b) u = Add(t, p) y = Tanh(u) }");
+}
+
 static void a_scale_may_flatten_any_constant(G_GNUC_UNUSED void **state) {
 #define STORED_GAIN HEAD "<int8[2] k = {%s}, float s = {%g}> { g = DequantizeLinear(k, s) y = Mul(x, g) }"
     model(HEAD "<float[2] g = {0.4, -0.3}> { y = Mul(x, g) }");
@@ -165,6 +174,7 @@ int main(void) {
         cmocka_unit_test(quantizers_per_channel_are_judged_too),
         cmocka_unit_test(a_lost_bias_is_found_at_its_own_layer),
         cmocka_unit_test(a_bias_may_come_after_the_residual),
+        cmocka_unit_test(a_bias_on_the_residual_is_not_missing),
         cmocka_unit_test(a_scale_may_flatten_any_constant),
         cmocka_unit_test(a_mild_range_does_not_hide_a_ruinous_one),
         cmocka_unit_test(ranges_after_an_added_relu_are_its_echoes),
