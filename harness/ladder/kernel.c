@@ -223,16 +223,20 @@ static QcFinding *explain(QcCheck *check, QcNodeCheck *node, const QcKernelCase 
     return NULL;
 }
 
+bool qc_differs_only_at_ties(const QcKernelCase *subject, const QcFrame *exact) {
+    const QcGraph *body = subject->step->body;
+    return qc_written_qparams(body, body->outputs[subject->output]).dtype != QC_UNDEFINED &&
+           find_violations(subject, exact, (Bound){0.5 + TIE_WINDOW, 0}, NULL, NULL).count == 0;
+}
+
 bool qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact) {
     const QcGraph *body = subject->step->body;
     QcQparams qparams = qc_written_qparams(body, body->outputs[subject->output]);
-    if (qc_has_kernel_error(node) || !qc_scale_is_usable(qparams.scale))
+    if (qc_has_kernel_error(node) || !qc_scale_is_usable(qparams.scale) ||
+        qc_differs_only_at_ties(subject, exact))
         return true;
     g_autoptr(QcTensor) unrounded = qc_unrounded(body, exact, body->outputs[subject->output]);
-    Bound bound = {0.5 + TIE_WINDOW, 0};
-    if (qparams.dtype != QC_UNDEFINED && find_violations(subject, exact, bound, NULL, NULL).count == 0)
-        return true;
-    bound = strict_bound(subject, exact, unrounded, qparams);
+    Bound bound = strict_bound(subject, exact, unrounded, qparams);
     Violations violations = find_violations(subject, exact, bound, NULL, NULL);
     /* Floor, comparisons and overflow jump, so float32 may rightly land on the other side from double. */
     g_autoptr(QcFrame) as_declared =

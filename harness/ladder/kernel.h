@@ -35,5 +35,7 @@ typedef struct {
     bool recorded; /* by a runtime that may use fixed point, tables or float16 */
 } QcKernelCase;
 
+/* Whether a quantized output differs from `exact`, the replay without a quirk, only in how ties fell. */
+bool qc_differs_only_at_ties(const QcKernelCase *subject, const QcFrame *exact);
 /* `exact` is the replay without a quirk. Says whether the output is within its bound. */
 bool qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact);

@@ -53,16 +53,23 @@ typedef struct {
     const QcPlan *plan;
     QcQuirk quirk;
     int scope;
-    int blamed; /* the first step that it changed; one at which it is legal only if there is no other */
+    bool changed;
+    int blamed; /* the first step that it changed beyond ties; one at which it is legal only if there is no
+                   other */
     bool beyond_layers; /* it changed a step that is no layer */
 } Trial;
 
-static void note_change(Trial *trial, int index) {
+/* Where every element is a tie, as when GELU adds 127.5 steps, truncation is a fair way to break them. */
+static void note_change(Trial *trial, int index, const QcKernelCase *change) {
     const QcStep *steps = trial->plan->steps;
-    if (trial->blamed == QC_NONE || (qc_quirk_is_legal(&steps[trial->blamed], trial->quirk) &&
-                                     !qc_quirk_is_legal(&steps[index], trial->quirk)))
-        trial->blamed = index;
+    trial->changed = true;
     trial->beyond_layers |= qc_count_layers(steps[index].body) == 0;
+    if (trial->blamed != QC_NONE && (!qc_quirk_is_legal(&steps[trial->blamed], trial->quirk) ||
+                                     qc_quirk_is_legal(&steps[index], trial->quirk)))
+        return;
+    g_autoptr(QcFrame) exact = qc_quirk_replay(change->step, change->inputs, QC_QUIRK_NONE);
+    if (!exact || !qc_differs_only_at_ties(change, exact))
+        trial->blamed = index;
 }
 
 static bool apply_quirk(int index, QcFrame *values, void *data, G_GNUC_UNUSED GError **error) {
@@ -75,7 +82,7 @@ static bool apply_quirk(int index, QcFrame *values, void *data, G_GNUC_UNUSED GE
         QcTensor *output =
             qc_tensor_cast(quirky->at[step->body->outputs[i]], values->at[step->outputs[i]]->dtype);
         if (!qc_tensor_equal(output, values->at[step->outputs[i]]))
-            note_change(trial, index);
+            note_change(trial, index, &(QcKernelCase){step, inputs, i, output});
         qc_frame_take(values, step->outputs[i], output);
     }
     return true;
@@ -84,7 +91,7 @@ static bool apply_quirk(int index, QcFrame *values, void *data, G_GNUC_UNUSED GE
 static double distance_with(Trial *trial, const QcTap *tap) {
     g_autoptr(QcFrame) values =
         qc_plan_run(trial->plan, tap->witness->at, (QcRunOptions){.visit = apply_quirk, .data = trial}, NULL);
-    if (!values || trial->blamed == QC_NONE)
+    if (!values || !trial->changed)
         return INFINITY;
     g_autoptr(QcTensor) ours = qc_tensor_cast(values->at[trial->plan->graph->outputs[0]], QC_F64);
     g_autoptr(QcTensor) theirs = qc_tensor_cast(tap->witness->at[tap->witness->count - 1], QC_F64);
@@ -93,7 +100,7 @@ static double distance_with(Trial *trial, const QcTap *tap) {
 
 static void try_quirks(const QcTap *tap, int scope, Trial *best, double *best_distance) {
     for (QcQuirk quirk = QC_QUIRK_NONE + 1; (quirk < QC_QUIRK_COUNT) && (*best_distance > 0); quirk++) {
-        Trial trial = {best->plan, quirk, scope, QC_NONE};
+        Trial trial = {best->plan, quirk, scope, .blamed = QC_NONE};
         double distance = distance_with(&trial, tap);
         if (distance < *best_distance) {
             *best = trial;
@@ -176,6 +183,6 @@ void qc_judge_stretch(const QcRecorded *recorded, const QcTap *tap) {
     Fit fit = judge_fit(tap, &best, distance, further);
     if (fit != NO_FIT)
         report_quirk(recorded, tap, &best, distance, fit);
-    else if (further)
+    else if (further && !(distance < tap->apart / MANY_TIES)) /* or else ties explain it */
         report_loss(recorded, tap, plan->n_steps);
 }

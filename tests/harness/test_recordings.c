@@ -152,6 +152,16 @@ static void ties_in_a_pool_do_not_hide_truncation(G_GNUC_UNUSED void **state) {
     expect_from_device(POOLED, TIES_UP FLOORED("c", "y") "}", "rounding-mode@y", "");
 }
 
+static void ties_that_all_fall_one_way_are_no_truncation(G_GNUC_UNUSED void **state) {
+#define HALF_A_STEP(from) "half = Constant <value = float {0.03125}> () h = Add(" from ", half) "
+#define SHIFTED                                                                                              \
+    IMAGE HALF_A_STEP("x") "y = Conv(h, w) }",                                                               \
+        IMAGE QDQ("x", "a") HALF_A_STEP("a") QDQ("h", "b") CONV("b") QDQ("c", "y") "}"
+#define TIES_DOWN IMAGE QDQ("x", "a") HALF_A_STEP("a") FLOORED("h", "b") CONV("b")
+    expect_from_device(SHIFTED, TIES_DOWN QDQ("c", "y") "}", "", "");
+    expect_from_device(SHIFTED, TIES_DOWN FLOORED("c", "y") "}", "rounding-mode@y", "");
+}
+
 static void only_a_resize_may_truncate(G_GNUC_UNUSED void **state) {
 #define RESIZE(from) "r = Resize <mode = \"linear\"> (" from ", , twice) "
 #define RESIZED                                                                                              \
@@ -192,6 +202,7 @@ int main(void) {
         cmocka_unit_test(names_each_mistake_at_its_node),
         cmocka_unit_test(names_a_mistake_from_the_output_alone),
         cmocka_unit_test(ties_in_a_pool_do_not_hide_truncation),
+        cmocka_unit_test(ties_that_all_fall_one_way_are_no_truncation),
         cmocka_unit_test(only_a_resize_may_truncate),
         cmocka_unit_test(a_skipped_quantizer_must_keep_its_relu),
         cmocka_unit_test(a_recording_of_the_float_model_checks_no_candidate),
