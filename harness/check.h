@@ -39,8 +39,8 @@ typedef struct {
         bool by_output;     /* its parameters had no counterparts, so only its output was judged */
         bool tuned;         /* its parameters were moved, in a way that a replay excuses */
         bool gains;         /* and that error is strictly below plain rounding's */
-        QcFinding *doubted; /* an error that tuning would explain, if the file's other layers show any */
         bool one_structure; /* fused and quantized, it is sound and alike, so one replay serves both */
+        QcFinding *doubted; /* an error that tuning would explain, if the file's other layers show any */
     } form;
 
     /* Findings that stand at another node, and whose echoes here are not reported. */

@@ -53,17 +53,19 @@ __attribute__((target("avx512f"), always_inline)) static inline void
 multiply_abreast(int64_t depth, const double *strip, const double *panels, int abreast, double *sums) {
     __m512d rows[STRIP][MAX_ABREAST];
 #pragma GCC unroll 6
-    for (int i = 0; i < STRIP; i++)
+    for (int i = 0; i < STRIP; i++) {
 #pragma GCC unroll 4
         for (int p = 0; p < abreast; p++)
             rows[i][p] = _mm512_loadu_pd(sums + i * TILE_COLUMNS + p * PANEL);
-    for (int64_t k = 0; k < depth; k++)
+    }
+    for (int64_t k = 0; k < depth; k++) {
 #pragma GCC unroll 6
         for (int i = 0; i < STRIP; i++)
 #pragma GCC unroll 4
             for (int p = 0; p < abreast; p++)
                 rows[i][p] = _mm512_fmadd_pd(_mm512_set1_pd(strip[i * DEPTH + k]),
                                              _mm512_loadu_pd(panels + (p * depth + k) * PANEL), rows[i][p]);
+    }
 #pragma GCC unroll 6
     for (int i = 0; i < STRIP; i++)
 #pragma GCC unroll 4
