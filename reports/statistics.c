@@ -7,6 +7,10 @@
 
 #include "reference/simd.h"
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 enum { CHUNK = 1024, MAX_SLICES = 32 };
 
 /* A channel whose RMS is below a thousandth of the tensor's is dead: its SQNR says nothing. */
@@ -86,6 +90,41 @@ QC_VECTORIZED static Sums sum_bytes(const float *reference, const uint8_t *other
     return sum_either(reference, other, true, count, scale, zero);
 }
 
+#ifdef __x86_64__
+/* Most of a run's statistics. Masks spare it the slow tail, which is much of a 7x7 plane. */
+__attribute__((target("avx512f,avx512bw,avx512vl"))) static Sums
+sum_bytes_with_avx512(const float *reference, const uint8_t *other, size_t count, double scale, double zero) {
+    __m512d signal = {0}, noise = {0}, reference_sum = {0}, error_sum = {0}, other_squares = {0}, worst = {0};
+    for (size_t first = 0; first < count; first += 8) {
+        __mmask8 live = count - first >= 8 ? 0xff : (1U << (count - first)) - 1;
+        __m512d expected = _mm512_cvtps_pd(_mm256_maskz_loadu_ps(live, reference + first));
+        __m512d level = _mm512_cvtepi32_pd(_mm256_cvtepu8_epi32(_mm_maskz_loadu_epi8(live, other + first)));
+        __m512d real = _mm512_maskz_mul_pd(live, level - zero, _mm512_set1_pd(scale)),
+                error = real - expected;
+        signal = _mm512_fmadd_pd(expected, expected, signal);
+        noise = _mm512_fmadd_pd(error, error, noise);
+        reference_sum += expected;
+        error_sum += error;
+        other_squares = _mm512_fmadd_pd(real, real, other_squares);
+        worst = _mm512_max_pd(worst, _mm512_abs_pd(error));
+    }
+    return (Sums){_mm512_reduce_add_pd(signal),        _mm512_reduce_add_pd(noise),
+                  _mm512_reduce_add_pd(reference_sum), _mm512_reduce_add_pd(error_sum),
+                  _mm512_reduce_add_pd(other_squares), _mm512_reduce_max_pd(worst)};
+}
+#endif
+
+typedef Sums (*SumBytes)(const float *reference, const uint8_t *other, size_t count, double scale,
+                         double zero);
+
+static SumBytes fastest_sum_bytes(void) {
+#ifdef __x86_64__
+    if (qc_cpu_vectors() == QC_AVX512)
+        return sum_bytes_with_avx512;
+#endif
+    return sum_bytes;
+}
+
 /* For channels along the last axis, where each element of a run belongs to the next channel. */
 QC_VECTORIZED static void spread_run(QcErrorStats *stats, size_t channel, const double *reference,
                                      const double *other, size_t count, double scale, double zero) {
@@ -139,14 +178,15 @@ static Sums sum_as_doubles(QcErrorStats *stats, const Pair *pair, size_t channel
 static void sum_slice(QcErrorStats *stats, const Pair *pair, size_t first, size_t end) {
     bool by_runs = pair->channels && pair->run > 1;
     bool as_stored = by_runs && pair->reference->dtype == QC_F32 && pair->other->dtype == QC_U8;
+    SumBytes sum_stored = fastest_sum_bytes();
     size_t span = !pair->channels ? end : by_runs ? pair->run : pair->channels;
     for (size_t count = 0; first < end; first += count) {
         size_t channel = pair->channels ? first / pair->run % pair->channels : 0;
         count = MIN(MIN((size_t)CHUNK, end - first), span - first % span);
         Sums sums = {.noise = NAN};
         if (as_stored)
-            sums = sum_bytes((const float *)pair->reference->data + first,
-                             (const uint8_t *)pair->other->data + first, count, pair->scale, pair->zero);
+            sums = sum_stored((const float *)pair->reference->data + first,
+                              (const uint8_t *)pair->other->data + first, count, pair->scale, pair->zero);
         if (!isfinite(sums.noise))
             sums = sum_as_doubles(stats, pair, channel, first, count);
         stats->count += count;

@@ -21,7 +21,8 @@ endforeach()
 # A CPU takes its widest kernels, so the narrower ones are tested by holding it back.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   foreach(isa AVX2 SSE41)
-    foreach(name reference/convolution reference/winograd quantized/kernels quantized/saturation)
+    foreach(name reference/convolution reference/winograd quantized/kernels quantized/saturation
+                 reports/statistics)
       string(REPLACE "/" "_" target test_${name})
       add_test(NAME ${name}/${isa} COMMAND ${target})
       set_tests_properties(${name}/${isa} PROPERTIES TIMEOUT 600
