@@ -137,7 +137,7 @@ QcTensor *qc_parameter_real(const QcParameter *parameter, QcDtype dtype) {
     size_t run = slice_run(parameter);
 #pragma omp parallel for if (stored->count > QC_PARALLEL_ELEMENTS)
     for (size_t first = 0; first < stored->count; first += CHUNK) {
-        double values[CHUNK];
+        double buffer[CHUNK], *values = dtype == QC_F64 ? (double *)result->data + first : buffer;
         size_t count = MIN((size_t)CHUNK, stored->count - first);
         qc_tensor_read(stored, first, count, values);
         size_t slice = first / run % scale->count, left = run - first % run;
@@ -150,7 +150,8 @@ QcTensor *qc_parameter_real(const QcParameter *parameter, QcDtype dtype) {
             done += length;
             slice = slice + 1 < scale->count ? slice + 1 : 0;
         }
-        qc_tensor_write(result, first, count, values);
+        if (values == buffer)
+            qc_tensor_write(result, first, count, values);
     }
     return result;
 }

@@ -151,10 +151,14 @@ QcTensor *qc_tensor_cast(const QcTensor *tensor, QcDtype dtype) {
     QcTensor *result = qc_tensor_empty(dtype, tensor->shape);
 #pragma omp parallel for if (tensor->count > QC_PARALLEL_ELEMENTS)
     for (size_t first = 0; first < tensor->count; first += CHUNK) {
-        double values[CHUNK];
+        double buffer[CHUNK], *values = dtype == QC_F64           ? (double *)result->data + first
+                                        : tensor->dtype == QC_F64 ? (double *)tensor->data + first
+                                                                  : buffer;
         size_t count = MIN((size_t)CHUNK, tensor->count - first);
-        qc_tensor_read(tensor, first, count, values);
-        qc_tensor_write(result, first, count, values);
+        if (tensor->dtype != QC_F64)
+            qc_tensor_read(tensor, first, count, values);
+        if (dtype != QC_F64)
+            qc_tensor_write(result, first, count, values);
     }
     return result;
 }

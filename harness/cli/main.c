@@ -13,6 +13,8 @@ static void restart_with_brief_spinning(char **argv) {
     if (getenv("GOMP_SPINCOUNT") || getenv("OMP_WAIT_POLICY"))
         return;
     g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
+    /* The same restart lets malloc use huge pages, on which weights stream faster. */
+    setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1", false);
     if (program && setenv("GOMP_SPINCOUNT", "3000", 1) == 0)
         execv(program, argv);
 }
