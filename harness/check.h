@@ -28,8 +28,7 @@ typedef struct {
     GPtrArray *findings; /* lent from the result */
     QcLossSums loss;
     QcQuantizerUse output;
-    GPtrArray *inner; /* QcQuantizerUse of the quantizers inside it */
-    int replays;
+    GPtrArray *inner;   /* QcQuantizerUse of the quantizers inside it */
     double usual_noise; /* the highest mean square error of a replayed batch */
     char *unchecked;    /* why a replay was impossible */
 
@@ -42,6 +41,8 @@ typedef struct {
         bool one_structure; /* fused and quantized, it is sound and alike, so one replay serves both */
         QcFinding *doubted; /* an error that tuning would explain, if the file's other layers show any */
     } form;
+
+    int replays;
 
     /* Findings that stand at another node, and whose echoes here are not reported. */
     bool misled;       /* it reads a tensor with the wrong qparams */
