@@ -3,10 +3,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-static bool is_file_at(const struct stat *file, const char *path) {
-    struct stat other;
-    return path && stat(path, &other) == 0 && file->st_dev == other.st_dev && file->st_ino == other.st_ino;
-}
+#include "harness/data/files.h"
 
 /* Either form starts with ir_version, and then names its producer. */
 static bool was_saved_by_qcheck(const char *path) {
@@ -25,7 +22,7 @@ bool qc_check_out_model(const QcSuite *suite, const char *path, GError **error) 
     struct stat file;
     if (lstat(path, &file) != 0)
         return true;
-    if (is_file_at(&file, suite->model) || is_file_at(&file, suite->candidate))
+    if (!S_ISLNK(file.st_mode) && (qc_same_file(path, suite->model) || qc_same_file(path, suite->candidate)))
         return qc_fail(error, "--out would replace %s, which is being read; choose another file", path);
     if (!S_ISREG(file.st_mode) || (file.st_size > 0 && !was_saved_by_qcheck(path)))
         return qc_fail_as(

@@ -202,8 +202,8 @@ bool qc_sampler_fail(const QcNode *core, const char *implementation, size_t inde
         return qc_unsupported(
             error,
             "node '%s' (%s): qcheck's own %s kernel gives %.9g for output element %zu, where the plain "
-            "kernel "
-            "gives %.9g; please report this, and set ONEDNN_MAX_CPU_ISA=SSE41 to run without that kernel",
+            "kernel gives %.9g; please report this, and set ONEDNN_MAX_CPU_ISA=SSE41 to run without that "
+            "kernel",
             core->name, core->op, implementation, actual, index, expected);
     return qc_unsupported(
         error,

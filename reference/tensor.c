@@ -151,14 +151,16 @@ QcTensor *qc_tensor_cast(const QcTensor *tensor, QcDtype dtype) {
     QcTensor *result = qc_tensor_empty(dtype, tensor->shape);
 #pragma omp parallel for if (tensor->count > QC_PARALLEL_ELEMENTS)
     for (size_t first = 0; first < tensor->count; first += CHUNK) {
-        double buffer[CHUNK], *values = dtype == QC_F64           ? (double *)result->data + first
-                                        : tensor->dtype == QC_F64 ? (double *)tensor->data + first
-                                                                  : buffer;
         size_t count = MIN((size_t)CHUNK, tensor->count - first);
-        if (tensor->dtype != QC_F64)
+        if (dtype == QC_F64) {
+            qc_tensor_read(tensor, first, count, (double *)result->data + first);
+        } else if (tensor->dtype == QC_F64) {
+            qc_tensor_write(result, first, count, (const double *)tensor->data + first);
+        } else {
+            double values[CHUNK];
             qc_tensor_read(tensor, first, count, values);
-        if (dtype != QC_F64)
             qc_tensor_write(result, first, count, values);
+        }
     }
     return result;
 }

@@ -1,8 +1,7 @@
 /* A caller's job: a suite, in which graphs and tensors in memory may stand in for files. */
-#include <sys/stat.h>
-
 #include "harness/api/batches.h"
 #include "harness/api/graph.h"
+#include "harness/data/files.h"
 #include "harness/evaluate.h"
 #include "harness/pipeline.h"
 #include "harness/suite/weights.h"
@@ -219,8 +218,7 @@ static bool is_stored_in(const char *run, const char *folder) {
     g_autofree char *file =
         g_file_test(run, G_FILE_TEST_IS_DIR) ? g_build_filename(run, "result.json", NULL) : g_strdup(run);
     g_autofree char *replaced = g_build_filename(folder, "result.json", NULL);
-    struct stat a, b;
-    return stat(file, &a) == 0 && stat(replaced, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+    return qc_same_file(file, replaced);
 }
 
 static QcResult *load_baseline(const qcheck_job *job, GError **error) {

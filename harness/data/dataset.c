@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "harness/data/archive.h"
@@ -55,9 +54,7 @@ static char *without_range(const char *path) {
 
 bool qc_data_same_source(const char *a, const char *b) {
     g_autofree char *first = without_range(a), *second = without_range(b);
-    struct stat one, other;
-    return stat(first, &one) == 0 && stat(second, &other) == 0 && one.st_dev == other.st_dev &&
-           one.st_ino == other.st_ino;
+    return qc_same_file(first, second);
 }
 
 bool qc_data_same_range(const char *a, const char *b) {

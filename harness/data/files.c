@@ -140,3 +140,9 @@ char *qc_file_text(const char *path, size_t most_bytes, GError **error) {
     normalise_lines(text);
     return g_steal_pointer(&text);
 }
+
+bool qc_same_file(const char *a, const char *b) {
+    struct stat one, other;
+    return a && b && stat(a, &one) == 0 && stat(b, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}

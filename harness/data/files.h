@@ -17,5 +17,7 @@ bool qc_file_fail(const char *path, int code, GError **error);
 const char *qc_file_stand_in(const char *head, size_t size);
 /* Whether the name ends in one of the endings, which are separated by spaces. Case does not count. */
 bool qc_file_has_ending(const char *name, const char *endings);
+/* Whether both paths exist and lead to one file or folder. Either may be NULL. */
+bool qc_same_file(const char *a, const char *b);
 /* A folder's names without the hidden ones, sorted by their bytes, as Python sorts them. */
 GStrv qc_folder_names(const char *path, GError **error);

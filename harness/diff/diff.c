@@ -1,7 +1,6 @@
 #include "harness/diff.h"
 
-#include <sys/stat.h>
-
+#include "harness/data/files.h"
 #include "harness/diff/parts.h"
 #include "reports/hdf5_file.h"
 #include "reports/staging.h"
@@ -32,13 +31,12 @@ static char *run_of(const char *path) {
 }
 
 static bool check_side(const char *path, const char *out, GError **error) {
-    struct stat side, target;
-    if (stat(path, &side) != 0)
+    if (!g_file_test(path, G_FILE_TEST_EXISTS))
         return qc_fail_as(error, QC_ERROR_IO, "cannot find %s; give two runs, or two files of tensors", path);
     g_autofree char *index = g_build_filename(path, "index.html", NULL), *run = run_of(path);
     if (!run && g_file_test(index, G_FILE_TEST_EXISTS))
         return qc_fail(error, "%s holds the runs of several suites; name one of the folders in it", path);
-    if (out && stat(out, &target) == 0 && side.st_dev == target.st_dev && side.st_ino == target.st_ino)
+    if (qc_same_file(path, out))
         return qc_fail(error, "--out would replace %s, which is being compared; choose another file", path);
     return true;
 }

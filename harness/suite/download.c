@@ -8,15 +8,7 @@
 
 #include "harness/data/files.h"
 #include "harness/suite/weights.h"
-
-static char *sha256_of(const char *path) {
-    g_autoptr(FILE) file = qc_file_open(path, NULL, NULL);
-    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
-    guchar block[65536];
-    while (file && !feof(file) && !ferror(file))
-        g_checksum_update(checksum, block, (gssize)fread(block, 1, sizeof block, file));
-    return file && !ferror(file) ? g_strdup(g_checksum_get_string(checksum)) : NULL;
-}
+#include "reports/checksum.h"
 
 /* curl's codes for a proxy or host without an address, a refused connection, and a timeout. */
 static bool is_unreachable(int status) {
@@ -57,7 +49,7 @@ static bool fetch(const char *url, const char *sha256, const char *partial, cons
                   GError **error) {
     if (!run_curl(url, partial, error))
         return false;
-    g_autofree char *actual = sha256_of(partial);
+    g_autofree char *actual = qc_file_sha256(partial);
     if (g_strcmp0(actual, sha256) != 0)
         return qc_fail(error, "what arrived has the sha256 %s, not %s; check the URL and the checksum",
                        actual ? actual : "of no readable file", sha256);
@@ -76,7 +68,7 @@ static char *cache_folder(void) {
 
 char *qc_download(const char *url, const char *sha256, GError **error) {
     g_autofree char *folder = cache_folder(), *path = g_build_filename(folder, sha256, NULL);
-    g_autofree char *cached = sha256_of(path), *partial = g_strconcat(path, ".partial-XXXXXX", NULL);
+    g_autofree char *cached = qc_file_sha256(path), *partial = g_strconcat(path, ".partial-XXXXXX", NULL);
     if (g_strcmp0(cached, sha256) == 0)
         return g_steal_pointer(&path);
     int descriptor = g_mkdir_with_parents(folder, 0777) == 0 ? g_mkstemp_full(partial, O_WRONLY, 0666) : -1;

@@ -104,9 +104,7 @@ static void labels_for_one_range_do_not_serve_another(G_GNUC_UNUSED void **state
     test_write("ranged/head.txt", "1\n1\n");
     test_write("ranged/tail.txt", "0\n0\n");
     test_write("ranged/suite.yaml", "model: m.onnxtxt\ninputs: 'x.npy[:2]'\nlabels: head.txt\n");
-    g_autoptr(TestRun) moved = test_qcheck("run ranged --inputs ranged/x.npy[2:]");
-    assert_exit(moved, 2);
-    assert_contains(moved->err, "the suite's own range");
+    assert_qcheck(2, "the suite's own range", "run ranged --inputs ranged/x.npy[2:]");
     const char *sound[] = {"--inputs ranged/x.npy[:2]", "--inputs ranged/x.npy[2:] --labels ranged/tail.txt",
                            "--inputs ranged/x.npy[2:] --labels null"};
     for (size_t i = 0; i < G_N_ELEMENTS(sound); i++) {
