@@ -74,6 +74,12 @@ static void assert_in_place(const char *folder, const char *suite) {
     assert_true(has(folder, "activations.h5"));
 }
 
+static void assert_no_leftovers(const char *folder) {
+    g_autoptr(GDir) listing = g_dir_open(folder, 0, NULL);
+    for (const char *name; (name = g_dir_read_name(listing));)
+        assert_int_not_equal(name[0], '.');
+}
+
 /* The first step is the rename that commits. */
 static void a_kill_at_any_step_leaves_one_whole_run(G_GNUC_UNUSED void **state) {
     const char *folder = test_path("killed");
@@ -85,6 +91,7 @@ static void a_kill_at_any_step_leaves_one_whole_run(G_GNUC_UNUSED void **state) 
             assert_in_place(folder, steps <= 1 ? "old" : "new");
         qc_run_folder_free(qc_run_folder_open(folder, NULL));
         assert_in_place(folder, survivor);
+        assert_no_leftovers(folder);
         sample_assert_stored(folder, survivor);
     }
     assert_true(steps > 2 * 4); /* four files leave, and four arrive */
