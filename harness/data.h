@@ -2,7 +2,7 @@
  * grow with their number. */
 #pragma once
 
-#include "reference/graph.h"
+#include "reference/graph/graph.h"
 
 /* Named arrays in .npy, .npz, .safetensors, HDF5 or a folder of TensorProto files, in native byte order and
  * row-major whatever the file holds. An .npy file has one array, with an empty name. */

@@ -6,7 +6,7 @@
  * Every rung is fed the reference's tensors, so a fault shows at its own node and nowhere else. */
 #pragma once
 
-#include "harness/check.h"
+#include "harness/ladder/check/check.h"
 
 /* What needs no samples. */
 void qc_ladder_begin(QcCheck *check);

@@ -2,7 +2,7 @@
  * anchors is a segment: the unit that is shadowed, judged and reported. */
 #pragma once
 
-#include "harness/pipeline.h"
+#include "harness/subject.h"
 
 /* Each graph of a segment reads floats under the source's tensor names and has one float output, so they
  * can be replayed against one another. */
@@ -33,9 +33,6 @@ typedef struct {
 QcPairing *qc_pairing_new(const QcPipeline *pipeline, const char *const *matches, GError **error);
 void qc_pairing_free(QcPairing *pairing);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcPairing, qc_pairing_free)
-
-/* Matches and pairs them as a run does (run.c). */
-QcPairing *qc_job_pair(const QcJob *job, const QcPipeline *pipeline, GError **error);
 
 /* qcheck's own passes keep names. */
 const char **qc_match_by_name(const QcPipeline *pipeline);

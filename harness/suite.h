@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "harness/data.h"
-#include "quantized/qconfig.h"
+#include "quantized/config/qconfig.h"
 
 #define QC_KEEP_ALL INT64_MAX
 

@@ -1,7 +1,7 @@
 /* Brings another tool's quantized model into the one form that the rest of qcheck knows: QDQ. */
 #pragma once
 
-#include "reference/graph.h"
+#include "reference/graph/graph.h"
 
 /* Takes a folded graph and gives a folded one in which:
  *   - QLinearConv and QLinearMatMul are DequantizeLinear, the float operator and QuantizeLinear;

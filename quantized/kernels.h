@@ -2,7 +2,7 @@
  * makers accept any body, and pass one without integers on to qc_kernel_float. */
 #pragma once
 
-#include "reference/kernel.h"
+#include "reference/kernels.h"
 
 /* Exact integer accumulation on any CPU, then one rounding. Equals the body run QC_IN_DOUBLE, ties aside. */
 QcKernel *qc_kernel_exact(const QcGraph *body);

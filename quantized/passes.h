@@ -1,9 +1,9 @@
 /* Graph-mode quantization: observe, calibrate, convert, lower. */
 #pragma once
 
-#include "quantized/assignment.h"
-#include "quantized/observer.h"
-#include "reference/plan.h"
+#include "quantized/config/observer.h"
+#include "quantized/passes/assignment.h"
+#include "reference/exec/plan.h"
 
 #define QC_OBSERVE_OP "qcheck.Observe"
 

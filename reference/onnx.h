@@ -1,7 +1,7 @@
 /* ONNX in and out, in the binary form and in ONNX's own text syntax. */
 #pragma once
 
-#include "reference/graph.h"
+#include "reference/graph/graph.h"
 
 /* Loading gives a verified graph at opset QC_OPSET that is not yet folded or inferred: nodes are sorted,
  * local functions inlined, Constant nodes and initializers made constants, and other opsets and ONNX

@@ -18,11 +18,13 @@ foreach(program ${programs})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT OMP_WAIT_POLICY=passive)
 endforeach()
 
+add_test(NAME layout COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layout.sh)
+
 # A CPU takes its widest kernels, so the narrower ones are tested by holding it back.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   foreach(isa AVX2 SSE41)
-    foreach(name reference/convolution reference/winograd quantized/kernels quantized/saturation
-                 reports/statistics)
+    foreach(name reference/kernels/convolution reference/kernels/winograd quantized/kernels/kernels
+                 quantized/kernels/saturation reports/stats/statistics)
       string(REPLACE "/" "_" target test_${name})
       add_test(NAME ${name}/${isa} COMMAND ${target})
       set_tests_properties(${name}/${isa} PROPERTIES TIMEOUT 600

@@ -1,7 +1,7 @@
 /* A traced node's attributes, which are written as in ONNX's text syntax. */
 #include "harness/api/graph.h"
 #include "reference/onnx.h"
-#include "reference/operators.h"
+#include "reference/ops.h"
 
 static bool read_attributes(QcNode *node, const char *text, GError **error) {
     g_autofree char *model = g_strdup_printf(

@@ -1,7 +1,7 @@
 /* Named tensors that a caller hands over batch by batch. */
 #pragma once
 
-#include "harness/recording.h"
+#include "harness/subject/job/recording.h"
 
 typedef struct QcBatches QcBatches;
 

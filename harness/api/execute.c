@@ -4,7 +4,7 @@
 #include "harness/api/graph.h"
 #include "quantized/import.h"
 #include "quantized/passes.h"
-#include "reference/operators.h"
+#include "reference/passes.h"
 
 struct QcPrepared {
     int *wanted, n_wanted; /* values of the caller's graph */

@@ -2,7 +2,7 @@
 #include "harness/api/graph.h"
 
 #include "reference/onnx.h"
-#include "reference/operators.h"
+#include "reference/passes.h"
 
 /* A handle is a graph's serial number and a value's id, and is never followed as a pointer. So it is safe to
  * look at one whose graph is gone. */

@@ -2,10 +2,11 @@
 #include "harness/api/batches.h"
 #include "harness/api/graph.h"
 #include "harness/data/files.h"
-#include "harness/evaluate.h"
-#include "harness/pipeline.h"
+#include "harness/run.h"
+#include "harness/run/evaluate.h"
+#include "harness/subject.h"
 #include "harness/suite/weights.h"
-#include "reference/operators.h"
+#include "reference/passes.h"
 
 enum { CALIBRATION, INPUTS, RECORDED, ROLES };
 static const char *const ROLE_KEYS[ROLES] = {"calibration", "inputs", "recorded"};

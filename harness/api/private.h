@@ -1,7 +1,7 @@
 /* What lies behind the opaque types of qcheck.h, for the library itself and for the commands. */
 #pragma once
 
-#include "harness/job.h"
+#include "harness/subject/job/job.h"
 #include "include/qcheck.h"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qcheck_graph, qcheck_graph_free)

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "harness/api/private.h"
-#include "reports/result_json.h"
-#include "reports/terminal.h"
+#include "reports/render/terminal.h"
+#include "reports/store/result_json.h"
 
 struct qcheck_result {
     QcResult *inside;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "harness/cli/suite_list.h"
-#include "reports/text.h"
+#include "reports/store/text.h"
 
 enum { MAX_THREADS = 1024 };
 

@@ -1,5 +1,5 @@
 /* qcheck diff */
-#include "harness/diff.h"
+#include "harness/tools/diff.h"
 
 #include "harness/cli/command.h"
 

@@ -2,8 +2,8 @@
 #include <stdio.h>
 
 #include "harness/cli/command.h"
-#include "reference/kernel.h"
-#include "reports/terminal.h"
+#include "reference/kernels.h"
+#include "reports/render/terminal.h"
 
 static const QcCommand *const COMMANDS[] = {
     &QC_RUN_COMMAND,  &QC_GRAPH_COMMAND,   &QC_EVAL_COMMAND,  &QC_SHOW_COMMAND,

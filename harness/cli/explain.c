@@ -2,9 +2,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "harness/causes.h"
 #include "harness/cli/command.h"
-#include "harness/inject.h"
+#include "harness/ladder/check/cause.h"
+#include "harness/subject/inject.h"
+#include "harness/verdict/causes.h"
 
 enum { WIDTH = 96 };
 

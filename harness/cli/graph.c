@@ -2,8 +2,8 @@
 #include <stdio.h>
 
 #include "harness/cli/command.h"
-#include "harness/out_model.h"
-#include "harness/pipeline.h"
+#include "harness/cli/out_model.h"
+#include "harness/subject.h"
 #include "reference/onnx.h"
 
 static const char *const STAGE_NAMES[] = {"source", "fused", "observed", "quantized", "lowered"};

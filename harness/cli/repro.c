@@ -1,11 +1,11 @@
 /* qcheck repro */
-#include "harness/repro.h"
+#include "harness/tools/repro.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "harness/cli/command.h"
-#include "reports/text.h"
+#include "reports/store/text.h"
 
 static void print_outcome(const QcFinding *finding, const QcReproduction *made, const char *out) {
     g_autofree char *cause = qc_text_printable(finding->cause), *tensor = qc_text_printable(finding->tensor);

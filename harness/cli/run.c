@@ -6,10 +6,10 @@
 #include "harness/cli/command.h"
 #include "harness/cli/suite_list.h"
 #include "harness/data/files.h"
-#include "harness/inject.h"
-#include "reports/staging.h"
-#include "reports/summary.h"
-#include "reports/terminal.h"
+#include "harness/subject/inject.h"
+#include "reports/render/summary.h"
+#include "reports/render/terminal.h"
+#include "reports/store/staging.h"
 
 typedef struct {
     QcSuiteFlags flags;

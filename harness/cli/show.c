@@ -1,5 +1,5 @@
 /* qcheck show */
-#include "reports/show.h"
+#include "reports/render/show.h"
 
 #include "harness/cli/command.h"
 

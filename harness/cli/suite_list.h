@@ -1,7 +1,7 @@
 /* Which suites a command line means. */
 #pragma once
 
-#include "reference/error.h"
+#include "reference/tensor/error.h"
 
 #define QC_RUNS_FOLDER "reports/runs"
 

@@ -1,5 +1,5 @@
 /* qcheck tune */
-#include "harness/tune.h"
+#include "harness/tools/tune.h"
 
 #include <math.h>
 #include <string.h>

@@ -7,7 +7,7 @@
 #include "harness/data/dataset.h"
 #include "harness/data/labels.h"
 #include "harness/data/preprocess.h"
-#include "harness/suggest.h"
+#include "harness/data/suggest.h"
 
 /* The array that feeds one input. */
 typedef struct {

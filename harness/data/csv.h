@@ -1,7 +1,7 @@
 /* Text with separated values, as spreadsheets and people write it. */
 #pragma once
 
-#include "reference/error.h"
+#include "reference/tensor/error.h"
 
 typedef struct {
     int line;

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "reference/error.h"
+#include "reference/tensor/error.h"
 
 /* The text as UTF-8 with "\n" line ends, from UTF-8, UTF-16 or Windows-1252, with or without a BOM. */
 char *qc_file_text(const char *path, size_t most_bytes, GError **error);

@@ -1,7 +1,7 @@
 /* Decodes JPEG and PNG, told by content, as Pillow does with exif_transpose and convert("RGB"). */
 #pragma once
 
-#include "reference/tensor.h"
+#include "reference/tensor/tensor.h"
 
 typedef enum {
     QC_IMAGE_TURNED = 1, /* by its EXIF orientation */

@@ -5,7 +5,7 @@
 #include "harness/data/files.h"
 #include "harness/data/image.h"
 #include "harness/data/preprocess.h"
-#include "harness/suggest.h"
+#include "harness/data/suggest.h"
 
 enum { MOST_DEPTH = 8, MOST_ENTRIES = 5000000 };
 

@@ -5,7 +5,7 @@
 #include "harness/data/dataset.h"
 #include "harness/data/preprocess.h"
 #include "harness/data/roles.h"
-#include "harness/suggest.h"
+#include "harness/data/suggest.h"
 
 static const QcValue *input_at(const QcGraph *graph, int input) {
     return graph->values[graph->inputs[input]];

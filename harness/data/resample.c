@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "harness/data/preprocess.h"
-#include "reference/simd.h"
+#include "reference/tensor/simd.h"
 
 enum { FRACTION_BITS = 22 };
 

@@ -1,7 +1,7 @@
 /* Which of a model's values are parameters, told by how its nodes read them. */
 #pragma once
 
-#include "reference/graph.h"
+#include "reference/graph/graph.h"
 
 /* The graph input or constant behind an operand, through Identity, Cast and the Transpose of a matrix; or
  * QC_NONE. It must be a float tensor of fixed shape, and not the first input. `transposed` may be NULL. */

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "harness/data/dataset.h"
-#include "harness/suggest.h"
-#include "reference/random.h"
+#include "harness/data/suggest.h"
+#include "reference/tensor/random.h"
 
 typedef struct {
     QcShape shape; /* of one sample */

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "reference/error.h"
+#include "reference/tensor/error.h"
 
 struct zip;
 typedef struct QcStream QcStream;

@@ -8,7 +8,7 @@
  * Failing all, it is a step of the converter's own, and joins the next segment. A layer is known by its
  * weights wherever it stands, so the match finds its way back after a stretch that it could not follow. */
 #include "harness/pairing/matching.h"
-#include "reference/eval.h"
+#include "reference/kernels/base/eval.h"
 
 static const QcNode *sole_reader(const QcUnits *units, int value) {
     int reader = qc_readers_sole(units->readers, value);

@@ -1,6 +1,6 @@
 /* Every search is bounded, so that matching takes linear time. */
 #include "harness/pairing/matching.h"
-#include "reference/eval.h"
+#include "reference/kernels/base/eval.h"
 
 enum { MAX_REWIRINGS = 24, MAX_AHEAD = 12, MAX_SKIPS = 2 };
 

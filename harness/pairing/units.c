@@ -1,7 +1,7 @@
 #include "harness/pairing/units.h"
 
-#include "reference/fusion.h"
-#include "reference/qparams.h"
+#include "reference/graph/qparams.h"
+#include "reference/passes/fusion.h"
 
 static bool is_arithmetic_on(const QcUnits *units, const QcNode *node, int value) {
     QcParameter parameter;

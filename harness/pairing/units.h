@@ -2,7 +2,7 @@
  * per-channel arithmetic after it that one tool folds and another leaves. */
 #pragma once
 
-#include "reference/graph.h"
+#include "reference/graph/graph.h"
 
 typedef struct {
     const QcGraph *graph;

@@ -8,7 +8,7 @@
 
 #include "harness/data/files.h"
 #include "harness/suite/weights.h"
-#include "reports/checksum.h"
+#include "reports/store/checksum.h"
 
 /* curl's codes for a proxy or host without an address, a refused connection, and a timeout. */
 static bool is_unreachable(int status) {

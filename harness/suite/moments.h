@@ -2,7 +2,7 @@
  * weights can be scaled to its input. Seeded weights depend on every constant here: none may change. */
 #pragma once
 
-#include "reference/graph.h"
+#include "reference/graph/graph.h"
 
 typedef struct {
     double mean, variance; /* over all elements */

@@ -1,7 +1,7 @@
 /* Writes settings as the YAML that a suite reads. */
 #pragma once
 
-#include "quantized/qconfig.h"
+#include "quantized/config/qconfig.h"
 
 char *qc_yaml_quote(const char *text); /* bytes that are not UTF-8 are replaced */
 /* The value of the key `qconfig`, each line after `indent`. */

@@ -8,7 +8,7 @@
 #include "harness/data/roles.h"
 #include "harness/suite/moments.h"
 #include "harness/suite/weights.h"
-#include "reference/random.h"
+#include "reference/tensor/random.h"
 
 #define BIAS_VARIANCE 0.076 /* of draw_bias */
 

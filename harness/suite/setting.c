@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "harness/suggest.h"
+#include "harness/data/suggest.h"
 
 void qc_setting_error(const QcSetting *setting, GError **error, const char *format, ...) {
     g_assert(setting);

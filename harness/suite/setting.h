@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "reference/error.h"
+#include "reference/tensor/error.h"
 
 typedef enum { QC_SETTING_NULL, QC_SETTING_TEXT, QC_SETTING_LIST, QC_SETTING_MAP } QcSettingKind;
 

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "harness/data/roles.h"
-#include "harness/suggest.h"
+#include "harness/data/suggest.h"
 #include "reference/onnx.h"
-#include "reference/operators.h"
+#include "reference/passes.h"
 
 enum { MOST_LISTED = 8 };
 

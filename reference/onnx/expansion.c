@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "reference/operators.h"
+#include "reference/passes.h"
 
 int qc_expand_input(const QcExpansion *e, int index) {
     return qc_node_input(e->node, index);

@@ -3,7 +3,7 @@
  * qc_graph_infer to report. */
 #pragma once
 
-#include "reference/graph.h"
+#include "reference/graph/graph.h"
 
 typedef struct {
     QcGraph *graph;     /* under construction, with the value ids of the graph that `node` is in */

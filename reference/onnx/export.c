@@ -3,7 +3,7 @@
 
 #include "reference/onnx.h"
 #include "reference/onnx/model.h"
-#include "reference/operators.h"
+#include "reference/passes.h"
 
 char *qc_op_domain(const char *op) {
     const char *dot = strrchr(op, '.');

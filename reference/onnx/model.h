@@ -2,7 +2,7 @@
  * and unverified, and their operators belong to the file's opset. Private to reference/onnx/. */
 #pragma once
 
-#include "reference/graph.h"
+#include "reference/graph/graph.h"
 
 enum {
     QC_IR_VERSION = 10, /* that we write */

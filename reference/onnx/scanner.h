@@ -2,7 +2,7 @@
  * text and accepts nothing, so that a parser's loops end by themselves and it checks once, at its end. */
 #pragma once
 
-#include "reference/tensor.h"
+#include "reference/tensor/tensor.h"
 
 typedef struct {
     const char *text, *at, *end;

@@ -4,7 +4,7 @@
 
 #include "reference/onnx/expansion.h"
 #include "reference/onnx/model.h"
-#include "reference/operators.h"
+#include "reference/ops.h"
 
 static const QcExpansionRule *find_rule(const QcNode *node, int64_t opset) {
     const QcExpansionRule *const tables[] = {QC_OPSET_RULES, QC_RUNTIME_RULES, QC_ATTENTION_RULES};

@@ -2,7 +2,7 @@
  * misspelled, of the wrong kind or of another opset, and so compute what the model's author did not mean. */
 #include <string.h>
 
-#include "reference/operators.h"
+#include "reference/ops.h"
 
 /* Both by QcAttrKind. */
 static const char KIND_LETTERS[] = "ifstIF";

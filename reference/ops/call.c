@@ -1,5 +1,5 @@
 /* The operator table, and what every call shares: signatures, dtypes and the allocation of results. */
-#include "reference/operators.h"
+#include "reference/ops.h"
 #include "reference/ops/op.h"
 
 enum { MAX_SIGNATURE = 9 };

@@ -11,8 +11,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "reference/graph.h"
-#include "reference/simd.h"
+#include "reference/graph/graph.h"
+#include "reference/tensor/simd.h"
 
 /* No shape has more elements and no window attribute is larger, so their products fit int64. */
 #define QC_MAX_ELEMENTS ((int64_t)1 << 40)

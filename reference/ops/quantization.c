@@ -1,8 +1,8 @@
 /* QuantizeLinear, DequantizeLinear, and the operators on quantized integers. Sums of integer products are
  * taken in double, where they are exact. Any scale is accepted: judging scales is the harness's job. */
+#include "reference/graph/qparams.h"
 #include "reference/ops/matrix_product.h"
 #include "reference/ops/view.h"
-#include "reference/qparams.h"
 
 static int64_t count_of(const QcCall *call, int input) {
     QcShape shape = call->in[input].shape;

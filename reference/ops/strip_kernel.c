@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "reference/simd.h"
+#include "reference/tensor/simd.h"
 
 static void multiply_portably(int64_t depth, const double *strip, const double *panels, int64_t count,
                               double *sums) {

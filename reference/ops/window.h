@@ -1,7 +1,7 @@
 /* Sliding windows: what convolutions and pools share. */
 #pragma once
 
-#include "reference/convolution.h"
+#include "reference/ops/convolution.h"
 #include "reference/ops/op.h"
 
 /* A pool's geometry, as a convolution with one channel per group. Unknown sizes give unknown outputs. */

@@ -1,9 +1,9 @@
 /* Model files go as far as they can: loaded, printed, folded, brought into QDQ form, and run while small. */
 #include "quantized/import.h"
-#include "reference/eval.h"
-#include "reference/infer.h"
+#include "reference/kernels/base/eval.h"
 #include "reference/onnx.h"
-#include "reference/operators.h"
+#include "reference/passes.h"
+#include "reference/passes/infer.h"
 #include "tests/fuzz/targets.h"
 
 /* A large tensor is legal, and only slows the search. */

@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "reference/error.h"
+#include "reference/tensor/error.h"
 
 /* Whether the reader accepted the file. A broken promise is an assertion. */
 typedef bool (*FuzzTarget)(const uint8_t *bytes, size_t size);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "harness/run.h"
 #include "reference/onnx.h"
 
 static const char MODEL[] =

@@ -1,8 +1,8 @@
 /* A small network, and the means to check edited copies of it as another tool's work. */
 #pragma once
 
-#include "harness/job.h"
-#include "harness/pipeline.h"
+#include "harness/subject.h"
+#include "harness/subject/job/job.h"
 #include "tests/support/testing.h"
 
 /* x -> c1 n1 r1 -> c2 r2 -> c3 -> sum (with r1) -> swish -> pool -> flat -> y. Layer NAME has NAME.w and

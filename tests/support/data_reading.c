@@ -1,7 +1,7 @@
 /* Samples as a model gets them. */
 #include "harness/suite.h"
 #include "reference/onnx.h"
-#include "reference/operators.h"
+#include "reference/passes.h"
 #include "tests/support/data_files.h"
 
 static struct {

@@ -2,10 +2,10 @@
 
 #include <math.h>
 
-#include "reference/eval.h"
+#include "reference/kernels/base/eval.h"
 #include "reference/onnx.h"
-#include "reference/operators.h"
-#include "reference/random.h"
+#include "reference/passes.h"
+#include "reference/tensor/random.h"
 #include "tests/support/testing.h"
 
 QcGraph *test_graph(const char *text, int n_data) {

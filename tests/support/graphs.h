@@ -1,7 +1,7 @@
 /* Small graphs from ONNX text. */
 #pragma once
 
-#include "reference/graph.h"
+#include "reference/graph/graph.h"
 
 /* Every input after the first `n_data` becomes a seeded constant; those named var* are positive. Folded. */
 QcGraph *test_graph(const char *text, int n_data);

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "reference/eval.h"
-#include "reference/operators.h"
+#include "reference/kernels/base/eval.h"
+#include "reference/passes.h"
 #include "tests/support/testing.h"
 
 enum { MAX_INPUTS = 4 };

@@ -1,9 +1,9 @@
 /* Seeded layers as kernel bodies, and the comparison of a kernel with the same body run in double. */
 #pragma once
 
-#include "reference/kernel.h"
-#include "reference/layer.h"
-#include "reference/random.h"
+#include "reference/kernels.h"
+#include "reference/kernels/base/layer.h"
+#include "reference/tensor/random.h"
 
 typedef struct {
     const char *op;                   /* Conv, ConvTranspose, Gemm or MatMul */

@@ -1,5 +1,5 @@
 /* Random healthy suites: convolutional nets of 1 to 3 dimensions and MLPs, with every kind of qconfig. */
-#include "reference/random.h"
+#include "reference/tensor/random.h"
 #include "tests/support/sweep.h"
 
 typedef struct {

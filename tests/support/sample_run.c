@@ -3,8 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "reference/random.h"
-#include "reports/log_reader.h"
+#include "harness/run.h"
+#include "reference/tensor/random.h"
+#include "reports/store/log_reader.h"
 #include "tests/support/testing.h"
 
 enum { PLANE = SAMPLE_SIDE * SAMPLE_SIDE, FAULTY_LAYER = 2, FAULTY_CHANNEL = 5 };

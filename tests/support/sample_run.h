@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "reports/run_folder.h"
+#include "harness/run/run_folder.h"
 
 enum { SAMPLE_CHANNELS = 8, SAMPLE_SIDE = 12, SAMPLE_BATCH = 2, SAMPLE_BATCHES = 3 };
 

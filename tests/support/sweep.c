@@ -3,8 +3,9 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "harness/causes.h"
-#include "harness/inject.h"
+#include "harness/ladder/check/cause.h"
+#include "harness/run.h"
+#include "harness/subject/inject.h"
 #include "quantized/kernels.h"
 
 static double output_db(const QcResult *result) {

@@ -2,7 +2,7 @@
  * must find nothing. The tests run a slice of each, and qcheck-sweep runs them whole. */
 #pragma once
 
-#include "harness/job.h"
+#include "harness/subject/job/job.h"
 
 typedef struct {
     const char *suite_path;

@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "reference/tensor.h"
+#include "reference/tensor/tensor.h"
 
 /* Fails with the error's message if there is one. */
 #define assert_no_error(error) assert_string_equal((error) ? (error)->message : "", "")

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "harness/cli/command.h"
-#include "reports/terminal.h"
+#include "reports/render/terminal.h"
 #include "tests/support/sweep.h"
 
 static int sweep_faults(const QcCommand *command, char **argv, GError **error) {

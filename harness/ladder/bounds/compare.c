@@ -1,0 +1,278 @@
+/* Holds a form's parameters against the source's. */
+#include <math.h>
+
+#include "harness/ladder/bounds/form.h"
+#include "reference/tensor/simd.h"
+
+/* A fold in float32 rounds a square root, a quotient and a product or two; in float16 only the result. */
+static double relative_tolerance(double epsilon) {
+    return epsilon > qc_dtype_epsilon(QC_F32) ? 2 * epsilon : 4 * epsilon;
+}
+
+/* Below this, a float of that width is denormal, and converters flush or round it. */
+static double absolute_tolerance(double epsilon) {
+    return epsilon > qc_dtype_epsilon(QC_F32) ? 0x1p-22 : 0x1p-126;
+}
+
+double qc_weight_tolerance(const QcComparison *comparison, int64_t channel, double expected, double step) {
+    const QcAffine *actual = comparison->actual;
+    double gain_share = actual->gain_slack[channel] > 0
+                            ? actual->gain_slack[channel] /
+                                  fabs(comparison->expected->gain[channel] != 0 && actual->gain[channel] == 0
+                                           ? comparison->expected->gain[channel]
+                                           : actual->gain[channel])
+                            : 0;
+    return step / 2 * (1 + gain_share) + (relative_tolerance(actual->epsilon) + gain_share) * fabs(expected) +
+           absolute_tolerance(actual->epsilon);
+}
+
+static void note_mismatch(QcMismatch *mismatch, int64_t channel, double difference, double allowed) {
+    if (difference <= allowed)
+        return;
+    if (mismatch->channels == 0 || !(difference <= mismatch->difference)) {
+        mismatch->worst_channel = channel;
+        mismatch->difference = difference;
+        mismatch->allowed = allowed;
+    }
+    mismatch->channels += !mismatch->in_channel[channel];
+    mismatch->in_channel[channel] = true;
+}
+
+typedef struct {
+    double signal, noise, pinned;
+    double difference, allowed;
+} RowVerdict;
+
+QC_VECTORIZED static bool row_is_close(const double *expected, const double *actual, const double *steps,
+                                       size_t width, double relative, RowVerdict *verdict) {
+    double signal = 0, noise = 0, outside = 0;
+#pragma omp simd reduction(+ : signal, noise, outside)
+    for (size_t i = 0; i < width; i++) {
+        double difference = actual[i] - expected[i];
+        signal += expected[i] * expected[i];
+        noise += difference * difference;
+        outside += fabs(difference) <= steps[i] / 2 + relative * fabs(expected[i]) ? 0 : 1;
+    }
+    *verdict = (RowVerdict){signal, noise};
+    return outside == 0;
+}
+
+/* An observer that clips leaves weights at the end of a 7- or 8-bit range, short of their true values. */
+static bool is_pinned(const QcTensor *levels, size_t index, double expected, double actual) {
+    static const double ENDS[] = {-128, -127, -64, 63, 64, 127};
+    bool at_end = false;
+    for (size_t i = 0; levels && levels->dtype == QC_I8 && i < G_N_ELEMENTS(ENDS); i++)
+        at_end |= qc_tensor_get(levels, index) == ENDS[i];
+    if (levels && levels->dtype == QC_U8)
+        at_end = qc_tensor_get(levels, index) == 0 || qc_tensor_get(levels, index) == 127 ||
+                 qc_tensor_get(levels, index) == 255;
+    return at_end && expected * actual >= 0 && fabs(expected) > fabs(actual);
+}
+
+static RowVerdict judge_row(const QcComparison *comparison, const QcTensor *levels, int64_t c,
+                            double *scratch) {
+    size_t width = comparison->actual->width;
+    double *expected = scratch, *actual = scratch + width, *steps = scratch + 2 * width;
+    qc_affine_row(comparison->expected, c, expected, NULL);
+    qc_affine_row(comparison->actual, c, actual, steps);
+    RowVerdict verdict;
+    if (row_is_close(expected, actual, steps, width, relative_tolerance(comparison->actual->epsilon),
+                     &verdict))
+        return verdict;
+    double low = 0, high = 0;
+    for (size_t i = 0; i < width; i++) {
+        low = fmin(low, actual[i]);
+        high = fmax(high, actual[i]);
+    }
+    for (size_t i = 0; i < width; i++) {
+        double difference = fabs(actual[i] - expected[i]),
+               allowed = qc_weight_tolerance(comparison, c, expected[i], steps[i]);
+        if (difference <= allowed && isfinite(allowed))
+            continue;
+        if ((actual[i] == low || actual[i] == high) &&
+            is_pinned(levels, c * width + i, expected[i], actual[i])) {
+            verdict.pinned++;
+        } else if (!(difference <= verdict.difference)) {
+            verdict.difference = isnan(difference) ? INFINITY : difference;
+            verdict.allowed = isfinite(allowed) ? allowed : 0;
+        }
+    }
+    return verdict;
+}
+
+static void compare_layers(QcComparison *comparison) {
+    const QcAffine *expected = comparison->expected, *actual = comparison->actual;
+    g_autofree RowVerdict *verdicts = g_new(RowVerdict, actual->channels);
+    g_autoptr(QcTensor) levels =
+        actual->weight.scale ? qc_affine_as_rows(actual, actual->weight.stored) : NULL;
+#pragma omp parallel if (actual->rows->count > QC_PARALLEL_ELEMENTS)
+    {
+        double *scratch = g_new(double, 3 * actual->width);
+#pragma omp for
+        for (int64_t c = 0; c < actual->channels; c++)
+            verdicts[c] = judge_row(comparison, levels, c, scratch);
+        g_free(scratch);
+    }
+    comparison->weights.in_channel = g_new0(bool, actual->channels);
+    comparison->biases.in_channel = g_new0(bool, actual->channels);
+    for (int64_t c = 0; c < actual->channels; c++) {
+        comparison->weight_signal += verdicts[c].signal;
+        comparison->weight_noise += verdicts[c].noise;
+        comparison->clipped_share += verdicts[c].pinned / (double)actual->rows->count;
+        note_mismatch(&comparison->weights, c, verdicts[c].difference, verdicts[c].allowed);
+        /* The terms, not their sum, set the rounding of a bias: they cancel. */
+        double allowed = actual->bias_slack[c] +
+                         relative_tolerance(actual->epsilon) * expected->bias_terms[c] +
+                         absolute_tolerance(actual->epsilon);
+        note_mismatch(&comparison->biases, c, fabs(actual->bias[c] - expected->bias[c]),
+                      isfinite(allowed) ? allowed : 0);
+    }
+}
+
+/* Counted from the end, where both graphs meet. */
+const QcNode *qc_counterpart(const QcGraph *own, const QcNode *node, const QcGraph *graph) {
+    int later = 0;
+    for (int n = own->n_nodes - 1; own->nodes[n] != node; n--)
+        later += qc_nodes_are_akin(own->nodes[n], node);
+    for (int n = graph->n_nodes - 1; n >= 0; n--)
+        if (qc_nodes_are_akin(graph->nodes[n], node) && later-- == 0)
+            return graph->nodes[n];
+    return NULL;
+}
+
+static bool is_real_parameter(const QcGraph *graph, int value, QcParameter *parameter) {
+    return value != QC_NONE && qc_parameter_of(graph, value, parameter) &&
+           (parameter->scale || qc_dtype_is_float(parameter->stored->dtype));
+}
+
+/* Whether they agree; if not, *odd has the worst element. */
+static bool constant_agrees(const QcParameter *actual, const QcTensor *expected, QcOddConstant *odd) {
+    *odd = (QcOddConstant){.actual = *actual, .expected = expected};
+    if (!actual->scale && qc_tensor_equal(actual->stored, expected))
+        return true;
+    g_autoptr(QcTensor) real = qc_parameter_real(actual, QC_F32);
+    double epsilon = qc_parameter_epsilon(actual),
+           largest = qc_dtype_max((actual->scale ? actual->scale : actual->stored)->dtype);
+    bool rounded = qc_parameter_is_rounded(actual);
+    for (size_t i = 0; i < real->count; i++) {
+        double ours = qc_tensor_get(expected, i), theirs = qc_tensor_get(real, i);
+        double step = rounded ? fabs(qc_tensor_get(actual->scale, qc_parameter_slice(actual, i))) : 0;
+        double allowed =
+            step / 2 + relative_tolerance(epsilon) * (fabs(ours) + 255 * step) + absolute_tolerance(epsilon);
+        /* A mask constant that does not fit float16 is replaced by some large number. */
+        bool stands_for_mask = fabs(ours) > largest && ours * theirs > 0 && fabs(theirs) >= 1e4;
+        double difference = ours == theirs || stands_for_mask ? 0 : fabs(ours - theirs);
+        if (!(difference <= allowed && isfinite(difference)) && !(difference <= odd->difference)) {
+            odd->difference = isnan(difference) ? INFINITY : difference;
+            odd->allowed = allowed;
+        }
+    }
+    return odd->difference == 0;
+}
+
+static const QcTensor *source_constant(const QcGraph *source, const QcNode *node, int operand, size_t count) {
+    const QcTensor *constant = node ? qc_graph_constant(source, qc_node_input(node, operand)) : NULL;
+    return constant && constant->count == count && qc_dtype_is_float(constant->dtype) ? constant : NULL;
+}
+
+/* The source's constant for this operand: the one in the same place, unless another one fits and it does not.
+ */
+static const QcTensor *match_constant(QcComparison *comparison, const QcGraph *source, const QcNode *node,
+                                      int operand, const QcParameter *actual) {
+    const QcNode *twin = qc_counterpart(comparison->form, node, source);
+    size_t count = actual->stored->count;
+    const QcTensor *placed =
+        twin && twin->op == node->op ? source_constant(source, twin, operand, count) : NULL;
+    if (!placed && qc_node_is_any(node, "Add Mul") && twin)
+        placed = source_constant(source, twin, 1 - operand, count);
+    QcOddConstant odd, other;
+    if (placed && constant_agrees(actual, placed, &odd))
+        return placed;
+    for (int n = 0; n < source->n_nodes; n++) {
+        for (int i = 0; (!placed || source->nodes[n] != twin) && i < source->nodes[n]->n_inputs; i++) {
+            const QcTensor *constant = source_constant(source, source->nodes[n], i, count);
+            if (constant && constant_agrees(actual, constant, &other))
+                return constant;
+        }
+    }
+    if (placed && comparison->n_odd++ == 0) {
+        comparison->odd = odd;
+        comparison->odd.reader = node;
+        comparison->odd.operand = operand;
+    }
+    return placed;
+}
+
+static void note_rounding(QcComparison *comparison, const QcNode *reader, int operand,
+                          const QcParameter *actual, const QcTensor *expected) {
+    if (!actual->scale || actual->stored->dtype == QC_I32)
+        return;
+    g_autoptr(QcTensor) ours = qc_tensor_reshape(expected, actual->stored->shape);
+    g_autoptr(QcTensor) theirs = qc_parameter_real(actual, QC_F32);
+    QcErrorStats stats = {0};
+    qc_error_stats_add(&stats, ours, theirs, QC_UNQUANTIZED, QC_NONE);
+    double sqnr = qc_error_stats_sqnr_db(&stats);
+    qc_error_stats_clear(&stats);
+    if (sqnr < (comparison->coarsest.reader ? comparison->coarsest.sqnr_db : INFINITY))
+        comparison->coarsest = (QcCoarseConstant){reader, operand, sqnr};
+}
+
+static void restore_constants(QcComparison *comparison, const QcGraph *source, const QcNode *node,
+                              QcGraph *restored) {
+    QcNode *copy = qc_graph_copy_node(restored, node);
+    for (int i = 0; !qc_node_is(node, "DequantizeLinear") && i < node->n_inputs; i++) {
+        QcParameter actual;
+        if (!is_real_parameter(comparison->form, node->inputs[i], &actual))
+            continue;
+        const QcTensor *expected = match_constant(comparison, source, node, i, &actual);
+        if (expected) {
+            note_rounding(comparison, node, i, &actual, expected);
+            copy->inputs[i] = qc_graph_add_constant(restored, "constant",
+                                                    qc_tensor_reshape(expected, actual.stored->shape));
+        } else {
+            comparison->unmatched |= actual.scale != NULL;
+            comparison->epsilon = fmax(comparison->epsilon, qc_parameter_epsilon(&actual));
+        }
+    }
+}
+
+QcComparison *qc_compare_parameters(const QcGraph *source, const QcGraph *form) {
+    QcComparison *comparison = g_new0(QcComparison, 1);
+    comparison->form = form;
+    comparison->epsilon = qc_dtype_epsilon(QC_F32);
+    /* A BatchNorm that the form keeps is judged in its own steps, as ordinary constants. */
+    bool through_norm = !qc_graph_has_any(form, "BatchNormalization");
+    const QcAffine *expected = comparison->expected = qc_affine_new(source, through_norm);
+    const QcAffine *actual = comparison->actual = qc_affine_new(form, through_norm);
+    if (expected && actual && qc_shape_equal(expected->rows->shape, actual->rows->shape)) {
+        compare_layers(comparison);
+    } else {
+        g_clear_pointer(&comparison->expected, qc_affine_free);
+        g_clear_pointer(&comparison->actual, qc_affine_free);
+        actual = NULL;
+    }
+    g_autoptr(QcGraph) restored = qc_graph_copy_values(form);
+    for (int n = 0; n < form->n_nodes; n++) {
+        if (actual && form->nodes[n] == actual->core)
+            qc_affine_append(restored, actual, expected);
+        else if (!actual || !actual->absorbed[n])
+            restore_constants(comparison, source, form->nodes[n], restored);
+    }
+    comparison->restored = qc_graph_prune(restored);
+    return comparison;
+}
+
+bool qc_parameters_agree(const QcComparison *comparison) {
+    return comparison->weights.channels == 0 && comparison->biases.channels == 0 && comparison->n_odd == 0;
+}
+
+void qc_comparison_free(QcComparison *comparison) {
+    if (!comparison)
+        return;
+    qc_affine_free(comparison->expected);
+    qc_affine_free(comparison->actual);
+    qc_graph_free(comparison->restored);
+    g_free(comparison->weights.in_channel);
+    g_free(comparison->biases.in_channel);
+    g_free(comparison);
+}

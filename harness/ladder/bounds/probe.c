@@ -1,0 +1,163 @@
+#include "harness/ladder/bounds/probe.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "reference/kernels/base/eval.h"
+#include "reference/tensor/simd.h"
+
+static const double MASK_MAGNITUDE = 1e30;
+/* Equal arithmetic on constants that were each rounded once, through a chain of a few operators. */
+static const double ROUNDINGS_ALLOWED = 32;
+
+static QcFrame *inputs_for(const QcProbe *probe, const QcGraph *graph) {
+    const QcGraph *reference = probe->check->pipeline->reference;
+    QcFrame *inputs = qc_frame_new(graph->n_inputs);
+    for (int i = 0; i < graph->n_inputs; i++)
+        inputs->at[i] = qc_tensor_ref(
+            probe->floats->at[qc_graph_find_value(reference, graph->values[graph->inputs[i]]->name)]);
+    return inputs;
+}
+
+QcFrame *qc_replay_values(const QcProbe *probe, const QcGraph *graph) {
+    g_autoptr(QcFrame) inputs = inputs_for(probe, graph);
+    return qc_graph_eval(graph, inputs->at, QC_IN_DOUBLE, NULL);
+}
+
+QcTensor *qc_replay(const QcProbe *probe, const QcGraph *graph, GError **error) {
+    g_autoptr(QcFrame) inputs = inputs_for(probe, graph);
+    g_autoptr(QcFrame) values = qc_graph_bind(graph, inputs->at);
+    g_autoptr(QcReaders) readers = qc_readers_new(graph);
+    for (int n = 0; n < graph->n_nodes; n++) {
+        const QcNode *node = graph->nodes[n];
+        if (!qc_node_eval(node, values, QC_IN_DOUBLE, error))
+            return NULL;
+        for (int i = 0; i < node->n_inputs; i++)
+            if (node->inputs[i] != QC_NONE && qc_readers_sole(readers, node->inputs[i]) == n)
+                qc_frame_take(values, node->inputs[i], NULL);
+    }
+    return qc_tensor_cast(values->at[graph->outputs[0]], QC_F64);
+}
+
+/* Within half a step of an end, values round to that end anyway. */
+QcWindow qc_window_of(QcQparams qparams) {
+    if (qparams.dtype == QC_UNDEFINED || !(qparams.scale > 0 && isfinite(qparams.scale)))
+        return (QcWindow){-INFINITY, INFINITY};
+    double half_step = 0.5001 * qparams.scale;
+    return (QcWindow){qc_qparams_low(qparams) + half_step, qc_qparams_high(qparams) - half_step};
+}
+
+static inline double clamp(double value, double low, double high) {
+    value = value < low ? low : value;
+    return value > high ? high : value;
+}
+
+static inline double gap(double a, double b) {
+    bool same = (a == b) | (isnan(a) & isnan(b));
+    double difference = fabs(a - b);
+    return same ? 0 : difference < INFINITY ? difference : INFINITY;
+}
+
+QC_VECTORIZED static bool all_agree(const double *expected, const double *actual, size_t count,
+                                    QcWindow window, double relative, double absolute) {
+    double excess = 0;
+#pragma omp simd reduction(max : excess)
+    for (size_t i = 0; i < count; i++) {
+        double ours = clamp(expected[i], window.low, window.high);
+        double over =
+            fabs(ours - clamp(actual[i], window.low, window.high)) - relative * fabs(ours) - absolute;
+        over = over <= 0 ? 0 : 1;
+        excess = over > excess ? over : excess;
+    }
+    return excess == 0;
+}
+
+QcResidual qc_residual(const QcProbe *probe, const QcTensor *actual, QcWindow window, double epsilon) {
+    if (!actual || !qc_shape_equal(actual->shape, probe->expected->shape))
+        return (QcResidual){false, INFINITY, INFINITY, 0};
+    const double *expected = probe->expected->data, *values = actual->data;
+    double relative = (epsilon > qc_dtype_epsilon(QC_F32) ? 4 : ROUNDINGS_ALLOWED) * epsilon,
+           absolute = relative * probe->typical;
+    QcResidual residual = {true, 0, 0, absolute};
+    if (all_agree(expected, values, actual->count, window, relative, absolute))
+        return residual;
+    for (size_t i = 0; i < actual->count; i++) {
+        double ours = clamp(expected[i], window.low, window.high),
+               theirs = clamp(values[i], window.low, window.high);
+        /* Masks are alike whatever their size: converters swap -inf for the lowest float. */
+        if (fabs(ours) > MASK_MAGNITUDE && fabs(theirs) > MASK_MAGNITUDE && (ours < 0) == (theirs < 0))
+            continue;
+        double error = gap(ours, theirs), allowed = absolute + (isfinite(ours) ? relative * fabs(ours) : 0);
+        residual.energy += error * error;
+        residual.agrees &= error <= allowed;
+        if (error > allowed && error > residual.largest) {
+            residual.largest = error;
+            residual.allowed = allowed;
+        }
+    }
+    return residual;
+}
+
+QC_VECTORIZED static double sum_of_squares(const double *a, const double *b, double b_weight, size_t count) {
+    double sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (size_t i = 0; i < count; i++) {
+        double difference = a[i] - b_weight * b[i];
+        sum += fabs(difference) < MASK_MAGNITUDE ? difference * difference : 0;
+    }
+    return sum;
+}
+
+double qc_energy(const QcTensor *tensor) {
+    return sum_of_squares(tensor->data, tensor->data, 0, tensor->count);
+}
+
+double qc_distance(const QcTensor *a, const QcTensor *b) {
+    if (!a || !b || !qc_shape_equal(a->shape, b->shape))
+        return INFINITY;
+    return a == b ? 0 : sum_of_squares(a->data, b->data, 1, a->count);
+}
+
+QC_VECTORIZED static double sum_of_magnitudes(const double *values, size_t count) {
+    double sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (size_t i = 0; i < count; i++)
+        sum += fabs(values[i]) < MASK_MAGNITUDE ? fabs(values[i]) : 0;
+    return sum;
+}
+
+double qc_mean_magnitude(const QcTensor *tensor) {
+    return sum_of_magnitudes(tensor->data, tensor->count) / (double)MAX(tensor->count, 1);
+}
+
+QC_VECTORIZED static void clamp_all(const double *values, double *clamped, size_t count, double low,
+                                    double high) {
+    for (size_t i = 0; i < count; i++)
+        clamped[i] = clamp(values[i], low, high);
+}
+
+QcTensor *qc_clamp(const QcTensor *tensor, double low, double high) {
+    if (low == -INFINITY && high == INFINITY)
+        return qc_tensor_ref(tensor);
+    QcTensor *clamped = qc_tensor_empty(QC_F64, tensor->shape);
+    clamp_all(tensor->data, clamped->data, tensor->count, low, high);
+    return clamped;
+}
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+void qc_sort_values(double *values, size_t count) {
+    qsort(values, count, sizeof(double), ascending);
+}
+
+void qc_finding_confirm(QcFinding *finding, const char *remedy, double before, double after) {
+    if (before == 0) {
+        qc_finding_detail(finding, "the replayed samples do not show it, but the parameters prove it");
+        return;
+    }
+    double percent = isfinite(after) ? 100 * (1 - (after > 0 ? after / before : 0)) : 0;
+    qc_finding_detail(finding, "%s removes %.1f%% of the error", remedy, percent);
+    qc_finding_figure(finding, "explained_percent", percent);
+}

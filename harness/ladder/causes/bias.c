@@ -1,0 +1,173 @@
+/* Why a layer's bias is not the source's, and whether it is stored in the accumulator's scale. */
+#include <math.h>
+
+#include "harness/ladder/causes/detectors.h"
+
+const QcCause QC_BIAS_MISMATCH = {
+    "bias-mismatch",
+    "fusion",
+    QC_SEVERITY_ERROR,
+    "the bias is lost, doubled or otherwise wrong, in some or all channels",
+    "The bias must equal (bias - mean) * gamma / sqrt(variance + epsilon) + beta, up to half a step and the "
+    "rounding of those terms. It is compared before the activation, which could hide it.",
+    "the fused bias is (bias - mean) * gamma / sqrt(variance + epsilon) + beta, added once",
+};
+
+const QcCause QC_BIAS_SCALE = {
+    "bias-scale",
+    "quantization",
+    QC_SEVERITY_ERROR,
+    "the bias's scale is not the input's scale times the weight's",
+    "Integer kernels add the int32 bias straight to the accumulator, whose scale is input scale * weight "
+    "scale. "
+    "With any other, the model is right when run literally as QDQ, and wrong once a runtime fuses it. A bias "
+    "that two layers share needs its own integers for each.",
+    "quantize the bias with input scale * weight scale, again whenever either changes",
+};
+
+const QcCause QC_BIAS_OVERFLOW = {
+    "bias-overflow",
+    "quantization",
+    QC_SEVERITY_ERROR,
+    "the bias does not fit int32 at its scale",
+    "A channel whose weights are nearly zero gets a tiny scale, and its bias then needs more than 2^31 "
+    "steps.",
+    "widen the weight scale of such channels until bias / (input scale * weight scale) fits",
+};
+
+static bool input_scale(const QcForm *form, double *scale) {
+    const QcGraph *subject = form->probe->node->segment->subject;
+    const QcNode *core = form->comparison->actual->core;
+    const QcNode *layer =
+        qc_graph_producer(subject, qc_graph_find_value(subject, form->graph->values[core->outputs[0]]->name));
+    QcQparams qparams;
+    if (!form->is_subject ||
+        !qc_qparams_of_node(subject, qc_graph_producer(subject, layer->inputs[0]), &qparams))
+        return false;
+    *scale = qparams.scale;
+    return true;
+}
+
+bool qc_bias_scales(const QcForm *form, int64_t channel, double *product, double *declared) {
+    const QcAffine *layer = form->comparison->actual;
+    const QcParameter *bias = &layer->stored_bias;
+    double scale = 0;
+    if (!bias->scale || bias->stored->dtype != QC_I32 || !layer->steps || layer->steps->shape.rank != 1 ||
+        qc_node_float(layer->core, "alpha", 1) != 1 || qc_node_float(layer->core, "beta", 1) != 1 ||
+        !input_scale(form, &scale))
+        return false;
+    *product = scale * qc_tensor_get(layer->steps, channel);
+    *declared = qc_tensor_get(bias->scale, channel % bias->scale->count);
+    return true;
+}
+
+bool qc_check_bias_scale(const QcForm *form) {
+    const QcAffine *layer = form->comparison->actual;
+    double worst = 1, product = 0, declared = 0;
+    int64_t wrong = 0, worst_channel = 0;
+    for (int64_t c = 0; c < layer->channels && qc_bias_scales(form, c, &product, &declared); c++) {
+        /* Denormal scales have lost digits. */
+        if (fabs(declared - product) <=
+            8 * layer->epsilon * fabs(product) + (layer->epsilon > 1e-6 ? 0x1p-24 : 0x1p-148))
+            continue;
+        if (wrong++ == 0 || fabs(log(fabs(declared / product))) > fabs(log(fabs(worst)))) {
+            worst = declared / product;
+            worst_channel = c;
+        }
+    }
+    if (wrong == 0)
+        return false;
+    QcFinding *finding = qc_report(form->probe->check, form->probe->node, &QC_BIAS_SCALE,
+                                   "the bias's scale is %.5g times the accumulator's", worst);
+    qc_bias_scales(form, worst_channel, &product, &declared);
+    qc_finding_detail(
+        finding, "it is %.6g in channel %d, and input scale * weight scale is %.6g; %d of %d channels differ",
+        declared, (int)worst_channel, product, (int)wrong, (int)layer->channels);
+    if (form->comparison->biases.channels > 0)
+        qc_finding_confirm(finding, "restoring the bias", form->before, form->after);
+    else
+        qc_finding_detail(
+            finding, "run literally the bias is right; an integer kernel would add it %.5g times", 1 / worst);
+    qc_finding_figure(finding, "ratio", worst);
+    return true;
+}
+
+static bool overflows(const QcComparison *comparison) {
+    const QcParameter *bias = &comparison->actual->stored_bias;
+    if (!bias->scale || bias->stored->dtype != QC_I32)
+        return false;
+    int64_t c = comparison->biases.worst_channel;
+    double wanted = comparison->expected->bias[c] / qc_tensor_get(bias->scale, c % bias->scale->count);
+    double stored = qc_tensor_get(bias->stored, c % bias->stored->count);
+    bool wrapped = fabs(remainder(wanted - stored, 0x1p32)) <= 1 + 1e-6 * fabs(wanted);
+    return fabs(wanted) > INT32_MAX && isfinite(wanted) && (fabs(stored) >= 0x1p31 - 256 || wrapped);
+}
+
+/* The factor by which the bias is off, if one serves every channel that differs; else NAN. */
+static double common_factor(const QcComparison *comparison) {
+    const QcAffine *expected = comparison->expected, *actual = comparison->actual;
+    double factor =
+        actual->bias[comparison->biases.worst_channel] / expected->bias[comparison->biases.worst_channel];
+    for (int64_t c = 0; c < actual->channels; c++) {
+        double allowed = (1 + fabs(factor)) * 2 * actual->bias_slack[c] +
+                         1e-3 * fabs(factor - 1) * expected->bias_terms[c];
+        if (!(fabs(actual->bias[c] - factor * expected->bias[c]) <= allowed))
+            return NAN;
+    }
+    return factor;
+}
+
+static QcFinding *report_mismatch(const QcForm *form) {
+    const QcComparison *comparison = form->comparison;
+    QcCheck *check = form->probe->check;
+    QcNodeCheck *node = form->probe->node;
+    const char *bias = comparison->expected->has_norm ? "the folded bias" : "the bias";
+    double factor = common_factor(comparison);
+    if (factor == 0) {
+        QcFinding *finding = qc_report(check, node, &QC_BIAS_MISMATCH, "%s is missing", bias);
+        if (comparison->expected->has_norm && !comparison->expected->stored_bias.stored)
+            qc_finding_help(finding, "this %s has no bias of its own, so the fold must create one",
+                            comparison->expected->core->op);
+        return finding;
+    }
+    if (isnan(factor))
+        return qc_report(check, node, &QC_BIAS_MISMATCH, "%s is wrong in %d of %d channels", bias,
+                         (int)comparison->biases.channels, (int)comparison->actual->channels);
+    bool is_a_slip = fabs(factor - 2) < 1e-2 || fabs(factor - 0.5) < 1e-2 || factor < 0;
+    bool implied = check->pipeline->implied_bias_scales && comparison->actual->stored_bias.scale;
+    QcFinding *finding = qc_report(check, node, implied && !is_a_slip ? &QC_BIAS_SCALE : &QC_BIAS_MISMATCH,
+                                   "%s is %.4g times what it should be", bias, factor);
+    if (implied)
+        qc_finding_detail(finding, "the file stores no bias scale, so it cannot tell a wrong one "
+                                   "(bias-scale) from a wrong bias (bias-mismatch)");
+    qc_finding_figure(finding, "factor", factor);
+    return finding;
+}
+
+bool qc_explain_bias(const QcForm *form) {
+    const QcComparison *comparison = form->comparison;
+    const QcMismatch *mismatch = &comparison->biases;
+    bool overflowed = overflows(comparison);
+    if (!overflowed && qc_check_bias_scale(form))
+        return true;
+    QcFinding *finding =
+        overflowed ? qc_report(form->probe->check, form->probe->node, &QC_BIAS_OVERFLOW,
+                               "the bias of channel %d does not fit int32", (int)mismatch->worst_channel)
+                   : report_mismatch(form);
+    qc_finding_detail(
+        finding, "the %s node is off by a constant per channel, up to %.3g (channel %d); %s allows %.1g",
+        form->is_subject ? "subject's" : "fused", mismatch->difference, (int)mismatch->worst_channel,
+        qc_parameter_is_rounded(&comparison->actual->stored_bias) ? "half a step" : "float rounding",
+        mismatch->allowed);
+    qc_finding_confirm(finding,
+                       comparison->expected->has_norm ? "restoring beta + (bias - mean)*gamma/sqrt(var+eps)"
+                                                      : "restoring the source's bias",
+                       form->before, form->after);
+    if (!comparison->expected->has_norm && qc_finding_is(finding, &QC_BIAS_MISMATCH))
+        qc_finding_help(finding, "carry the layer's bias over as it is, and add it once");
+    qc_finding_figure(finding, "channels", (double)mismatch->channels);
+    qc_finding_figure(finding, "worst_channel", (double)mismatch->worst_channel);
+    qc_finding_figure(finding, "difference", mismatch->difference);
+    qc_finding_figure(finding, "allowed", mismatch->allowed);
+    return true;
+}

@@ -1,0 +1,355 @@
+/* Mistakes in a node's structure. Each hypothesis undoes one in the subject, and holds if the node then
+ * agrees with the source. */
+#include "harness/ladder/causes/detectors.h"
+#include "harness/ladder/causes/lost_node.h"
+#include "reference/kernels/base/layer.h"
+
+const QcCause QC_ACTIVATION_CHANGED = {
+    "activation-changed",
+    "fusion",
+    QC_SEVERITY_ERROR,
+    "an activation was dropped, replaced, or given another slope or limit",
+    "With the source's activation put back, the node agrees with the source to float rounding. A ReLU or "
+    "Clip "
+    "that the output range already implies may be left out, and is not reported.",
+    "carry the activation and its attributes into the fused node; drop a ReLU only if the output range "
+    "starts at 0",
+};
+
+const QcCause QC_ATTRIBUTE_CHANGED = {
+    "attribute-changed",
+    "fusion",
+    QC_SEVERITY_ERROR,
+    "an attribute such as pads, strides, alpha or the pooling mode differs",
+    "With the source's attributes put back, the node agrees with the source to float rounding. Attributes "
+    "that "
+    "are spelled differently and mean the same are not reported, as only a replay decides.",
+    "copy every attribute when the node is rewritten, and mind defaults that differ between opsets",
+};
+
+const QcCause QC_INPUT_MISWIRED = {
+    "input-miswired",
+    "fusion",
+    QC_SEVERITY_ERROR,
+    "the node's operands are swapped, or come from another tensor",
+    "Fed as the source's node is, the node agrees with the source to float rounding.",
+    "check how the pass that rewrote this node maps old tensors to new ones",
+};
+
+static const QcNode *closing_activation(const QcGraph *graph) {
+    const QcNode *last = qc_graph_producer(graph, graph->outputs[0]);
+    return qc_is_activation(last) ? last : NULL;
+}
+
+static char *describe_activation(const QcGraph *graph, const QcNode *node) {
+    QcActivation activation;
+    if (!node)
+        return g_strdup("no activation");
+    if (qc_node_is(node, "Clip") && qc_activation_of(graph, node, &activation))
+        return g_strdup_printf("Clip to [%g, %g]", activation.low, activation.high);
+    if (qc_node_is(node, "LeakyRelu") || qc_node_attribute(node, "alpha"))
+        return g_strdup_printf("%s with alpha %g", node->op, qc_node_float(node, "alpha", 0.01));
+    return g_strdup(node->op);
+}
+
+/* Gives `node` the operator, attributes and constant operands of the source's `twin`, from `first_operand`
+ * on. */
+static void imitate(QcGraph *graph, QcNode *node, const QcGraph *source, const QcNode *twin,
+                    int first_operand) {
+    node->op = twin->op;
+    while (node->n_attributes > 0)
+        qc_node_remove_attribute(node, node->attributes[0].name);
+    for (int i = 0; i < twin->n_attributes; i++)
+        qc_node_copy_attribute(node, &twin->attributes[i]);
+    for (int i = first_operand; i < MAX(node->n_inputs, twin->n_inputs); i++) {
+        const QcTensor *constant = qc_graph_constant(source, qc_node_input(twin, i));
+        if (constant || qc_node_input(twin, i) == QC_NONE)
+            qc_node_set_input(node, i,
+                              constant ? qc_graph_add_constant(graph, "operand", qc_tensor_ref(constant))
+                                       : QC_NONE);
+    }
+    if (first_operand == 1)
+        node->n_inputs = twin->n_inputs;
+}
+
+static void report_activation(const QcForm *form, const QcNode *ours, const QcNode *theirs) {
+    const QcProbe *probe = form->probe;
+    g_autofree char *expected = describe_activation(probe->node->segment->source, ours);
+    g_autofree char *actual = describe_activation(form->graph, theirs);
+    QcFinding *finding = qc_report(probe->check, probe->node, &QC_ACTIVATION_CHANGED,
+                                   "the source has %s here, and the subject has %s", expected, actual);
+    if (!theirs && form->is_subject && probe->node->segment->qparams.dtype != QC_UNDEFINED)
+        qc_finding_detail(finding, "the output range, %.4g to %.4g, does not imply it",
+                          qc_qparams_low(probe->node->segment->qparams),
+                          qc_qparams_high(probe->node->segment->qparams));
+    json_object_set_new(finding->evidence, "expected", json_string(expected));
+    json_object_set_new(finding->evidence, "actual", json_string(actual));
+    qc_finding_confirm(finding, "putting the source's activation back", form->before, 0);
+}
+
+static bool explain_activation(const QcForm *form) {
+    const QcGraph *source = form->probe->node->segment->source;
+    const QcNode *ours = closing_activation(source), *theirs = closing_activation(form->graph);
+    if (!ours && !theirs)
+        return false;
+    g_autoptr(QcGraph) edited = qc_graph_copy(form->graph);
+    edited->outputs[0] = theirs ? theirs->inputs[0] : edited->outputs[0];
+    if (ours) {
+        QcNode *restored = qc_graph_apply(edited, ours->op, "restored", QC_IDS(edited->outputs[0]));
+        imitate(edited, restored, source, ours, 1);
+        edited->outputs[0] = restored->outputs[0];
+    }
+    g_autoptr(QcGraph) pruned = qc_graph_prune(edited);
+    bool is_a_constant = form->comparison->n_odd > 0 && form->comparison->odd.actual.scale;
+    if (is_a_constant || !qc_form_agrees(form, pruned))
+        return false;
+    report_activation(form, ours, theirs);
+    return true;
+}
+
+/* Whether the graph is a function of one number, as an activation is when it is spelled in several nodes. */
+static bool is_a_curve(const QcGraph *graph) {
+    bool curve = graph->n_inputs == 1;
+    QcParameter constant;
+    for (int n = 0; n < graph->n_nodes; n++) {
+        const QcNode *node = graph->nodes[n];
+        curve &= qc_is_activation(node) ||
+                 qc_node_is_any(node, "Add Sub Mul Div Min Max Pow Erf Exp Neg DequantizeLinear");
+        for (int i = 0; i < node->n_inputs; i++)
+            curve &= node->inputs[i] == QC_NONE || !qc_parameter_of(graph, node->inputs[i], &constant) ||
+                     constant.stored->count == 1;
+    }
+    return curve;
+}
+
+static bool explain_spelled_activation(const QcForm *form) {
+    const QcProbe *probe = form->probe;
+    const QcGraph *source = probe->node->segment->source;
+    if (!closing_activation(source) || !is_a_curve(source) || !is_a_curve(form->graph) ||
+        !g_str_equal(source->values[source->inputs[0]]->name,
+                     form->graph->values[form->graph->inputs[0]]->name))
+        return false;
+    g_autofree char *expected = describe_activation(source, closing_activation(source));
+    QcFinding *finding =
+        qc_report(probe->check, probe->node, &QC_ACTIVATION_CHANGED,
+                  "the source has %s here, and the subject spells another function", expected);
+    qc_finding_confirm(finding, "putting the source's activation back", form->before, 0);
+    return true;
+}
+
+static char *spell_tensor(const QcTensor *tensor) {
+    enum { SHOWN = 8 };
+    if (!tensor)
+        return g_strdup("the default");
+    GString *text = g_string_new(tensor->shape.rank ? "[" : "");
+    for (size_t i = 0; i < MIN(tensor->count, SHOWN); i++)
+        g_string_append_printf(text, "%s%g", i ? ", " : "", qc_tensor_get(tensor, i));
+    g_string_append(text, tensor->count > SHOWN ? ", ...]" : tensor->shape.rank ? "]" : "");
+    return g_string_free(text, FALSE);
+}
+
+static char *spell_attribute(const QcAttribute *attribute) {
+    return attribute && attribute->text ? g_strdup(attribute->text)
+                                        : spell_tensor(attribute ? attribute->tensor : NULL);
+}
+
+static void list_attributes(GPtrArray *lines, const QcNode *listed, const QcNode *ours,
+                            const QcNode *theirs) {
+    for (int i = 0; i < listed->n_attributes; i++) {
+        const char *name = listed->attributes[i].name;
+        const QcAttribute *expected = qc_node_attribute(ours, name),
+                          *actual = qc_node_attribute(theirs, name);
+        if (qc_attribute_equal(expected, actual) || (listed == theirs && expected) ||
+            g_str_equal(name, "transB"))
+            continue;
+        g_autofree char *from = spell_attribute(expected);
+        g_autofree char *to = spell_attribute(actual);
+        g_ptr_array_add(lines, g_strdup_printf("%s is %s, and %s in the source", name, to, from));
+    }
+}
+
+/* Operators whose later operands are settings rather than parameters. */
+static int first_setting(const QcNode *node) {
+    bool has_settings =
+        qc_is_activation(node) ||
+        qc_node_is_any(node, "Pad Slice Resize Reshape Squeeze Unsqueeze Split Tile Expand Pow") ||
+        g_str_has_prefix(node->op, "Reduce");
+    return has_settings && !qc_node_is(node, "PRelu") ? 1 : G_MAXINT;
+}
+
+static GPtrArray *list_differences(const QcGraph *source, const QcNode *ours, const QcGraph *graph,
+                                   const QcNode *theirs) {
+    GPtrArray *lines = g_ptr_array_new_with_free_func(g_free);
+    if (ours->op != theirs->op)
+        g_ptr_array_add(lines,
+                        g_strdup_printf("the operator is %s, and %s in the source", theirs->op, ours->op));
+    list_attributes(lines, ours, ours, theirs);
+    list_attributes(lines, theirs, ours, theirs);
+    for (int i = first_setting(ours); i < MAX(ours->n_inputs, theirs->n_inputs); i++) {
+        const QcTensor *expected = qc_graph_constant(source, qc_node_input(ours, i)),
+                       *actual = qc_graph_constant(graph, qc_node_input(theirs, i));
+        g_autofree char *from = spell_tensor(expected);
+        g_autofree char *to = spell_tensor(actual);
+        if (!g_str_equal(from, to))
+            g_ptr_array_add(lines,
+                            g_strdup_printf("operand %d is %s, and %s in the source", i + 1, to, from));
+    }
+    return lines;
+}
+
+static bool explain_attributes(const QcForm *form, int index) {
+    const QcProbe *probe = form->probe;
+    const QcGraph *source = probe->node->segment->source;
+    const QcNode *theirs = form->graph->nodes[index], *ours = qc_counterpart(form->graph, theirs, source);
+    if (!ours || (ours->op != theirs->op && qc_node_is_any(ours, "Gemm MatMul")))
+        return false;
+    g_autoptr(GPtrArray) differences = list_differences(source, ours, form->graph, theirs);
+    if (differences->len == 0)
+        return false;
+    g_autoptr(QcGraph) edited = qc_graph_copy(form->graph);
+    imitate(edited, edited->nodes[index], source, ours, first_setting(ours));
+    /* Which way a weight is stored is its layout, and is compared with its values. */
+    if (qc_node_is(theirs, "Gemm"))
+        qc_node_set_int(edited->nodes[index], "transB", qc_node_int(theirs, "transB", 0));
+    if (!qc_form_agrees(form, edited))
+        return false;
+    if (qc_is_activation(ours)) {
+        report_activation(form, ours, theirs);
+        return true;
+    }
+    QcFinding *finding = qc_report(probe->check, probe->node, &QC_ATTRIBUTE_CHANGED,
+                                   "the %s has other attributes than the source's", ours->op);
+    for (guint i = 0; i < differences->len; i++)
+        qc_finding_detail(finding, "%s", (char *)differences->pdata[i]);
+    qc_finding_confirm(finding, "putting the source's attributes back", form->before, 0);
+    return true;
+}
+
+/* Pointers to each place where a node reads a graph input, in running order. */
+static GPtrArray *input_uses(const QcGraph *graph) {
+    GPtrArray *uses = g_ptr_array_new();
+    for (int n = 0; n < graph->n_nodes; n++) {
+        for (int *operand = graph->nodes[n]->inputs;
+             operand < graph->nodes[n]->inputs + graph->nodes[n]->n_inputs; operand++)
+            if (*operand != QC_NONE && !qc_graph_producer(graph, *operand) &&
+                !qc_graph_constant(graph, *operand))
+                g_ptr_array_add(uses, operand);
+    }
+    return uses;
+}
+
+int qc_input_named(QcGraph *graph, const QcValue *wanted) {
+    int value = qc_graph_find_value(graph, wanted->name);
+    if (value != QC_NONE && !qc_graph_producer(graph, value) && !qc_graph_constant(graph, value))
+        return value;
+    if (value != QC_NONE)
+        qc_graph_rename_value(graph, value, "namesake");
+    return qc_graph_add_input(graph, wanted->name, wanted->dtype, wanted->shape);
+}
+
+/* A bias that is stored as bare integers takes its scale from whichever tensor the layer reads. */
+static bool leaves_only_the_bias(const QcForm *form, const QcGraph *source, const QcGraph *edited) {
+    if (!form->probe->check->pipeline->implied_bias_scales)
+        return false;
+    g_autoptr(QcComparison) comparison = qc_compare_parameters(source, edited);
+    g_autoptr(QcTensor) output = comparison->actual && comparison->weights.channels == 0
+                                     ? qc_replay(form->probe, comparison->restored, NULL)
+                                     : NULL;
+    return qc_residual(form->probe, output, form->window, comparison->epsilon).energy < form->before / 1000;
+}
+
+static bool explain_sources(const QcForm *form) {
+    const QcProbe *probe = form->probe;
+    const QcGraph *source = probe->node->segment->source;
+    g_autoptr(QcGraph) edited = qc_graph_copy(form->graph);
+    g_autoptr(GPtrArray) ours = input_uses(source);
+    g_autoptr(GPtrArray) theirs = input_uses(edited);
+    g_autoptr(GPtrArray) changes = g_ptr_array_new_with_free_func(g_free);
+    for (guint i = 0; ours->len == theirs->len && i < ours->len; i++) {
+        const QcValue *wanted = source->values[*(int *)ours->pdata[i]];
+        int *operand = theirs->pdata[i], value = qc_graph_find_value(edited, wanted->name);
+        if (value == *operand)
+            continue;
+        g_ptr_array_add(changes, g_strdup_printf("it reads '%s' where the source reads '%s'",
+                                                 edited->values[*operand]->name, wanted->name));
+        *operand = qc_input_named(edited, wanted);
+    }
+    if (changes->len == 0 || !(qc_form_agrees(form, edited) || leaves_only_the_bias(form, source, edited)))
+        return false;
+    QcFinding *finding =
+        qc_report(probe->check, probe->node, &QC_INPUT_MISWIRED, "the node is fed the wrong tensor");
+    for (guint i = 0; i < changes->len; i++)
+        qc_finding_detail(finding, "%s", (char *)changes->pdata[i]);
+    qc_finding_confirm(finding, "wiring it as in the source", form->before, 0);
+    return true;
+}
+
+static QcGraph *source_after(const QcGraph *source, const char *tensor) {
+    g_autofree bool *stops = g_new0(bool, source->n_values + 1);
+    int value = qc_graph_find_value(source, tensor);
+    if (value != QC_NONE)
+        stops[value] = true;
+    return qc_cone(source, source->outputs[0], stops);
+}
+
+/* A node that skips the one before it leaves that one dead, so the source's side of the segment is longer. */
+static bool explain_bypass(const QcForm *form) {
+    enum { MAX_STEPS_TRIED = 8 };
+    const QcProbe *probe = form->probe;
+    const QcPlan *plan = probe->check->pipeline->reference_plan;
+    const GArray *steps = probe->node->segment->reference_steps;
+    for (guint back = 2; back <= MIN(steps->len, MAX_STEPS_TRIED); back++) {
+        const QcValue *skipped =
+            plan->graph->values[plan->steps[g_array_index(steps, int, steps->len - back)].outputs[0]];
+        g_autoptr(QcGraph) rest = source_after(probe->node->segment->source, skipped->name);
+        for (guint use = 0; use < MAX_STEPS_TRIED; use++) {
+            g_autoptr(QcGraph) edited = qc_graph_copy(form->graph);
+            g_autoptr(GPtrArray) uses = input_uses(edited);
+            if (use >= uses->len)
+                break;
+            const char *read = edited->values[*(int *)uses->pdata[use]]->name;
+            *(int *)uses->pdata[use] = qc_input_named(edited, skipped);
+            if (!qc_output_within_rounding(probe, edited, form->window) &&
+                !leaves_only_the_bias(form, rest, edited))
+                continue;
+            QcFinding *finding =
+                qc_report(probe->check, probe->node, &QC_INPUT_MISWIRED, "the node is fed the wrong tensor");
+            g_autoptr(QcTensor) output = qc_replay(probe, edited, NULL);
+            qc_finding_detail(finding,
+                              "it reads '%s' where the source reads '%s', which nothing computes now", read,
+                              skipped->name);
+            json_object_set_new(finding->evidence, "reads", json_string(read));
+            json_object_set_new(finding->evidence, "skipped", json_string(skipped->name));
+            qc_finding_confirm(finding, "wiring it as in the source", form->before,
+                               qc_residual(probe, output, form->window, form->comparison->epsilon).energy);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool explain_swap(const QcForm *form, int index) {
+    const QcNode *node = form->graph->nodes[index];
+    if (!qc_node_is_any(node, "Sub Div Pow Concat MatMul") || node->n_inputs != 2)
+        return false;
+    g_autoptr(QcGraph) edited = qc_graph_copy(form->graph);
+    edited->nodes[index]->inputs[0] = node->inputs[1];
+    edited->nodes[index]->inputs[1] = node->inputs[0];
+    if (qc_is_weighted(form->graph, node) || !qc_form_agrees(form, edited))
+        return false;
+    QcFinding *finding = qc_report(form->probe->check, form->probe->node, &QC_INPUT_MISWIRED,
+                                   "the operands of the %s are swapped", node->op);
+    qc_finding_confirm(finding, "swapping them back", form->before, 0);
+    return true;
+}
+
+bool qc_explain_structure(const QcForm *form) {
+    enum { MAX_NODES_TRIED = 32 }; /* each try is a replay of the whole segment */
+    if (explain_activation(form))
+        return true;
+    for (int n = 0; n < MIN(form->graph->n_nodes, MAX_NODES_TRIED); n++)
+        if (explain_attributes(form, n) || explain_swap(form, n))
+            return true;
+    return explain_sources(form) || explain_bypass(form) || explain_spelled_activation(form) ||
+           qc_explain_lost_node(form);
+}

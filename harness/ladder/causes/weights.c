@@ -1,0 +1,348 @@
+/* Why a layer's weights are not the source's. Each hypothesis is a family of changes; it holds if one member
+ * carries every weight to within rounding of the source's. */
+#include <math.h>
+#include <string.h>
+
+#include "harness/ladder/causes/detectors.h"
+
+const QcCause QC_WEIGHT_FACTOR = {
+    "weight-factor",
+    "fusion",
+    QC_SEVERITY_ERROR,
+    "the weights are off by a factor per channel",
+    "The weights are the source's, times a factor for each output or input channel. A BatchNorm folded with "
+    "the "
+    "wrong epsilon, twice, not at all, along the wrong axis or from a sibling gives this. In a quantized "
+    "file "
+    "with no bias to compare, a wrong weight scale looks the same, and the message says so.",
+    "fold once, along the output channels, with gamma / sqrt(variance + epsilon) and the node's own epsilon",
+};
+
+const QcCause QC_WEIGHT_LAYOUT = {
+    "weight-layout",
+    "fusion",
+    QC_SEVERITY_ERROR,
+    "the weights have the right values in the wrong order",
+    "Sorted, the weights equal the source's up to rounding, so they were transposed, flipped or permuted. "
+    "Equal "
+    "channel counts let this pass every shape check.",
+    "check the axis order in which this weight is packed, and Gemm's transB",
+};
+
+const QcCause QC_WEIGHT_QPARAMS = {
+    "weight-qparams",
+    "quantization",
+    QC_SEVERITY_ERROR,
+    "the weight's scale, zero point or axis does not give the float weights back",
+    "Each dequantized weight must lie within half a step of the source's. Here the integers are sound, and "
+    "another scale, zero point or axis would give the weights back.",
+    "store the scale, zero point and axis with which the weights were rounded",
+};
+
+/* Both weights as [channels, width] in double, with the gain applied. */
+typedef struct {
+    const QcForm *form;
+    const QcComparison *comparison;
+    size_t channels, width;
+    double *expected, *actual, *steps;
+} Weights;
+
+static void clear_weights(Weights *weights) {
+    g_free(weights->expected);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Weights, clear_weights)
+
+static Weights read_weights(const QcForm *form) {
+    const QcComparison *comparison = form->comparison;
+    size_t channels = comparison->actual->channels, width = comparison->actual->width;
+    double *values = g_new(double, 3 * channels * width);
+    Weights weights = {
+        form, comparison, channels, width, values, values + channels * width, values + 2 * channels * width};
+    for (size_t c = 0; c < channels; c++) {
+        qc_affine_row(comparison->expected, (int64_t)c, weights.expected + c * width, NULL);
+        qc_affine_row(comparison->actual, (int64_t)c, weights.actual + c * width, weights.steps + c * width);
+    }
+    return weights;
+}
+
+/* Whether the subject's weights are the predicted ones. The slack is for fitted factors and for integers that
+ * were rounded twice; the share left over is for those that such a change pushed past the ends. */
+static bool predicts(const Weights *weights, const double *predicted, double slack) {
+    double missed = 0, unexplained = 0, total = 0;
+    for (size_t c = 0; c < weights->channels; c++) {
+        for (size_t i = c * weights->width;
+             weights->comparison->weights.in_channel[c] && i < (c + 1) * weights->width; i++) {
+            double allowed =
+                slack * qc_weight_tolerance(weights->comparison, (int64_t)c, predicted[i], weights->steps[i]);
+            double miss = fabs(weights->actual[i] - predicted[i]);
+            bool may_be_pinned = weights->steps[i] > 0 &&
+                                 fabs(weights->actual[i]) >= 63 * weights->steps[i] &&
+                                 predicted[i] / weights->actual[i] > 1;
+            missed += !(miss <= allowed) && !may_be_pinned;
+            unexplained += miss <= allowed ? 0 : miss * miss;
+            total += pow(weights->actual[i] - weights->expected[i], 2);
+        }
+    }
+    return missed == 0 && unexplained <= total;
+}
+
+static QcFinding *report(const Weights *weights, const QcCause *cause, const char *message) {
+    const QcForm *form = weights->form;
+    const QcMismatch *mismatch = &weights->comparison->weights;
+    QcFinding *finding = qc_report(form->probe->check, form->probe->node, cause, "%s", message);
+    qc_finding_detail(
+        finding, "weights differ in %d of %d channels, by up to %.3g (channel %d); %s allows %.2g",
+        (int)mismatch->channels, (int)weights->channels, mismatch->difference, (int)mismatch->worst_channel,
+        weights->comparison->actual->steps ? "half a step" : "float rounding", mismatch->allowed);
+    qc_finding_figure(finding, "channels", (double)mismatch->channels);
+    qc_finding_figure(finding, "worst_channel", (double)mismatch->worst_channel);
+    qc_finding_figure(finding, "difference", mismatch->difference);
+    qc_finding_figure(finding, "allowed", mismatch->allowed);
+    return finding;
+}
+
+static bool confirm(const Weights *weights, QcFinding *finding, const char *remedy) {
+    qc_finding_confirm(finding, remedy, weights->form->before, weights->form->after);
+    return true;
+}
+
+static bool explain_unusable_scale(const Weights *weights) {
+    const QcTensor *scale = weights->comparison->actual->weight.scale;
+    if (!scale)
+        return false;
+    double value = qc_tensor_get(scale, weights->comparison->weights.worst_channel % scale->count);
+    if (value > 0 && isfinite(value) && value != 1)
+        return false;
+    g_autofree char *message = g_strdup_printf("the weight's scale is %g", value);
+    return confirm(weights, report(weights, &QC_UNCALIBRATED, message), "restoring the weights");
+}
+
+static bool explain_non_finite(const Weights *weights) {
+    size_t spoilt = 0;
+    for (size_t i = 0; i < weights->channels * weights->width; i++)
+        spoilt += !isfinite(weights->actual[i]) && isfinite(weights->expected[i]);
+    if (spoilt == 0)
+        return false;
+    g_autofree char *message =
+        g_strdup_printf("%zu of the weights are NaN or infinite, and the source's are not", spoilt);
+    return confirm(weights, report(weights, &QC_NON_FINITE, message), "restoring them");
+}
+
+static bool explain_zero_point(const Weights *weights, double *predicted) {
+    double worst_offset = 0;
+    for (size_t c = 0; c < weights->channels; c++) {
+        size_t first = c * weights->width, end = first + weights->width;
+        double offset = 0;
+        for (size_t i = first; i < end; i++)
+            offset +=
+                (weights->actual[i] - weights->expected[i]) / weights->steps[i] / (double)weights->width;
+        for (size_t i = first; i < end; i++)
+            predicted[i] = weights->expected[i] + rint(offset) * weights->steps[i];
+        worst_offset = c == (size_t)weights->comparison->weights.worst_channel ? rint(offset) : worst_offset;
+    }
+    if (!weights->comparison->actual->steps || weights->width < 2 || !predicts(weights, predicted, 1))
+        return false;
+    g_autofree char *message = g_strdup_printf("the weight's zero point is off by %.0f", -worst_offset);
+    return confirm(weights, report(weights, &QC_WEIGHT_QPARAMS, message), "moving it back");
+}
+
+static bool explain_axis(const Weights *weights) {
+    const QcAffine *actual = weights->comparison->actual;
+    QcParameter other = actual->weight;
+    for (other.axis = 0; actual->weight.axis != QC_NONE && other.axis < other.stored->shape.rank;
+         other.axis++) {
+        if (other.axis == actual->weight.axis ||
+            (size_t)other.stored->shape.dims[other.axis] != other.scale->count)
+            continue;
+        g_autoptr(QcTensor) real = qc_parameter_real(&other, QC_F64);
+        g_autoptr(QcTensor) steps = qc_parameter_steps(&other);
+        g_autoptr(QcTensor) real_rows = qc_affine_as_rows(actual, real);
+        g_autoptr(QcTensor) step_rows = qc_affine_as_rows(actual, steps);
+        size_t misses = 0;
+        for (size_t i = 0; i < real->count; i++) {
+            int64_t c = (int64_t)(i / weights->width);
+            misses += !(fabs(qc_tensor_get(real_rows, i) * actual->gain[c] - weights->expected[i]) <=
+                        qc_weight_tolerance(weights->comparison, c, weights->expected[i],
+                                            qc_tensor_get(step_rows, i) * fabs(actual->gain[c])));
+        }
+        if (misses > real->count / 100) /* an observer may have clipped a few */
+            continue;
+        g_autofree char *message =
+            g_strdup_printf("the weight's scales are applied along axis %d, and were made along axis %d",
+                            actual->weight.axis, other.axis);
+        return confirm(weights, report(weights, &QC_WEIGHT_QPARAMS, message), "applying them there");
+    }
+    return false;
+}
+
+/* Least squares for actual = factor * basis over `count` elements. Those at the integers' end are left out
+ * if others remain, as they may have been pinned. */
+static double fit_factor(const Weights *weights, const double *basis, size_t first, size_t stride,
+                         size_t count) {
+    double product[2] = {0}, square[2] = {0};
+    for (size_t i = first; count-- > 0; i += stride) {
+        double level = weights->steps[i] > 0 ? fabs(weights->actual[i]) / weights->steps[i] : 0;
+        bool at_end = fabs(level - 127.5) < 1;
+        product[at_end] += weights->actual[i] * basis[i];
+        square[at_end] += basis[i] * basis[i];
+    }
+    int which = square[0] > square[1] / 16 ? 0 : 1;
+    return square[which] > 0 ? product[which] / square[which] : 1;
+}
+
+static void fit_rows(const Weights *weights, double *predicted, double *factors) {
+    for (size_t c = 0; c < weights->channels; c++) {
+        factors[c] = fit_factor(weights, predicted, c * weights->width, 1, weights->width);
+        for (size_t i = c * weights->width; i < (c + 1) * weights->width; i++)
+            predicted[i] *= factors[c];
+    }
+}
+
+static bool one_factor_fits_all(const Weights *weights) {
+    size_t count = weights->channels * weights->width, misses = 0;
+    double factor = fit_factor(weights, weights->expected, 0, 1, count);
+    for (size_t i = 0; i < count; i++) {
+        double predicted = factor * weights->expected[i];
+        misses += !(fabs(weights->actual[i] - predicted) <=
+                    2 * qc_weight_tolerance(weights->comparison, (int64_t)(i / weights->width), predicted,
+                                            weights->steps[i]));
+    }
+    return misses == 0;
+}
+
+/* Whether a scale that is wrong by these factors, rather than wrong weights, is the likelier story. */
+static bool blames_the_scale(const Weights *weights, const double *factors, bool *certain) {
+    const QcComparison *comparison = weights->comparison;
+    const QcAffine *actual = comparison->actual, *expected = comparison->expected;
+    int64_t worst = comparison->weights.worst_channel;
+    double factor = factors[worst], product = 0, declared = 0, largest = 0;
+    *certain = true;
+    if (!actual->steps || weights->form->probe->node->segment->fused)
+        return actual->steps != NULL;
+    if (qc_bias_scales(weights->form, worst, &product, &declared) && fabs(product / declared - 1) > 1e-3)
+        return true; /* the bias still has the scale that the weight had */
+    for (size_t i = 0; i < weights->channels * weights->width; i++) {
+        if (actual->weight.axis == QC_NONE || i / weights->width == (size_t)worst) {
+            largest = fmax(largest, fabs(weights->expected[i]));
+        }
+    }
+    double bias_factor = actual->bias[worst] / expected->bias[worst],
+           step = weights->steps[worst * weights->width];
+    bool has_bias = fabs(expected->bias[worst] * (factor - 1)) > 4 * actual->bias_slack[worst];
+    bool uniform = true;
+    for (size_t c = 0; c < weights->channels; c++)
+        uniform &= !comparison->weights.in_channel[c] || fabs(factors[c] - factor) < 0.25 * fabs(factor - 1);
+    /* One scale cannot be wrong for some of its channels only. */
+    if (actual->weight.axis == QC_NONE && !(uniform = one_factor_fits_all(weights)))
+        return false;
+    *certain = false;
+    if (fabs(largest / step - 127.25) < 0.3) /* the scale that the right weights call for */
+        return false;
+    /* Only an int32 bias has a scale that follows the weight's. */
+    bool follows = has_bias && actual->stored_bias.scale && actual->stored_bias.stored->dtype == QC_I32;
+    return follows ? fabs(bias_factor - factor) <= 0.25 * fabs(factor - 1) : uniform;
+}
+
+static bool explain_row_factors(const Weights *weights, double *predicted) {
+    g_autofree double *factors = g_new(double, weights->channels);
+    memcpy(predicted, weights->expected, weights->channels * weights->width * sizeof(double));
+    fit_rows(weights, predicted, factors);
+    double low = INFINITY, high = -INFINITY;
+    for (size_t c = 0; c < weights->channels; c++) {
+        low = weights->comparison->weights.in_channel[c] ? fmin(low, factors[c]) : low;
+        high = weights->comparison->weights.in_channel[c] ? fmax(high, factors[c]) : high;
+    }
+    /* With no factor to speak of, the slack alone would explain any small change. */
+    bool is_a_factor = fmax(fabs(low - 1), fabs(high - 1)) > (weights->comparison->actual->steps ? 1e-3 : 0);
+    if (!is_a_factor || !predicts(weights, predicted, 2 + fmin(fmax(fabs(low), fabs(high)), 8)))
+        return false;
+    bool certain, scale = blames_the_scale(weights, factors, &certain);
+    g_autofree char *amount = high - low < 0.1 * fabs(high - 1)
+                                  ? g_strdup_printf("%.5g", (low + high) / 2)
+                                  : g_strdup_printf("%.5g to %.5g, by channel", low, high);
+    g_autofree char *message = g_strdup_printf(scale ? "the weight's scale is off by a factor of %s"
+                                                     : "the weights are off by a factor of %s",
+                                               amount);
+    QcFinding *finding = report(weights, scale ? &QC_WEIGHT_QPARAMS : &QC_WEIGHT_FACTOR, message);
+    qc_finding_figure(finding, "factor", factors[weights->comparison->weights.worst_channel]);
+    if (!certain)
+        qc_finding_detail(finding, "the files cannot tell a wrong scale (weight-qparams) from weights that "
+                                   "were scaled (weight-factor)");
+    return confirm(weights, finding, "dividing it out");
+}
+
+/* A fold along the wrong axis: the source's unfolded weights, times a factor for each column. */
+static bool explain_column_factors(const Weights *weights, double *predicted) {
+    size_t count = weights->channels * weights->width;
+    for (int unfolded = 0; weights->channels > 2 && unfolded < 2; unfolded++) {
+        if (unfolded)
+            qc_tensor_read(weights->comparison->expected->rows, 0, count, predicted);
+        else
+            memcpy(predicted, weights->expected, count * sizeof(double));
+        for (size_t column = 0; column < weights->width; column++) {
+            double factor = fit_factor(weights, predicted, column, weights->width, weights->channels);
+            for (size_t i = column; i < count; i += weights->width)
+                predicted[i] *= factor;
+        }
+        if (weights->comparison->weights.difference > 4 * weights->comparison->weights.allowed &&
+            predicts(weights, predicted, 3))
+            return confirm(weights,
+                           report(weights, &QC_WEIGHT_FACTOR,
+                                  "the weights are off by a factor per input channel, as after a fold along "
+                                  "the wrong axis"),
+                           "dividing it out");
+    }
+    return false;
+}
+
+typedef enum { AS_FOLDED, BEFORE_THE_FOLD, AS_INTEGERS, UNIT_COUNT } Unit;
+
+/* A permutation may have come after the fold, before it, or after rounding. */
+static bool is_permutation(const Weights *weights, Unit unit, double *ours) {
+    size_t count = weights->channels * weights->width;
+    g_autofree double *theirs = g_new(double, count);
+    double allowed = 0;
+    for (size_t i = 0; i < count; i++) {
+        int64_t c = (int64_t)(i / weights->width);
+        double divisor = unit == AS_FOLDED         ? 1
+                         : unit == BEFORE_THE_FOLD ? weights->comparison->expected->gain[c]
+                                                   : weights->steps[i];
+        ours[i] = weights->expected[i] / divisor;
+        theirs[i] = weights->actual[i] / divisor;
+        if (!isfinite(ours[i] + theirs[i]))
+            return false;
+        allowed = fmax(allowed,
+                       qc_weight_tolerance(weights->comparison, c, weights->expected[i], weights->steps[i]) /
+                           fabs(divisor));
+    }
+    qc_sort_values(ours, count);
+    qc_sort_values(theirs, count);
+    for (size_t i = 0; i < count; i++)
+        if (fabs(ours[i] - theirs[i]) > allowed)
+            return false;
+    return true;
+}
+
+static bool explain_layout(const Weights *weights, double *scratch) {
+    const QcMismatch *mismatch = &weights->comparison->weights;
+    /* Sorting forgives any one stray value in a crowd, so most of a channel must be out of place. */
+    size_t displaced = 0, first = mismatch->worst_channel * weights->width;
+    for (size_t i = first; i < first + weights->width; i++)
+        displaced += fabs(weights->actual[i] - weights->expected[i]) > 3 * mismatch->allowed;
+    for (Unit unit = AS_FOLDED; displaced >= 2 && unit < UNIT_COUNT; unit++)
+        if (is_permutation(weights, unit, scratch))
+            return confirm(
+                weights,
+                report(weights, &QC_WEIGHT_LAYOUT, "the weights have the source's values, in another order"),
+                "restoring their order");
+    return false;
+}
+
+bool qc_explain_weights(const QcForm *form) {
+    g_auto(Weights) weights = read_weights(form);
+    g_autofree double *scratch = g_new(double, weights.channels *weights.width);
+    return explain_unusable_scale(&weights) || explain_non_finite(&weights) ||
+           explain_zero_point(&weights, scratch) || explain_axis(&weights) ||
+           explain_row_factors(&weights, scratch) || explain_layout(&weights, scratch) ||
+           explain_column_factors(&weights, scratch);
+}

@@ -1,0 +1,281 @@
+#include "harness/ladder/rungs/kernel.h"
+
+#include <math.h>
+
+#include "harness/ladder/causes/detectors.h"
+#include "quantized/kernels/saturation.h"
+#include "reference/kernels/base/eval.h"
+#include "reference/tensor/simd.h"
+
+/* In steps: how near a tie a value may be rounded either way. Fixed-point double rounding needs 4e-3. */
+static const double TIE_WINDOW = 4e-3;
+/* In epsilons of a float32 kernel: of the result's own size, and of the terms that were summed into it. */
+static const double OF_RESULT = 64, OF_TERMS = 4;
+static const double FLOAT16_ROUNDINGS = 4;
+
+/* |actual - exact| may reach absolute + relative * |exact|. For integers, both are in steps. */
+typedef struct {
+    double absolute, relative;
+} Bound;
+
+typedef struct {
+    size_t count, first;
+    double largest, energy;
+} Violations;
+
+/* An upper bound on the sum of |term| in any output of the step's first heavy operator. */
+static double largest_terms(const QcGraph *body, const QcFrame *values) {
+    double terms = 0;
+    for (int n = 0; n < body->n_nodes; n++) {
+        const QcNode *node = body->nodes[n];
+        bool sums = qc_node_is_any(node, "Add Sub BatchNormalization"),
+             multiplies = qc_node_is_any(node, "Conv ConvTranspose Gemm MatMul");
+        for (int i = multiplies ? 2 : 0; (sums || multiplies) && i < node->n_inputs; i++)
+            terms = fmax(terms, node->inputs[i] == QC_NONE
+                                    ? 0
+                                    : fmin(qc_tensor_max_abs(values->at[node->inputs[i]]), 1e6));
+        if (!multiplies)
+            continue;
+        const QcTensor *weight = values->at[node->inputs[1]];
+        g_autoptr(QcTensor) wide = qc_tensor_cast(weight, QC_F64);
+        int axis = qc_node_is(node, "MatMul") ? weight->shape.rank - 1
+                                              : qc_layer_weight_axis(node, weight->shape.rank);
+        double width = qc_node_is(node, "MatMul")
+                           ? (double)weight->shape.dims[MAX(axis - 1, 0)]
+                           : (double)weight->count / (double)MAX(weight->shape.dims[axis], 1);
+        terms += width * qc_mean_magnitude(wide) * qc_tensor_max_abs(values->at[node->inputs[0]]);
+    }
+    return terms;
+}
+
+static Bound strict_bound(const QcKernelCase *subject, const QcFrame *exact, const QcTensor *unrounded,
+                          QcQparams qparams) {
+    const QcGraph *body = subject->step->body;
+    double epsilon = qc_dtype_epsilon(QC_F32), typical = qc_mean_magnitude(unrounded);
+    /* A variance loses digits in float32 whenever the mean is large beside it. */
+    bool normalizes = qc_graph_has_any(
+        body,
+        "LayerNormalization InstanceNormalization GroupNormalization Softmax LogSoftmax Gelu Erf Resize");
+    Bound bound = {0, epsilon * OF_RESULT * (subject->recorded && normalizes ? 16 : 1)};
+    if (subject->actual->dtype == QC_F16 ||
+        (subject->inputs->count > 0 && subject->inputs->at[0]->dtype == QC_F16))
+        bound.relative = FLOAT16_ROUNDINGS * qc_dtype_epsilon(QC_F16);
+    bound.absolute = bound.relative * typical + epsilon * OF_TERMS * largest_terms(body, exact) +
+                     (subject->actual->dtype == QC_F16 ? 0x1p-24 : 0x1p-126);
+    if (qparams.dtype != QC_UNDEFINED)
+        return (Bound){
+            0.5 + TIE_WINDOW +
+                fmin(bound.absolute / qparams.scale, qc_dtype_size(qparams.dtype) == 1 ? 0.25 : INFINITY),
+            bound.relative};
+    /* Where qparams vary, the integers themselves are compared, and a tie may fall either way. */
+    if (!qc_dtype_is_float(subject->actual->dtype))
+        return (Bound){qc_graph_has_any(body, "QuantizeLinear DynamicQuantizeLinear") ? 1 : 0, 0};
+    return bound;
+}
+
+/* What devices may add, in steps, by class of operator. A layer's accumulator is exact, so it gets nothing.
+ */
+static double recording_allowance(const QcGraph *body) {
+    if (qc_graph_has_any(body, "Conv ConvTranspose Gemm MatMul"))
+        return 0;
+    if (qc_graph_has_any(body,
+                         "Sigmoid Tanh Softmax LogSoftmax Exp Gelu Erf HardSwish Elu LayerNormalization "
+                         "InstanceNormalization"))
+        return 1.5; /* look-up tables and polynomials */
+    return qc_graph_has_any(
+               body, "Add Sub Mul Div AveragePool GlobalAveragePool ReduceMean Resize LeakyRelu PRelu Concat")
+               ? 0.5
+               : 0;
+}
+
+/* Between two quantizers, a runtime may round float weights to 8 bits itself, as ONNX Runtime does. Such
+ * errors add up as a root of their number; this is over three standard deviations with the largest input. */
+static double late_weight_rounding(const QcGraph *body, const QcFrame *values) {
+    QcLayer layer;
+    if (body->n_outputs != 1 || !qc_layer_of(body, &layer) || layer.weight.scale ||
+        layer.input_qparams.dtype == QC_UNDEFINED)
+        return 0;
+    return sqrt((double)layer.weight.stored->count / (double)layer.channels) *
+           qc_tensor_max_abs(layer.weight.stored) / 127 *
+           qc_tensor_max_abs(values->at[layer.core->inputs[0]]);
+}
+
+QC_VECTORIZED static void to_levels(double *levels, size_t count, QcQparams qparams) {
+    double low = qc_dtype_min(qparams.dtype) - qparams.zero_point,
+           high = qc_dtype_max(qparams.dtype) - qparams.zero_point;
+    for (size_t i = 0; i < count; i++) {
+        double level = levels[i] / qparams.scale;
+        levels[i] = level < low ? low : level > high ? high : level;
+    }
+}
+
+QC_VECTORIZED static bool all_within(const double *exact, const double *actual, size_t count, double zero,
+                                     Bound bound) {
+    double outside = 0;
+#pragma omp simd reduction(+ : outside)
+    for (size_t i = 0; i < count; i++)
+        outside +=
+            fabs(actual[i] - zero - exact[i]) <= bound.absolute + bound.relative * fabs(exact[i]) ? 0 : 1;
+    return outside == 0;
+}
+
+/* Integers cannot hold a NaN, so any will do for one; floats may overflow where double does not. */
+static bool is_excused(double exact, double actual, QcDtype dtype) {
+    if (!qc_dtype_is_float(dtype))
+        return isnan(exact);
+    return exact == actual || (isnan(exact) && isnan(actual)) ||
+           (fabs(exact) > qc_dtype_max(dtype) && exact * actual == INFINITY);
+}
+
+/* May excuse an element; `deviation` is actual - exact. */
+typedef bool (*Excuse)(size_t index, double deviation, void *data);
+
+static Violations find_violations(const QcKernelCase *subject, const QcFrame *values, Bound bound,
+                                  Excuse excuse, void *data) {
+    enum { CHUNK = 1024 };
+    const QcGraph *body = subject->step->body;
+    QcQparams qparams = qc_written_qparams(body, body->outputs[subject->output]);
+    g_autoptr(QcTensor) unrounded = qc_unrounded(body, values, body->outputs[subject->output]);
+    Violations violations = {0};
+    if (!qc_shape_equal(unrounded->shape, subject->actual->shape))
+        return (Violations){subject->actual->count + 1, 0, INFINITY, INFINITY};
+    for (size_t first = 0; first < unrounded->count; first += CHUNK) {
+        double exact[CHUNK], actual[CHUNK];
+        size_t count = MIN((size_t)CHUNK, unrounded->count - first);
+        qc_tensor_read(unrounded, first, count, exact);
+        qc_tensor_read(subject->actual, first, count, actual);
+        if (qparams.dtype != QC_UNDEFINED)
+            to_levels(exact, count, qparams);
+        if (all_within(exact, actual, count, qparams.zero_point, bound) && qparams.dtype != QC_UNDEFINED)
+            continue;
+        for (size_t i = 0; i < count; i++) {
+            double deviation = actual[i] - qparams.zero_point - exact[i];
+            if ((fabs(deviation) <= bound.absolute + bound.relative * fabs(exact[i]) &&
+                 isfinite(deviation)) ||
+                is_excused(exact[i], actual[i], subject->actual->dtype) ||
+                (excuse && excuse(first + i, deviation, data)))
+                continue;
+            violations.first = violations.count++ ? violations.first : first + i;
+            violations.largest = fmax(violations.largest, isnan(deviation) ? INFINITY : fabs(deviation));
+            violations.energy += deviation * deviation;
+        }
+    }
+    return violations;
+}
+
+typedef struct {
+    QcSaturation *saturation;
+    const QcTensor *input;
+    double step;
+    int tries_left; /* each try walks a whole receptive field */
+} SaturationExcuse;
+
+static bool may_have_saturated(size_t index, double deviation, void *data) {
+    SaturationExcuse *excuse = data;
+    double lowest = 0, highest = 0;
+    if (excuse->tries_left-- <= 0)
+        return true;
+    qc_saturation_bounds(excuse->saturation, excuse->input, index, &lowest, &highest);
+    return deviation < 0 ? lowest < 0 && deviation >= lowest / excuse->step - 1
+                         : highest > 0 && deviation <= highest / excuse->step + 1;
+}
+
+/* For a kernel that pairs its products in an order that we do not know. */
+static bool fits_some_saturation(const QcKernelCase *subject, const QcFrame *exact, Bound bound) {
+    QcLayer layer;
+    g_autoptr(QcSaturation) saturation =
+        qc_layer_of(subject->step->body, &layer) ? qc_saturation_new(&layer) : NULL;
+    if (!saturation)
+        return false;
+    SaturationExcuse excuse = {saturation, subject->inputs->at[layer.input], layer.output_qparams.scale,
+                               4096};
+    return find_violations(subject, exact, bound, may_have_saturated, &excuse).count == 0;
+}
+
+static void describe(QcFinding *finding, const QcKernelCase *subject, Violations violations, Bound bound) {
+    bool in_steps = !qc_dtype_is_float(subject->actual->dtype);
+    g_autofree char *who = subject->recorded
+                               ? g_strdup("the recording")
+                               : g_strdup_printf("the kernel (%s)", subject->step->kernel->implementation);
+    if (in_steps)
+        qc_finding_detail(
+            finding,
+            "%s differs from exact arithmetic in %zu of %zu outputs, by up to %.0f step%s, away from any tie",
+            who, violations.count, subject->actual->count, fmax(rint(violations.largest), 1),
+            violations.largest < 1.5 ? "" : "s");
+    else
+        qc_finding_detail(finding,
+                          "%s differs from exact arithmetic in %zu of %zu outputs, by up to %.3g; rounding "
+                          "allows about %.1g",
+                          who, violations.count, subject->actual->count, violations.largest, bound.absolute);
+    qc_finding_figure(finding, "elements", (double)violations.count);
+    qc_finding_figure(finding, "first_element", (double)violations.first);
+    qc_finding_figure(finding, in_steps ? "steps" : "difference",
+                      in_steps ? rint(violations.largest) : violations.largest);
+}
+
+static QcFinding *explain(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, Bound bound) {
+    for (QcQuirk quirk = QC_QUIRK_NONE + 1; quirk < QC_QUIRK_COUNT; quirk++) {
+        g_autoptr(QcFrame) values = qc_quirk_replay(subject->step, subject->inputs, quirk);
+        if (values && find_violations(subject, values, bound, NULL, NULL).count == 0)
+            return qc_quirk_report(check, node, subject->step, quirk);
+    }
+    return NULL;
+}
+
+bool qc_differs_only_at_ties(const QcKernelCase *subject, const QcFrame *exact) {
+    const QcGraph *body = subject->step->body;
+    return qc_written_qparams(body, body->outputs[subject->output]).dtype != QC_UNDEFINED &&
+           find_violations(subject, exact, (Bound){0.5 + TIE_WINDOW, 0}, NULL, NULL).count == 0;
+}
+
+bool qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact) {
+    const QcGraph *body = subject->step->body;
+    QcQparams qparams = qc_written_qparams(body, body->outputs[subject->output]);
+    if (qc_has_kernel_error(node) || !qc_scale_is_usable(qparams.scale) ||
+        qc_differs_only_at_ties(subject, exact))
+        return true;
+    g_autoptr(QcTensor) unrounded = qc_unrounded(body, exact, body->outputs[subject->output]);
+    Bound bound = strict_bound(subject, exact, unrounded, qparams);
+    Violations violations = find_violations(subject, exact, bound, NULL, NULL);
+    /* Floor, comparisons and overflow jump, so float32 may rightly land on the other side from double. */
+    g_autoptr(QcFrame) as_declared =
+        violations.count ? qc_graph_eval(body, subject->inputs->at, QC_AS_DECLARED, NULL) : NULL;
+    if (violations.count == 0 ||
+        (as_declared && find_violations(subject, as_declared, bound, NULL, NULL).count == 0))
+        return true;
+
+    Bound lenient = {bound.absolute +
+                         (subject->recorded && qparams.dtype != QC_UNDEFINED
+                              ? recording_allowance(body) + late_weight_rounding(body, exact) / qparams.scale
+                              : 0),
+                     bound.relative};
+    bool within_allowance = find_violations(subject, exact, lenient, NULL, NULL).count == 0;
+    /* Within a device's allowance, a handful of elements could fit truncation by chance. */
+    QcFinding *finding =
+        within_allowance && violations.count < 16 ? NULL : explain(check, node, subject, bound);
+    if (!finding && within_allowance)
+        return true;
+    const char *confirmation = finding ? "a replay with that mistake gives every output" : NULL;
+    if (!finding && fits_some_saturation(subject, exact, bound)) {
+        finding = qc_quirk_report(check, node, subject->step, QC_QUIRK_SATURATE_FLATTENED);
+        confirmation =
+            "each of those outputs has products that can overflow 16 bits, in that direction and that far";
+    } else if (!finding) {
+        finding = qc_report(check, node,
+                            isinf(violations.largest) && qc_dtype_is_float(subject->actual->dtype)
+                                ? &QC_NON_FINITE
+                                : &QC_UNEXPLAINED,
+                            "the kernel's output is not what its inputs give");
+        qc_finding_stage(finding, "kernel");
+        qc_finding_help(
+            finding,
+            "the model is sound here, so look at the kernel; `qcheck repro` cuts out a test case for it");
+    }
+    describe(finding, subject, violations, bound);
+    if (confirmation)
+        qc_finding_detail(finding, "%s", confirmation);
+    finding->impact =
+        fmin(violations.energy * qparams.scale * qparams.scale / qc_energy(unrounded), G_MAXFLOAT);
+    return false;
+}

@@ -1,0 +1,17 @@
+/* The kernel rung: a real kernel's output, against exact arithmetic on the same inputs. */
+#pragma once
+
+#include "harness/ladder/causes/quirks.h"
+
+typedef struct {
+    const QcStep *step;
+    const QcFrame *inputs;
+    int output; /* which of the step's */
+    const QcTensor *actual;
+    bool recorded; /* by a runtime that may use fixed point, tables or float16 */
+} QcKernelCase;
+
+/* Whether a quantized output differs from `exact`, the replay without a quirk, only in how ties fell. */
+bool qc_differs_only_at_ties(const QcKernelCase *subject, const QcFrame *exact);
+/* `exact` is the replay without a quirk. Says whether the output is within its bound. */
+bool qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact);

@@ -1,0 +1,103 @@
+/* Saturation may first strike at any sample, so where the weights allow it, every sample is checked. */
+#include "quantized/kernels/saturation.h"
+
+#include <math.h>
+
+#include "harness/ladder.h"
+#include "harness/ladder/rungs/kernel.h"
+#include "quantized/kernels.h"
+
+typedef struct {
+    QcLayer layer;
+    QcSaturation *saturation; /* NULL where the weights cannot */
+    QcKernel *exact;
+} WatchedStep;
+
+struct QcSaturationWatch {
+    int count;
+    WatchedStep *steps;
+};
+
+QcSaturationWatch *qc_saturation_watch_new(const QcPlan *plan) {
+    QcSaturationWatch *watch = g_new(QcSaturationWatch, 1);
+    *watch = (QcSaturationWatch){plan->n_steps, g_new0(WatchedStep, plan->n_steps + 1)};
+    for (int s = 0; s < plan->n_steps; s++)
+        if (plan->steps[s].body->n_outputs == 1 && qc_layer_of(plan->steps[s].body, &watch->steps[s].layer))
+            watch->steps[s].saturation = qc_saturation_new(&watch->steps[s].layer);
+    return watch;
+}
+
+void qc_saturation_watch_free(QcSaturationWatch *watch) {
+    for (WatchedStep *step = watch->steps; step < watch->steps + watch->count; step++) {
+        g_clear_pointer(&step->saturation, qc_saturation_free);
+        if (step->exact)
+            step->exact->free(step->exact);
+    }
+    g_free(watch->steps);
+    g_free(watch);
+}
+
+static void predict(QcCheck *check, QcNodeCheck *node, const WatchedStep *watched, const QcTensor *input,
+                    const QcTensor *output) {
+    bool quantized = watched->layer.output_qparams.dtype != QC_UNDEFINED;
+    for (QcPairOrder order = 0; order < QC_PAIRS_COUNT; order++) {
+        g_autoptr(QcTensor) error = qc_saturation_error(watched->saturation, input, order);
+        double step = quantized ? watched->layer.output_qparams.scale
+                      : error   ? qc_tensor_max_abs(output) / 128
+                                : 0;
+        size_t moved = 0;
+        for (size_t i = 0; error && i < error->count; i++)
+            moved += fabs(((const double *)error->data)[i]) >= step;
+        if (moved == 0)
+            continue;
+        QcFinding *finding = qc_report(check, node, &QC_ACCUMULATOR_SATURATION,
+                                       "on x86 without VNNI, this layer's 16-bit sums would saturate");
+        finding->severity = QC_SEVERITY_WARNING;
+        qc_finding_detail(finding,
+                          "emulated on one batch, that moves %zu of %zu outputs, by up to %.0f steps; it did "
+                          "not happen in this run",
+                          moved, error->count, qc_tensor_max_abs(error) / step);
+        qc_finding_figure(finding, "elements", (double)moved);
+        qc_finding_figure(finding, "steps", rint(qc_tensor_max_abs(error) / step));
+        return;
+    }
+}
+
+static bool can_saturate_here(const WatchedStep *watched, const QcTensor *input) {
+    g_autoptr(QcTensor) error = qc_saturation_error(watched->saturation, input, QC_PAIRS_BY_CHANNEL);
+    return error != NULL;
+}
+
+/* Ties alone differ by one step. */
+static bool differs_by_two_steps(const QcTensor *a, const QcTensor *b) {
+    for (size_t i = 0; qc_dtype_size(a->dtype) == 1 && i < a->count; i++) {
+        uint8_t gap = ((const uint8_t *)a->data)[i] - ((const uint8_t *)b->data)[i];
+        if (gap > 1 && gap < UINT8_MAX)
+            return true;
+    }
+    return false;
+}
+
+bool qc_saturation_watch(QcCheck *check, int index, const QcFrame *values, bool end_to_end, GError **error) {
+    WatchedStep *watched = &check->saturation->steps[index];
+    const QcStep *step = &check->pipeline->plan->steps[index];
+    QcNodeCheck *node = watched->saturation ? qc_check_writer_of(check, step->outputs[0]) : NULL;
+    if (!node || qc_has_kernel_error(node))
+        return true;
+    g_autoptr(QcFrame) inputs = qc_step_inputs(step, values);
+    const QcTensor *input = inputs->at[watched->layer.input], *actual = values->at[step->outputs[0]];
+    if (end_to_end && !qc_reported(node, &QC_ACCUMULATOR_SATURATION))
+        predict(check, node, watched, input, actual);
+    if (check->pipeline->backend->make_kernel == qc_kernel_exact &&
+        !(end_to_end && qc_reported(node, &QC_ACCUMULATOR_SATURATION)))
+        return true;
+    g_autoptr(QcTensor) exact = NULL;
+    watched->exact = watched->exact ? watched->exact : qc_kernel_exact(step->body);
+    if (!watched->exact->run(watched->exact, inputs->at, &exact, error))
+        return false;
+    if (qc_tensor_equal(exact, actual) ||
+        (!differs_by_two_steps(exact, actual) && !can_saturate_here(watched, input)))
+        return true;
+    qc_ladder_check_kernel(check, node, step, values, 0);
+    return true;
+}

@@ -1,0 +1,148 @@
+#include "harness/run/outputs.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "harness/verdict/expect.h"
+
+struct QcOutputs {
+    const QcCheck *check;
+    QcFrame *first_samples;
+    bool varied;
+    int64_t compared;
+    int classifier; /* the output that top-1 is taken from */
+    int64_t classified, float_right, quantized_right, agreed;
+};
+
+QcOutputs *qc_outputs_new(const QcCheck *check) {
+    const QcGraph *graph = check->pipeline->reference;
+    QcOutputs *outputs = g_new(QcOutputs, 1);
+    *outputs = (QcOutputs){check, qc_frame_new(graph->n_outputs), .classifier = QC_NONE};
+    for (int i = 0; i < graph->n_outputs; i++)
+        qc_result_add_output(check->result, graph->values[graph->outputs[i]]->name);
+    return outputs;
+}
+
+void qc_outputs_free(QcOutputs *outputs) {
+    if (outputs)
+        qc_frame_free(outputs->first_samples);
+    g_free(outputs);
+}
+
+QcTensor *qc_batch_trim(const QcBatch *batch, const QcTensor *tensor) {
+    bool padded =
+        batch->rows > batch->samples && tensor->shape.rank > 0 && tensor->shape.dims[0] == batch->rows;
+    return padded ? qc_tensor_rows(tensor, 0, batch->samples) : qc_tensor_ref(tensor);
+}
+
+static bool is_uniform(const QcTensor *tensor) {
+    for (size_t i = 1; i < tensor->count; i++)
+        if (qc_tensor_get(tensor, i) != qc_tensor_get(tensor, 0))
+            return false;
+    return tensor->count != 1 || qc_tensor_get(tensor, 0) == 0;
+}
+
+/* Rows of one batch may differ by rounding even when the samples make no difference. */
+static void note_variation(QcOutputs *outputs, int index, const QcTensor *sample) {
+    const QcTensor *first = outputs->first_samples->at[index];
+    if (!first) {
+        outputs->first_samples->at[index] = qc_tensor_copy(sample);
+        return;
+    }
+    outputs->compared++;
+    outputs->varied |= !qc_shape_equal(first->shape, sample->shape);
+    double rounding = outputs->varied ? 0 : 8 * qc_dtype_epsilon(QC_F32) * qc_tensor_max_abs(first);
+    for (size_t i = 0; !outputs->varied && i < sample->count; i++)
+        outputs->varied = !(fabs(qc_tensor_get(sample, i) - qc_tensor_get(first, i)) <= rounding);
+}
+
+bool qc_outputs_are_constant(const QcOutputs *outputs) {
+    for (int i = 0; outputs->compared == 0 && i < outputs->first_samples->count; i++)
+        if (!outputs->first_samples->at[i] || !is_uniform(outputs->first_samples->at[i]))
+            return false;
+    return !outputs->varied;
+}
+
+int64_t qc_top_class(const QcTensor *scores) {
+    size_t best = 0;
+    for (size_t i = 1; i < scores->count; i++)
+        if (qc_tensor_get(scores, i) > qc_tensor_get(scores, best))
+            best = i;
+    return (int64_t)best;
+}
+
+static bool classify(QcOutputs *outputs, const QcTensor *expected, const QcTensor *actual, int64_t sample,
+                     GError **error) {
+    const QcTensor *labels = outputs->check->job->labels;
+    QcResult *result = outputs->check->result;
+    int64_t float_class = qc_top_class(expected), quantized_class = qc_top_class(actual);
+    double percent = 100.0 / (double)++outputs->classified;
+    outputs->agreed += float_class == quantized_class;
+    result->agreement = (double)outputs->agreed * percent;
+    if (!labels)
+        return true;
+    int64_t label = qc_tensor_get_int(labels, sample);
+    if (label < 0 || (size_t)label >= expected->count)
+        return qc_fail(error,
+                       "the label of sample %" PRId64 " is %" PRId64
+                       ", and the model has classes 0 to %zu; labels count from 0",
+                       sample, label, expected->count - 1);
+    outputs->float_right += float_class == label;
+    outputs->quantized_right += quantized_class == label;
+    result->float_top1 = (double)outputs->float_right * percent;
+    result->quantized_top1 = (double)outputs->quantized_right * percent;
+    return true;
+}
+
+bool qc_holds_class_scores(const QcTensor *sample) {
+    return sample->shape.rank >= 2 && sample->count > 1 &&
+           (sample->count == (size_t)sample->shape.dims[1] ||
+            sample->count == (size_t)sample->shape.dims[sample->shape.rank - 1]);
+}
+
+static bool add_sample(QcOutputs *outputs, int index, const QcTensor *expected, const QcTensor *actual,
+                       int64_t sample, GError **error) {
+    const QcJob *job = outputs->check->job;
+    QcOutputResult *output = outputs->check->result->outputs->pdata[index];
+    QcErrorStats stats = {0};
+    qc_error_stats_add(&stats, expected, actual, QC_UNQUANTIZED, QC_NONE);
+    double sqnr = qc_error_stats_sqnr_db(&stats);
+    qc_error_stats_clear(&stats);
+    if (!isnan(sqnr) && !(sqnr >= output->worst_sample_sqnr_db)) {
+        output->worst_sample = sample;
+        output->worst_sample_sqnr_db = sqnr;
+    }
+    note_variation(outputs, index, expected);
+    if (outputs->classifier == QC_NONE && (job->labels || job->suite->expect.min_agreement->len) &&
+        qc_holds_class_scores(expected) &&
+        qc_expectations_allow_classifier(&job->suite->expect, output->tensor))
+        outputs->classifier = index;
+    return index != outputs->classifier || classify(outputs, expected, actual, sample, error);
+}
+
+bool qc_outputs_add(QcOutputs *outputs, int index, const QcTensor *expected, const QcTensor *actual,
+                    QcQparams qparams, const QcBatch *batch, int64_t first, GError **error) {
+    QcOutputResult *output = outputs->check->result->outputs->pdata[index];
+    if (!qc_shape_equal(expected->shape, actual->shape)) {
+        outputs->varied = true; /* the ladder reports the node that changed the shape */
+        return true;
+    }
+    g_autoptr(QcTensor) real =
+        qparams.dtype == QC_UNDEFINED ? qc_tensor_ref(actual) : qc_dequantize(actual, qparams, QC_F64);
+    g_autoptr(QcTensor) ours = qc_batch_trim(batch, expected);
+    g_autoptr(QcTensor) theirs = qc_batch_trim(batch, real);
+    const QcNodeCheck *node = qc_check_node_of(outputs->check, output->tensor);
+    qc_error_stats_add(&output->error, ours, theirs, QC_UNQUANTIZED,
+                       node ? node->row->channel_axis : QC_NONE);
+    if (ours->shape.rank == 0 || ours->shape.dims[0] != batch->samples) {
+        note_variation(outputs, index, ours);
+        return true;
+    }
+    for (int64_t row = 0; row < batch->samples; row++) {
+        g_autoptr(QcTensor) our_sample = qc_tensor_rows(ours, row, 1);
+        g_autoptr(QcTensor) their_sample = qc_tensor_rows(theirs, row, 1);
+        if (!add_sample(outputs, index, our_sample, their_sample, first + row, error))
+            return false;
+    }
+    return true;
+}

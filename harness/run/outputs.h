@@ -1,0 +1,21 @@
+/* Compares the models' outputs, batch by batch: error, worst sample, top-1, and whether they ever vary. */
+#pragma once
+
+#include "harness/ladder/check/check.h"
+
+typedef struct QcOutputs QcOutputs;
+
+QcOutputs *qc_outputs_new(const QcCheck *check);
+void qc_outputs_free(QcOutputs *outputs);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcOutputs, qc_outputs_free)
+
+/* Adds output number `index` of a batch that starts at sample `first`. */
+bool qc_outputs_add(QcOutputs *outputs, int index, const QcTensor *expected, const QcTensor *actual,
+                    QcQparams qparams, const QcBatch *batch, int64_t first, GError **error);
+bool qc_outputs_are_constant(const QcOutputs *outputs); /* all of the reference's */
+
+/* Without the rows that only filled a fixed batch. */
+QcTensor *qc_batch_trim(const QcBatch *batch, const QcTensor *tensor);
+/* Of one sample of an output. */
+bool qc_holds_class_scores(const QcTensor *sample);
+int64_t qc_top_class(const QcTensor *scores);

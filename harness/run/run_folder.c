@@ -1,0 +1,95 @@
+#include "harness/run/run_folder.h"
+
+#include "reports/render/html.h"
+#include "reports/render/junit.h"
+#include "reports/store/log_writer.h"
+#include "reports/store/result_json.h"
+#include "reports/store/staging.h"
+
+enum { GNUPLOT_MILLISECONDS = 10000 };
+
+struct QcRunFolder {
+    char *path;
+    QcStaging *staging;
+    hid_t log;
+};
+
+static GStrv file_names(void) {
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    const char *reports[] = {"result.json", "activations.h5", "junit.xml", "report.html"};
+    for (size_t i = 0; i < G_N_ELEMENTS(reports); i++)
+        g_strv_builder_add(names, reports[i]);
+    for (int plot = 0; plot < QC_PLOT_COUNT; plot++) {
+        g_autofree char *name = qc_plot_file(plot);
+        g_strv_builder_add(names, name);
+    }
+    return g_strv_builder_end(names);
+}
+
+/* After a failure the log is closed, so that nothing can commit it. */
+static bool check_logged(QcRunFolder *folder, bool written, GError **error) {
+    if (written)
+        return true;
+    g_autofree char *path = g_build_filename(folder->path, "activations.h5", NULL);
+    qc_hdf5_write_failed(error, path);
+    qc_hdf5_close(&folder->log);
+    return false;
+}
+
+QcRunFolder *qc_run_folder_open(const char *path, GError **error) {
+    g_auto(GStrv) names = file_names();
+    g_autoptr(QcRunFolder) folder = g_new(QcRunFolder, 1);
+    QcFileSet files = {QC_RUN_FILES, (const char *const *)names};
+    *folder = (QcRunFolder){g_strdup(path), qc_staging_open(path, files, error), H5I_INVALID_HID};
+    if (!folder->staging)
+        return NULL;
+    folder->log = qc_hdf5_create(qc_staging_add(folder->staging, "activations.h5"), QC_HDF5_LOG);
+    return check_logged(folder, folder->log >= 0, error) ? g_steal_pointer(&folder) : NULL;
+}
+
+bool qc_run_folder_log(QcRunFolder *folder, const char *tensor, const char *run, int64_t batch,
+                       const QcTensor *values, QcQparams qparams, GError **error) {
+    return check_logged(folder, qc_log_write_batch(folder->log, tensor, run, batch, values, qparams), error);
+}
+
+bool qc_run_folder_log_input(QcRunFolder *folder, const char *tensor, int64_t batch, const QcTensor *values,
+                             GError **error) {
+    return check_logged(folder, qc_log_write_input(folder->log, tensor, batch, values), error);
+}
+
+static bool write_report(QcRunFolder *folder, QcResult *result, GError **error) {
+    g_autoptr(GError) problem = NULL;
+    g_autoptr(QcPlots) plots = qc_plots_draw(result, GNUPLOT_MILLISECONDS, &problem);
+    if (!plots)
+        g_ptr_array_add(result->notes, g_strconcat("the report has no plots: ", problem->message, NULL));
+    for (int plot = 0; plots && plot < QC_PLOT_COUNT; plot++) {
+        g_autofree char *name = qc_plot_file(plot);
+        if (plots->svg[plot] && !qc_staging_write(folder->staging, name, plots->svg[plot], error))
+            return false;
+    }
+    g_autofree char *html = qc_html_report(result, plots, folder->path);
+    return qc_staging_write(folder->staging, "report.html", html, error);
+}
+
+bool qc_run_folder_commit(QcRunFolder *folder, QcResult *result, GError **error) {
+    g_free(result->run_id);
+    result->run_id = g_uuid_string_random();
+    if (!check_logged(folder, qc_log_write_result(folder->log, result) && qc_hdf5_close(&folder->log), error))
+        return false;
+    if (!write_report(folder, result, error))
+        return false;
+    g_autofree char *json = qc_result_to_json(result);
+    g_autofree char *junit = qc_junit_render(&(QcSuiteOutcome){result->suite, folder->path, result}, 1);
+    return qc_staging_write(folder->staging, "result.json", json, error) &&
+           qc_staging_write(folder->staging, "junit.xml", junit, error) &&
+           qc_staging_commit(folder->staging, error);
+}
+
+void qc_run_folder_free(QcRunFolder *folder) {
+    if (!folder)
+        return;
+    qc_hdf5_close(&folder->log);
+    qc_staging_free(folder->staging);
+    g_free(folder->path);
+    g_free(folder);
+}

@@ -1,0 +1,20 @@
+/* A run's folder while it is being written. Files are staged beside their final names and put in place by
+ * qc_run_folder_commit, so that a run that fails or is killed leaves the previous one as it was. */
+#pragma once
+
+#include "reports/store/result.h"
+
+typedef struct QcRunFolder QcRunFolder;
+
+/* Creates the folder, and holds it against other runs. Fails early if it cannot be written. */
+QcRunFolder *qc_run_folder_open(const char *path, GError **error);
+/* Logs /nodes/<tensor>/<run>/<batch>, where `run` is float, quantized, shadow or recorded. */
+bool qc_run_folder_log(QcRunFolder *folder, const char *tensor, const char *run, int64_t batch,
+                       const QcTensor *values, QcQparams qparams, GError **error);
+/* Logs what the model was fed, as /inputs/<tensor>/<batch>. */
+bool qc_run_folder_log_input(QcRunFolder *folder, const char *tensor, int64_t batch, const QcTensor *values,
+                             GError **error);
+/* Writes every report. It adds a note to the result if plots had to be left out. */
+bool qc_run_folder_commit(QcRunFolder *folder, QcResult *result, GError **error);
+void qc_run_folder_free(QcRunFolder *folder); /* discards what was not committed */
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcRunFolder, qc_run_folder_free)

@@ -1,0 +1,92 @@
+#include "harness/subject/job/job.h"
+
+#include "reference/onnx.h"
+
+/* Enough to keep the kernels busy, and few enough that every activation of a batch can stay in memory. */
+enum { BATCH_ELEMENTS = 200000, MAX_BATCH = 16 };
+
+static bool open_data(QcJob *job, bool calibrates, GError **error) {
+    const QcSuite *suite = job->suite;
+    if (!job->inputs && suite->inputs &&
+        !(job->inputs = qc_dataset_open(suite->inputs, job->model, suite->preprocess, error)))
+        return false;
+    if (!job->calibration && suite->calibration && (calibrates || !job->inputs) &&
+        !(job->calibration = qc_dataset_open(suite->calibration, job->model, suite->preprocess, error)))
+        return false;
+    if (!job->inputs)
+        job->inputs = g_steal_pointer(&job->calibration);
+    return true;
+}
+
+static bool fail_without_data(const QcSuite *suite, GError **error) {
+    return qc_fail(error, "%s: there is no data to run on; pass --inputs DATA, or set `inputs` in the suite",
+                   suite->model ? suite->model : suite->name);
+}
+
+bool qc_job_open_inputs(QcJob *job, GError **error) {
+    return open_data(job, false, error) && (job->inputs || fail_without_data(job->suite, error));
+}
+
+static bool open_candidate(QcJob *job, GError **error) {
+    g_autoptr(GError) problem = NULL;
+    bool invalid = false;
+    job->candidate = qc_onnx_load_suspect(job->suite->candidate, &invalid, &problem);
+    if (invalid)
+        job->candidate_flaw = g_strdup(problem->message);
+    else if (problem)
+        g_propagate_error(error, g_steal_pointer(&problem));
+    return job->candidate || invalid;
+}
+
+bool qc_job_open_rest(QcJob *job, bool need_inputs, GError **error) {
+    const QcSuite *suite = job->suite;
+    if ((suite->candidate && !open_candidate(job, error)) ||
+        (suite->recorded && !(job->recording = qc_recording_open(suite->recorded, error))) ||
+        !open_data(job, !job->candidate && !job->recording, error))
+        return false;
+    if (!job->inputs)
+        return !need_inputs || fail_without_data(suite, error);
+    return qc_dataset_labels(job->inputs, suite->labels, &job->labels, error);
+}
+
+QcJob *qc_job_open(const QcSuite *suite, bool need_inputs, GError **error) {
+    g_autoptr(QcJob) job = g_new0(QcJob, 1);
+    job->suite = suite;
+    job->model = qc_suite_load_model(suite, error);
+    return job->model && qc_job_open_rest(job, need_inputs, error) ? g_steal_pointer(&job) : NULL;
+}
+
+void qc_job_free(QcJob *job) {
+    if (!job)
+        return;
+    g_clear_pointer(&job->inputs, qc_dataset_free);
+    g_clear_pointer(&job->calibration, qc_dataset_free);
+    qc_recording_free(job->recording);
+    qc_tensor_unref(job->labels);
+    qc_graph_free(job->candidate);
+    g_free(job->candidate_flaw);
+    qc_graph_free(job->model);
+    g_free(job);
+}
+
+void qc_job_add_data_notes(const QcJob *job, GPtrArray *notes) {
+    const QcDataset *datasets[] = {job->inputs, job->calibration};
+    for (size_t d = 0; d < G_N_ELEMENTS(datasets); d++) {
+        const GPtrArray *own = datasets[d] ? qc_dataset_notes(datasets[d]) : NULL;
+        for (guint i = 0; own && i < own->len; i++)
+            if (!g_ptr_array_find_with_equal_func(notes, own->pdata[i], g_str_equal, NULL))
+                g_ptr_array_add(notes, g_strdup(own->pdata[i]));
+    }
+}
+
+bool qc_batch_size(QcDataset *dataset, int64_t *samples, GError **error) {
+    QcBatch batch;
+    if (!qc_dataset_read(dataset, 0, 1, &batch, error))
+        return false;
+    size_t elements = 1;
+    for (int i = 0; i < batch.inputs->count; i++)
+        elements += batch.inputs->at[i]->count / MAX(batch.rows, 1);
+    qc_frame_free(batch.inputs);
+    *samples = CLAMP((int64_t)(BATCH_ELEMENTS / elements), 1, MAX_BATCH);
+    return true;
+}

@@ -1,0 +1,113 @@
+#include "harness/subject/job/recording.h"
+
+#include <string.h>
+
+static const char SET_PREFIX[] = "test_data_set_";
+
+struct QcRecording {
+    char *place;
+    QcArchive *archive;
+    GHashTable *tensors; /* by name, when there is no archive */
+    GPtrArray *names;
+    GPtrArray *sets; /* "test_data_set_N/", in the archive's order */
+};
+
+QcRecording *qc_recording_new(void) {
+    QcRecording *recording = g_new0(QcRecording, 1);
+    recording->tensors =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)qc_tensor_unref);
+    recording->names = g_ptr_array_new_with_free_func(g_free);
+    recording->sets = g_ptr_array_new_with_free_func(g_free);
+    return recording;
+}
+
+static void list_array(QcRecording *recording, const char *name) {
+    GPtrArray *sets = recording->sets;
+    const char *slash = g_str_has_prefix(name, SET_PREFIX) ? strchr(name, '/') : NULL;
+    if (slash && (sets->len == 0 || !g_str_has_prefix(name, sets->pdata[sets->len - 1])))
+        g_ptr_array_add(sets, g_strndup(name, slash + 1 - name));
+    if (sets->len <= 1)
+        g_ptr_array_add(recording->names, g_strdup(slash ? slash + 1 : name));
+}
+
+QcRecording *qc_recording_open(const char *path, GError **error) {
+    QcArchive *archive = qc_archive_open(path, error);
+    if (!archive)
+        return NULL;
+    QcRecording *recording = qc_recording_new();
+    recording->place = g_strdup(path);
+    recording->archive = archive;
+    for (int i = 0; i < qc_archive_count(archive); i++)
+        list_array(recording, qc_archive_info(archive, i)->name);
+    return recording;
+}
+
+void qc_recording_add(QcRecording *recording, const char *name, const QcTensor *tensor) {
+    if (g_hash_table_insert(recording->tensors, g_strdup(name), qc_tensor_ref(tensor)))
+        g_ptr_array_add(recording->names, g_strdup(name));
+}
+
+void qc_recording_free(QcRecording *recording) {
+    if (!recording)
+        return;
+    g_clear_pointer(&recording->archive, qc_archive_free);
+    g_hash_table_unref(recording->tensors);
+    g_ptr_array_unref(recording->names);
+    g_ptr_array_unref(recording->sets);
+    g_free(recording->place);
+    g_free(recording);
+}
+
+const char *qc_recording_place(const QcRecording *recording) {
+    return recording->place ? recording->place : "the recording";
+}
+
+const GPtrArray *qc_recording_names(const QcRecording *recording) {
+    return recording->names;
+}
+
+bool qc_recording_has_sets(const QcRecording *recording) {
+    return recording->sets->len > 0;
+}
+
+static QcShape shape_of(const QcRecording *recording, const char *name) {
+    if (recording->archive)
+        return qc_archive_info(recording->archive, qc_archive_find(recording->archive, name))->shape;
+    return ((const QcTensor *)g_hash_table_lookup(recording->tensors, name))->shape;
+}
+
+bool qc_recording_splits(const QcRecording *recording, int64_t samples) {
+    for (guint i = 0; !qc_recording_has_sets(recording) && i < recording->names->len; i++) {
+        QcShape shape = shape_of(recording, recording->names->pdata[i]);
+        if (shape.rank == 0 || shape.dims[0] != samples)
+            return false;
+    }
+    return true;
+}
+
+static QcTensor *read_from_set(QcRecording *recording, const char *name, int64_t batch, GError **error) {
+    g_autofree char *path =
+        batch < recording->sets->len ? g_strconcat(recording->sets->pdata[batch], name, NULL) : NULL;
+    int array = path ? qc_archive_find(recording->archive, path) : QC_NONE;
+    if (array != QC_NONE)
+        return qc_archive_read(recording->archive, array, error);
+    qc_fail(error, "%s: '%s' is missing for set %d of the inputs; record the same tensors for every set",
+            recording->place, name, (int)batch);
+    return NULL;
+}
+
+QcTensor *qc_recording_read(QcRecording *recording, const char *name, int64_t batch, int64_t first,
+                            int64_t count, int64_t total, GError **error) {
+    if (qc_recording_has_sets(recording))
+        return read_from_set(recording, name, batch, error);
+    QcShape shape = shape_of(recording, name);
+    bool whole = count == total || shape.rank == 0 || shape.dims[0] % total != 0;
+    int64_t rows = whole ? 0 : shape.dims[0] / total;
+    if (!recording->archive) {
+        const QcTensor *tensor = g_hash_table_lookup(recording->tensors, name);
+        return whole ? qc_tensor_ref(tensor) : qc_tensor_rows(tensor, first * rows, count * rows);
+    }
+    int array = qc_archive_find(recording->archive, name);
+    return whole ? qc_archive_read(recording->archive, array, error)
+                 : qc_archive_read_rows(recording->archive, array, first * rows, count * rows, error);
+}

@@ -1,0 +1,287 @@
+/* Runs a configuration end to end. It goes through the pipeline's own passes, and a range is calibrated only
+ * the first time that it comes up. */
+#include <math.h>
+
+#include "harness/run/outputs.h"
+#include "harness/tools/tune/tuner.h"
+#include "quantized/kernels/saturation.h"
+#include "reports/render/terminal.h"
+
+/* Batches hold about equally many elements in any model. Top-1 needs more samples than SQNR does. */
+enum { TUNING_BATCHES = 16, TUNING_BATCHES_FOR_TOP1 = 32 };
+enum { TUNING_SAMPLES = 32 }; /* however large, as a few of them may hold most of a detector's error */
+static const size_t MAX_KEPT_BYTES = (size_t)256 << 20;
+
+static bool read_samples(QcTuner *tuner, int64_t first, int64_t wanted, QcSamples *samples) {
+    const QcPlan *plan = tuner->start->reference_plan;
+    *samples = (QcSamples){.first = first};
+    if (!qc_dataset_read(tuner->job->inputs, first, wanted, &samples->batch, &tuner->error))
+        return false;
+    g_autoptr(QcFrame) values =
+        qc_plan_run(plan, samples->batch.inputs->at, (QcRunOptions){0}, &tuner->error);
+    samples->outputs = qc_frame_new(tuner->n_outputs);
+    for (int i = 0; values && i < tuner->n_outputs; i++)
+        samples->outputs->at[i] = qc_tensor_ref(values->at[plan->graph->outputs[i]]);
+    return values != NULL;
+}
+
+static void clear_samples(void *pointer) {
+    QcSamples *samples = pointer;
+    qc_frame_free(samples->batch.inputs);
+    qc_frame_free(samples->outputs);
+}
+
+static int find_classifier(const QcTuner *tuner, const QcSamples *samples) {
+    for (int i = 0; tuner->job->labels && i < tuner->n_outputs; i++) {
+        const QcTensor *output = samples->outputs->at[i];
+        g_autoptr(QcTensor) sample = output->shape.rank > 0 && output->shape.dims[0] == samples->batch.rows
+                                         ? qc_tensor_rows(output, 0, 1)
+                                         : NULL;
+        if (sample && qc_holds_class_scores(sample))
+            return i;
+    }
+    return QC_NONE;
+}
+
+bool qc_load_tuning_samples(QcTuner *tuner) {
+    int64_t size = 0, total = qc_dataset_count(tuner->job->inputs), half = total / 2;
+    guint most = isnan(tuner->target->max_top1_drop) ? TUNING_BATCHES : TUNING_BATCHES_FOR_TOP1;
+    tuner->samples = g_array_new(FALSE, FALSE, sizeof(QcSamples));
+    g_array_set_clear_func(tuner->samples, clear_samples);
+    tuner->unseen_outputs = g_ptr_array_new_with_free_func((GDestroyNotify)qc_frame_free);
+    if (!qc_batch_size(tuner->job->inputs, &size, &tuner->error))
+        return false;
+    while (tuner->tuning_samples < half &&
+           (tuner->samples->len < most || tuner->tuning_samples < TUNING_SAMPLES)) {
+        QcSamples samples;
+        int64_t first = tuner->tuning_samples;
+        bool read = read_samples(tuner, first, MIN(size, half - first), &samples);
+        samples.batch.samples = MIN(samples.batch.samples, half - first); /* a fixed batch may hold more */
+        g_array_append_val(tuner->samples, samples);
+        tuner->tuning_samples += samples.batch.samples;
+        if (!read)
+            return false;
+    }
+    tuner->classifier = find_classifier(tuner, &g_array_index(tuner->samples, QcSamples, 0));
+    return true;
+}
+
+/* By slot: its scheme and its tensors, or NULL where the operator fixes the range. */
+static GPtrArray *slot_keys(const QcObserved *observed) {
+    GPtrArray *keys = g_ptr_array_new_with_free_func(g_free);
+    for (guint i = 0; i < observed->slots->len; i++) {
+        const QcObserver *observer = g_array_index(observed->slots, QcSlot, i).observer;
+        g_ptr_array_add(keys, observer ? qc_qconfig_text(&(QcQconfig){*qc_observer_scheme(observer),
+                                                                      qc_qconfig_defaults().weight})
+                                       : NULL);
+    }
+    for (int n = 0; n < observed->graph->n_nodes; n++) {
+        const QcNode *node = observed->graph->nodes[n];
+        if (!qc_observed_slot(observed, node))
+            continue;
+        void **key = &keys->pdata[qc_node_int(node, "slot", 0)];
+        g_autofree char *shorter = *key;
+        *key = shorter ? g_strdup_printf("%s %d", shorter, node->inputs[0]) : NULL;
+    }
+    return keys;
+}
+
+static bool run_calibration(QcTuner *tuner, QcObserved *observed) {
+    QcDataset *data = tuner->job->calibration ? tuner->job->calibration : tuner->job->inputs;
+    g_autoptr(QcPlan) plan = qc_plan_new(observed->graph, qc_kernel_float);
+    int64_t size = 0;
+    if (!qc_batch_size(data, &size, &tuner->error))
+        return false;
+    QcBatch batch;
+    for (int64_t first = 0; first < qc_dataset_count(data); first += batch.samples) {
+        if (!qc_dataset_read(data, first, size, &batch, &tuner->error))
+            return false;
+        g_autoptr(QcFrame) inputs = batch.inputs;
+        if (!qc_calibrate(observed, plan, inputs->at, &tuner->error))
+            return false;
+    }
+    qc_collect_qparams(observed);
+    return true;
+}
+
+static void remember(QcTuner *tuner, const QcObserved *observed, const GPtrArray *keys) {
+    for (guint i = 0; i < keys->len; i++)
+        if (keys->pdata[i])
+            g_hash_table_insert(
+                tuner->calibrated, g_strdup(keys->pdata[i]),
+                g_memdup2(&g_array_index(observed->slots, QcSlot, i).qparams, sizeof(QcQparams)));
+}
+
+static bool calibrate(QcTuner *tuner, QcObserved *observed) {
+    if (!tuner->calibrated) {
+        g_autoptr(GPtrArray) first_keys = slot_keys(tuner->start->observed);
+        tuner->calibrated = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+        remember(tuner, tuner->start->observed, first_keys);
+    }
+    g_autoptr(GPtrArray) keys = slot_keys(observed);
+    bool complete = true;
+    for (guint i = 0; i < keys->len; i++) {
+        QcSlot *slot = &g_array_index(observed->slots, QcSlot, i);
+        const QcQparams *known =
+            keys->pdata[i] ? g_hash_table_lookup(tuner->calibrated, keys->pdata[i]) : NULL;
+        if (known) {
+            slot->qparams = *known;
+            g_clear_pointer(&slot->observer, qc_observer_free);
+        }
+        complete &= !slot->observer;
+    }
+    if (!complete && !run_calibration(tuner, observed))
+        return false;
+    remember(tuner, observed, keys);
+    return true;
+}
+
+/* The result borrows the rules. */
+static QcObserved *observe(QcTuner *tuner, const GPtrArray *rules) {
+    const QcPipeline *start = tuner->start;
+    if (tuner->error)
+        return NULL;
+    g_autoptr(QcAssignment) assignment = qc_assignment_new(start->source, rules, start->backend);
+    for (int n = 0; n < start->source->n_nodes; n++)
+        if (g_hash_table_contains(start->masked, start->source->nodes[n]->name))
+            qc_assignment_leave_float(assignment, start->source->nodes[n]->name);
+    g_autoptr(QcObserved) observed = qc_observe(start->fused, assignment, start->backend);
+    return calibrate(tuner, observed) ? g_steal_pointer(&observed) : NULL;
+}
+
+GArray *qc_calibrated_slots(QcTuner *tuner, const QcChoice *choices) {
+    g_autoptr(GPtrArray) rules = qc_choices_rules(tuner, choices);
+    g_autoptr(QcObserved) observed = observe(tuner, rules);
+    GArray *qparams = observed ? g_array_new(FALSE, FALSE, sizeof(QcQparams)) : NULL;
+    for (guint i = 0; observed && i < observed->slots->len; i++)
+        g_array_append_val(qparams, g_array_index(observed->slots, QcSlot, i).qparams);
+    return qparams;
+}
+
+typedef struct {
+    QcTuner *tuner;
+    const QcPlan *plan;
+} Watch;
+
+static bool watch_saturation(int index, QcFrame *values, void *data, G_GNUC_UNUSED GError **error) {
+    const Watch *watch = data;
+    const QcStep *step = &watch->plan->steps[index];
+    QcLayer layer;
+    int unit = step->body->n_outputs == 1 && qc_layer_of(step->body, &layer)
+                   ? qc_unit_of(watch->tuner, layer.core->name)
+                   : QC_NONE;
+    g_autoptr(QcSaturation) saturation =
+        unit != QC_NONE && !watch->tuner->units[unit].saturates ? qc_saturation_new(&layer) : NULL;
+    for (QcPairOrder order = 0; saturation && order < QC_PAIRS_COUNT; order++) {
+        g_autoptr(QcTensor) lost =
+            qc_saturation_error(saturation, values->at[step->inputs[layer.input]], order);
+        watch->tuner->units[unit].saturates |= lost != NULL;
+    }
+    return true;
+}
+
+static void count_right(const QcTuner *tuner, const QcSamples *samples, const QcTensor *actual,
+                        QcScore *score) {
+    for (int64_t row = 0; row < samples->batch.samples; row++) {
+        g_autoptr(QcTensor) ours = qc_tensor_rows(samples->outputs->at[tuner->classifier], row, 1);
+        g_autoptr(QcTensor) theirs = qc_tensor_rows(actual, row, 1);
+        int64_t label = qc_tensor_get_int(tuner->job->labels, samples->first + row);
+        score->float_right += qc_top_class(ours) == label;
+        score->right += qc_top_class(theirs) == label;
+    }
+}
+
+static bool add_batch(QcTuner *tuner, const QcPlan *plan, const QcSamples *samples, bool watch,
+                      QcScore *score) {
+    QcRunOptions options = {.visit = watch ? watch_saturation : NULL, .data = &(Watch){tuner, plan}};
+    g_autoptr(QcFrame) values = qc_plan_run(plan, samples->batch.inputs->at, options, &tuner->error);
+    for (int i = 0; values && i < tuner->n_outputs; i++) {
+        g_autoptr(QcTensor) expected = qc_batch_trim(&samples->batch, samples->outputs->at[i]);
+        g_autoptr(QcTensor) actual = qc_batch_trim(&samples->batch, values->at[plan->graph->outputs[i]]);
+        QcErrorStats stats = {0};
+        bool comparable = qc_shape_equal(expected->shape, actual->shape);
+        if (comparable)
+            qc_error_stats_add(&stats, expected, actual, QC_UNQUANTIZED, QC_NONE);
+        score->outputs[i].signal += stats.signal;
+        score->outputs[i].noise += comparable && stats.non_finite == 0 ? stats.noise : INFINITY;
+        qc_error_stats_clear(&stats);
+        if (comparable && i == tuner->classifier && actual->shape.dims[0] == samples->batch.samples)
+            count_right(tuner, samples, actual, score);
+    }
+    score->samples += samples->batch.samples;
+    return values != NULL;
+}
+
+static QcScore *new_score(const QcTuner *tuner) {
+    return g_malloc0(sizeof(QcScore) + tuner->n_outputs * sizeof((QcScore *)NULL)->outputs[0]);
+}
+
+QcScore *qc_try(QcTuner *tuner, const QcChoice *choices, bool watch) {
+    g_autoptr(GPtrArray) rules = qc_choices_rules(tuner, choices);
+    g_autoptr(QcObserved) observed = observe(tuner, rules);
+    if (!observed)
+        return NULL;
+    g_autoptr(QcGraph) quantized = qc_convert(observed);
+    g_autoptr(QcGraph) lowered = qc_lower(quantized);
+    g_autoptr(QcPlan) plan = qc_plan_new(lowered, tuner->start->backend->make_kernel);
+    g_autofree QcScore *score = new_score(tuner);
+    g_autofree char *label = g_strdup_printf("trial %d", ++tuner->trials);
+    for (guint i = 0; i < tuner->samples->len; i++) {
+        if (!add_batch(tuner, plan, &g_array_index(tuner->samples, QcSamples, i), watch, score))
+            return NULL;
+        qc_progress_show(label, i + 1, tuner->samples->len);
+    }
+    return g_steal_pointer(&score);
+}
+
+static bool read_unseen(QcTuner *tuner, guint number, int64_t first, int64_t wanted, QcSamples *samples) {
+    if (number < tuner->unseen_outputs->len) {
+        *samples = (QcSamples){.first = first, qc_frame_copy(tuner->unseen_outputs->pdata[number])};
+        return qc_dataset_read(tuner->job->inputs, first, wanted, &samples->batch, &tuner->error);
+    }
+    if (!read_samples(tuner, first, wanted, samples))
+        return false;
+    for (int i = 0; i < tuner->n_outputs; i++)
+        tuner->unseen_bytes += qc_tensor_bytes(samples->outputs->at[i]);
+    if (tuner->unseen_bytes <= MAX_KEPT_BYTES)
+        g_ptr_array_add(tuner->unseen_outputs, qc_frame_copy(samples->outputs));
+    return true;
+}
+
+QcScore *qc_try_unseen(QcTuner *tuner, const QcPlan *plan, bool watch) {
+    g_autofree QcScore *score = new_score(tuner);
+    int64_t size = 0, total = qc_dataset_count(tuner->job->inputs);
+    if (tuner->error || !qc_batch_size(tuner->job->inputs, &size, &tuner->error))
+        return NULL;
+    for (guint number = 0; tuner->tuning_samples + score->samples < total; number++) {
+        QcSamples samples;
+        bool added = read_unseen(tuner, number, tuner->tuning_samples + score->samples, size, &samples) &&
+                     add_batch(tuner, plan, &samples, watch, score);
+        clear_samples(&samples);
+        if (!added)
+            return NULL;
+        qc_progress_show("confirming", score->samples, total - tuner->tuning_samples);
+    }
+    return g_steal_pointer(&score);
+}
+
+QcScore *qc_score_sum(const QcTuner *tuner, const QcScore *a, const QcScore *b) {
+    QcScore *sum = new_score(tuner);
+    *sum = (QcScore){a->samples + b->samples, a->float_right + b->float_right, a->right + b->right};
+    for (int i = 0; i < tuner->n_outputs; i++) {
+        sum->outputs[i].signal = a->outputs[i].signal + b->outputs[i].signal;
+        sum->outputs[i].noise = a->outputs[i].noise + b->outputs[i].noise;
+    }
+    return sum;
+}
+
+double qc_score_db(const QcScore *score, int output) {
+    double noise = score->outputs[output].noise;
+    return noise == 0     ? QC_MAX_SQNR_DB
+           : isinf(noise) ? -QC_MAX_SQNR_DB
+                          : qc_sqnr_db(score->outputs[output].signal, noise);
+}
+
+double qc_score_top1_drop(const QcScore *score) {
+    return 100.0 * (double)(score->float_right - score->right) / (double)score->samples;
+}

@@ -1,7 +1,0 @@
-/* What the pairing of a candidate left over on either side. */
-#pragma once
-
-#include "harness/check.h"
-
-/* Counts it in the result, and adds a note on each kind. */
-void qc_report_unpaired(const QcCheck *check);

@@ -1,0 +1,36 @@
+#include "harness/verdict/causes.h"
+
+const QcCause QC_INVALID_MODEL = {
+    "invalid-model",
+    "any",
+    QC_SEVERITY_ERROR,
+    "the candidate breaks the ONNX specification",
+    "The candidate is an ONNX file, but one of its nodes has operands or attributes that the specification "
+    "forbids, such as per-channel scales of the wrong length. A runtime may refuse it, or compute anything.",
+    "run onnx.checker on the file, and report it to the tool that wrote it",
+};
+
+const QcCause *const QC_CAUSES[] = {
+    &QC_QCONFIG_CONFLICT,   &QC_FUSION_MISSED,
+    &QC_QCONFIG_UNUSED,     &QC_NOT_QUANTIZED,
+    &QC_VACUOUS_CHECK,      &QC_BIAS_MISMATCH,
+    &QC_WEIGHT_FACTOR,      &QC_WEIGHT_LAYOUT,
+    &QC_ACTIVATION_CHANGED, &QC_ATTRIBUTE_CHANGED,
+    &QC_INPUT_MISWIRED,     &QC_WEIGHT_QPARAMS,
+    &QC_BIAS_SCALE,         &QC_BIAS_OVERFLOW,
+    &QC_QPARAMS_MISMATCH,   &QC_UNCALIBRATED,
+    &QC_RANGE_CLIPPED,      &QC_RANGE_WASTED,
+    &QC_WEIGHT_COLLAPSE,    &QC_ACCUMULATOR_SATURATION,
+    &QC_PADDING_VALUE,      &QC_WRAPAROUND,
+    &QC_ROUNDING_MODE,      &QC_NON_FINITE,
+    &QC_UNEXPLAINED,        &QC_UNCHECKED,
+    &QC_INVALID_MODEL,      &QC_EXPECTATION,
+    &QC_REGRESSION,         NULL,
+};
+
+const QcCause *qc_cause_find(const char *id) {
+    const QcCause *const *cause = QC_CAUSES;
+    while (*cause && !g_str_equal((*cause)->id, id))
+        cause++;
+    return *cause;
+}

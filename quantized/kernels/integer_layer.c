@@ -1,0 +1,71 @@
+/* What the exact kernel, the oneDNN kernel and the saturation model all need to know of a lowered layer. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "quantized/kernels/specialists.h"
+
+/* Which of the weight's scales serves an output channel; QC_NONE if no single one does. */
+static int64_t slice_of_channel(const QcLayer *layer, int64_t channel) {
+    const QcParameter *weight = &layer->weight;
+    QcShape shape = weight->stored->shape;
+    if (weight->axis == QC_NONE)
+        return 0;
+    if (weight->axis == qc_layer_weight_axis(layer->core, shape.rank))
+        return channel % shape.dims[weight->axis];
+    bool one_input_per_group =
+        qc_node_is(layer->core, "ConvTranspose") && layer->channels == shape.dims[0] * shape.dims[1];
+    return weight->axis == 0 && one_input_per_group ? channel / shape.dims[1] : QC_NONE;
+}
+
+QcTensor *qc_layer_units(const QcLayer *layer) {
+    const QcParameter *weight = &layer->weight;
+    size_t input_size = qc_dtype_size(layer->input_qparams.dtype);
+    if (input_size < 1 || input_size > 2 || qc_dtype_is_float(layer->input_qparams.dtype) || !weight->scale ||
+        (weight->stored->dtype != QC_I8 && weight->stored->dtype != QC_U8) || weight->stored->count == 0 ||
+        (weight->zero_point && weight->zero_point->dtype != weight->stored->dtype))
+        return NULL;
+    g_autoptr(QcTensor) units = qc_tensor_empty(QC_F64, QC_SHAPE(layer->channels));
+    for (int64_t channel = 0; channel < layer->channels; channel++) {
+        int64_t slice = slice_of_channel(layer, channel);
+        double unit =
+            slice == QC_NONE ? NAN : layer->input_qparams.scale * qc_tensor_get(weight->scale, slice);
+        if (!isfinite(unit))
+            return NULL;
+        ((double *)units->data)[channel] = unit;
+    }
+    return g_steal_pointer(&units);
+}
+
+QcTensor *qc_layer_real_bias(const QcLayer *layer) {
+    return layer->bias.stored ? qc_parameter_real(&layer->bias, QC_F64)
+                              : qc_tensor_zeros(QC_F64, QC_SHAPE(layer->channels));
+}
+
+bool qc_layer_product(const QcLayer *layer, QcTensor *const *inputs, QcProduct *product) {
+    const QcTensor *input = inputs[layer->input];
+    return input->dtype == layer->input_qparams.dtype &&
+           qc_product_of(layer->core, input->shape, layer->weight.stored->shape, product) &&
+           (layer->residual == QC_NONE || qc_shape_equal(inputs[layer->residual]->shape, product->output));
+}
+
+QcWeightSums qc_weight_sums(const QcTensor *integers, const QcProduct *product) {
+    g_autoptr(QcTensor) wide = qc_tensor_cast(integers, QC_I16);
+    const int16_t *weights = wide->data;
+    QcWeightSums largest = {0};
+    for (int64_t channel = 0; channel < product->channels; channel++) {
+        int64_t magnitudes = 0, imbalance = 0;
+        for (int64_t tap = 0; tap < product->taps; tap++) {
+            size_t unused, at;
+            qc_product_tap(product, channel * product->plane, tap, &unused, &at);
+            int64_t sum = 0;
+            for (int64_t i = 0; i < product->depth; i++, at += product->weight_step) {
+                sum += weights[at];
+                magnitudes += abs(weights[at]);
+            }
+            imbalance += llabs(sum);
+        }
+        largest = (QcWeightSums){fmax(largest.magnitudes, (double)magnitudes),
+                                 fmax(largest.imbalance, (double)imbalance)};
+    }
+    return largest;
+}

@@ -1,0 +1,38 @@
+/* Chooses the kernel for a lowered body. */
+#include "quantized/kernels.h"
+
+#include "quantized/kernels/specialists.h"
+#include "reference/kernels/float/layer.h"
+
+static const QcSpecialist SPECIALISTS[] = {qc_kernel_exact_layer, qc_kernel_movement, qc_kernel_table,
+                                           qc_kernel_arithmetic};
+
+static QcKernel *heavy_node(const QcGraph *part) {
+    QcKernel *kernel = qc_kernel_exact_layer(part);
+    return kernel ? kernel : qc_kernel_float_product(part);
+}
+
+QcKernel *qc_kernel_in_double(const QcGraph *body) {
+    return qc_kernel_stepwise(body, QC_IN_DOUBLE, heavy_node);
+}
+
+static bool is_lowered(const QcGraph *body) {
+    for (int n = 0; n < body->n_nodes; n++)
+        if (qc_node_is_any(body->nodes[n], "QuantizeLinear DequantizeLinear"))
+            return true;
+    return false;
+}
+
+QcKernel *qc_kernel_exact(const QcGraph *body) {
+    if (!is_lowered(body))
+        return qc_kernel_float(body);
+    QcKernel *kernel = NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(SPECIALISTS) && !kernel && body->n_outputs == 1; i++)
+        kernel = SPECIALISTS[i](body);
+    return kernel ? kernel : qc_kernel_in_double(body);
+}
+
+QcKernel *qc_kernel_onednn(const QcGraph *body) {
+    QcKernel *kernel = body->n_outputs == 1 ? qc_kernel_onednn_layer(body) : NULL;
+    return kernel ? kernel : qc_kernel_exact(body);
+}

@@ -1,0 +1,262 @@
+#include "reference/tensor/tensor.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "reference/tensor/simd.h"
+
+enum { ALIGNMENT = 64, CHUNK = 1024 };
+
+bool qc_shape_equal(QcShape a, QcShape b) {
+    return a.rank == b.rank && (a.rank <= 0 || memcmp(a.dims, b.dims, a.rank * sizeof a.dims[0]) == 0);
+}
+
+size_t qc_shape_product(QcShape shape, int from, int to) {
+    size_t product = 1;
+    for (int axis = from; axis < to; axis++)
+        product *= (size_t)shape.dims[axis];
+    return product;
+}
+
+QcShapeText qc_shape_text(QcShape shape) {
+    QcShapeText result = {"["};
+    if (shape.rank < 0)
+        g_strlcat(result.text, "...", sizeof result.text);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        char dim[22] = "?";
+        if (shape.dims[axis] != QC_UNKNOWN)
+            g_snprintf(dim, sizeof dim, "%" PRId64, shape.dims[axis]);
+        g_strlcat(result.text, axis ? "," : "", sizeof result.text);
+        g_strlcat(result.text, dim, sizeof result.text);
+    }
+    g_strlcat(result.text, "]", sizeof result.text);
+    return result;
+}
+
+/* An empty axis counts as 1, so that loops over the other axes of an empty tensor stay bounded. */
+static bool check_size(QcDtype dtype, QcShape shape, GError **error) {
+    size_t bytes = qc_dtype_size(dtype);
+    if (bytes == 0)
+        return qc_unsupported(error, "ONNX element type %d is not supported", (int)dtype);
+    if (shape.rank < 0 || shape.rank > QC_MAX_RANK)
+        return qc_fail_as(error, QC_ERROR_LIMIT, "a tensor has %d axes; the limit is %d", shape.rank,
+                          QC_MAX_RANK);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (shape.dims[axis] < 0)
+            return qc_fail(error, "the shape %s has a negative dimension", qc_shape_text(shape).text);
+        if (!g_size_checked_mul(&bytes, bytes, MAX(shape.dims[axis], 1)) || bytes > QC_MAX_TENSOR_BYTES)
+            return qc_fail_as(error, QC_ERROR_LIMIT, "a %s tensor of shape %s is past the limit of 4 GiB",
+                              qc_dtype_name(dtype), qc_shape_text(shape).text);
+    }
+    return true;
+}
+
+static QcTensor *allocate(QcDtype dtype, QcShape shape) {
+    size_t count = qc_shape_product(shape, 0, shape.rank);
+    /* One block holds the header and the data: aligned allocators fragment the heap. */
+    QcTensor *tensor = malloc(sizeof *tensor + ALIGNMENT + count * qc_dtype_size(dtype));
+    if (!tensor)
+        return NULL;
+    char *after = (char *)(tensor + 1);
+    *tensor = (QcTensor){dtype, shape, count, after + (-(uintptr_t)after & (ALIGNMENT - 1)), NULL, 1};
+    return tensor;
+}
+
+QcTensor *qc_tensor_new(QcDtype dtype, QcShape shape, GError **error) {
+    if (!check_size(dtype, shape, error))
+        return NULL;
+    QcTensor *tensor = allocate(dtype, shape);
+    if (!tensor)
+        qc_fail_as(error, QC_ERROR_LIMIT, "there is not enough memory for a %s tensor of shape %s",
+                   qc_dtype_name(dtype), qc_shape_text(shape).text);
+    return tensor;
+}
+
+QcTensor *qc_tensor_empty(QcDtype dtype, QcShape shape) {
+    QcTensor *tensor = allocate(dtype, shape);
+    if (!tensor) {
+        g_printerr("error: out of memory for a tensor of shape %s\n", qc_shape_text(shape).text);
+        _Exit(2);
+    }
+    return tensor;
+}
+
+QcTensor *qc_tensor_zeros(QcDtype dtype, QcShape shape) {
+    QcTensor *tensor = qc_tensor_empty(dtype, shape);
+    memset(tensor->data, 0, qc_tensor_bytes(tensor));
+    return tensor;
+}
+
+QcTensor *qc_tensor_from(QcDtype dtype, QcShape shape, const double *values) {
+    QcTensor *tensor = qc_tensor_empty(dtype, shape);
+    qc_tensor_write(tensor, 0, tensor->count, values);
+    return tensor;
+}
+
+QcTensor *qc_tensor_scalar(QcDtype dtype, double value) {
+    return qc_tensor_from(dtype, QC_SCALAR, &value);
+}
+
+QcTensor *qc_tensor_copy(const QcTensor *tensor) {
+    QcTensor *copy = qc_tensor_empty(tensor->dtype, tensor->shape);
+    memcpy(copy->data, tensor->data, qc_tensor_bytes(tensor));
+    return copy;
+}
+
+QcTensor *qc_tensor_ref(const QcTensor *tensor) {
+    QcTensor *counted = (QcTensor *)tensor;
+    if (counted)
+        g_atomic_int_inc(&counted->references);
+    return counted;
+}
+
+void qc_tensor_unref(QcTensor *tensor) {
+    if (!tensor || !g_atomic_int_dec_and_test(&tensor->references))
+        return;
+    qc_tensor_unref(tensor->owner);
+    free(tensor);
+}
+
+static QcTensor *view(const QcTensor *tensor, QcShape shape, size_t first) {
+    QcTensor *result = g_new(QcTensor, 1);
+    *result = (QcTensor){
+        .dtype = tensor->dtype,
+        .shape = shape,
+        .count = qc_shape_product(shape, 0, shape.rank),
+        .data = (char *)tensor->data + first * qc_dtype_size(tensor->dtype),
+        .owner = qc_tensor_ref(tensor->owner ? tensor->owner : tensor),
+        .references = 1,
+    };
+    g_assert(first + result->count <= tensor->count);
+    return result;
+}
+
+QcTensor *qc_tensor_reshape(const QcTensor *tensor, QcShape shape) {
+    g_assert(qc_shape_product(shape, 0, shape.rank) == tensor->count);
+    return view(tensor, shape, 0);
+}
+
+QcTensor *qc_tensor_rows(const QcTensor *tensor, int64_t first, int64_t count) {
+    g_assert(tensor->shape.rank > 0);
+    QcShape shape = tensor->shape;
+    shape.dims[0] = count;
+    return view(tensor, shape, (size_t)first * qc_shape_product(shape, 1, shape.rank));
+}
+
+QcTensor *qc_tensor_cast(const QcTensor *tensor, QcDtype dtype) {
+    if (tensor->dtype == dtype)
+        return qc_tensor_ref(tensor);
+    QcTensor *result = qc_tensor_empty(dtype, tensor->shape);
+#pragma omp parallel for if (tensor->count > QC_PARALLEL_ELEMENTS)
+    for (size_t first = 0; first < tensor->count; first += CHUNK) {
+        size_t count = MIN((size_t)CHUNK, tensor->count - first);
+        if (dtype == QC_F64) {
+            qc_tensor_read(tensor, first, count, (double *)result->data + first);
+        } else if (tensor->dtype == QC_F64) {
+            qc_tensor_write(result, first, count, (const double *)tensor->data + first);
+        } else {
+            double values[CHUNK];
+            qc_tensor_read(tensor, first, count, values);
+            qc_tensor_write(result, first, count, values);
+        }
+    }
+    return result;
+}
+
+#define GATHER(type)                                                                                         \
+    for (size_t i = 0; i < count; i++)                                                                       \
+    ((type *)to)[i] = ((const type *)from)[i * stride]
+
+static void gather_strided(void *to, const void *from, size_t count, size_t stride, size_t size) {
+    if (stride == 1)
+        memcpy(to, from, count * size);
+    else if (size == 1)
+        GATHER(uint8_t);
+    else if (size == 2)
+        GATHER(uint16_t);
+    else if (size == 4)
+        GATHER(uint32_t);
+    else
+        GATHER(uint64_t);
+}
+
+QcTensor *qc_tensor_transpose(const QcTensor *tensor, const int *order) {
+    QcShape shape = tensor->shape;
+    if (shape.rank < 2)
+        return qc_tensor_ref(tensor);
+    size_t strides[QC_MAX_RANK], size = qc_dtype_size(tensor->dtype);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        shape.dims[axis] = tensor->shape.dims[order[axis]];
+        strides[axis] = qc_shape_product(tensor->shape, order[axis] + 1, shape.rank);
+    }
+    QcTensor *result = qc_tensor_empty(tensor->dtype, shape);
+    int last = shape.rank - 1;
+    size_t width = shape.dims[last], rows = result->count ? result->count / width : 0;
+#pragma omp parallel for if (result->count > QC_PARALLEL_ELEMENTS)
+    for (size_t row = 0; row < rows; row++) {
+        size_t offset = 0, rest = row;
+        for (int axis = last - 1; axis >= 0; rest /= shape.dims[axis--])
+            offset += rest % shape.dims[axis] * strides[axis];
+        gather_strided((char *)result->data + row * width * size, (char *)tensor->data + offset * size, width,
+                       strides[last], size);
+    }
+    return result;
+}
+
+size_t qc_tensor_bytes(const QcTensor *tensor) {
+    return tensor->count * qc_dtype_size(tensor->dtype);
+}
+
+bool qc_tensor_equal(const QcTensor *a, const QcTensor *b) {
+    return a->dtype == b->dtype && qc_shape_equal(a->shape, b->shape) &&
+           (a->data == b->data || memcmp(a->data, b->data, qc_tensor_bytes(a)) == 0);
+}
+
+QC_VECTORIZED static double largest_finite(const double *values, size_t count, double largest) {
+#pragma omp simd reduction(max : largest)
+    for (size_t i = 0; i < count; i++) {
+        double magnitude = fabs(values[i]) < INFINITY ? fabs(values[i]) : 0;
+        largest = magnitude > largest ? magnitude : largest;
+    }
+    return largest;
+}
+
+double qc_tensor_max_abs(const QcTensor *tensor) {
+    double largest = 0, values[CHUNK];
+    for (size_t first = 0; first < tensor->count; first += CHUNK) {
+        size_t count = MIN((size_t)CHUNK, tensor->count - first);
+        qc_tensor_read(tensor, first, count, values);
+        largest = largest_finite(values, count, largest);
+    }
+    return largest;
+}
+
+QcFrame *qc_frame_new(int count) {
+    QcFrame *frame = g_new(QcFrame, 1);
+    *frame = (QcFrame){count, g_new0(QcTensor *, count + 1)};
+    return frame;
+}
+
+QcFrame *qc_frame_copy(const QcFrame *frame) {
+    QcFrame *copy = qc_frame_new(frame->count);
+    for (int i = 0; i < frame->count; i++)
+        copy->at[i] = qc_tensor_ref(frame->at[i]);
+    return copy;
+}
+
+void qc_frame_take(QcFrame *frame, int index, QcTensor *tensor) {
+    g_assert(index >= 0 && index < frame->count);
+    qc_tensor_unref(frame->at[index]);
+    frame->at[index] = tensor;
+}
+
+void qc_frame_free(QcFrame *frame) {
+    if (!frame)
+        return;
+    for (int i = 0; i < frame->count; i++)
+        qc_tensor_unref(frame->at[i]);
+    g_free(frame->at);
+    g_free(frame);
+}

@@ -1,0 +1,107 @@
+/* Dense row-major tensors, counted by reference. A tensor is written once by whoever made it, and is
+ * immutable from then on, so graphs and runs share tensors freely. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "reference/tensor/error.h"
+
+#define QC_MAX_RANK 8
+#define QC_MAX_TENSOR_BYTES ((size_t)4 << 30)
+#define QC_UNKNOWN (-1) /* a rank or a dimension that only a run can tell */
+
+/* Numbered as in ONNX's TensorProto. */
+typedef enum {
+    QC_UNDEFINED = 0,
+    QC_F32 = 1,
+    QC_U8 = 2,
+    QC_I8 = 3,
+    QC_U16 = 4,
+    QC_I16 = 5,
+    QC_I32 = 6,
+    QC_I64 = 7,
+    QC_BOOL = 9,
+    QC_F16 = 10,
+    QC_F64 = 11,
+    QC_U32 = 12,
+    QC_U64 = 13,
+} QcDtype;
+
+size_t qc_dtype_size(QcDtype dtype);      /* 0 for a number that is no QcDtype */
+const char *qc_dtype_name(QcDtype dtype); /* as in numpy: "float32", "uint8" */
+bool qc_dtype_is_float(QcDtype dtype);
+double qc_dtype_min(QcDtype dtype); /* the lowest and highest finite values */
+double qc_dtype_max(QcDtype dtype);
+double qc_dtype_epsilon(QcDtype dtype); /* the spacing at 1; 0 for integers */
+
+typedef struct {
+    int rank;
+    int64_t dims[QC_MAX_RANK];
+} QcShape;
+
+#define QC_SHAPE(...) ((QcShape){sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), {__VA_ARGS__}})
+#define QC_SCALAR ((QcShape){0})
+
+bool qc_shape_equal(QcShape a, QcShape b);
+size_t qc_shape_product(QcShape shape, int from, int to); /* of dims[from..to) */
+
+/* By value, so that it can stand in a printf: qc_shape_text(shape).text gives "[1,3,?]". */
+typedef struct {
+    char text[QC_MAX_RANK * 21 + 3];
+} QcShapeText;
+QcShapeText qc_shape_text(QcShape shape);
+
+typedef struct QcTensor {
+    QcDtype dtype;
+    QcShape shape;
+    size_t count;
+    void *data;
+    struct QcTensor *owner; /* of the data, when this is a view */
+    int references;
+} QcTensor;
+
+/* Uninitialised. Checks the shape, so this is the way in for sizes that come from a file. */
+QcTensor *qc_tensor_new(QcDtype dtype, QcShape shape, GError **error);
+/* For shapes that a live tensor has proved sane; these cannot fail. */
+QcTensor *qc_tensor_empty(QcDtype dtype, QcShape shape);
+QcTensor *qc_tensor_zeros(QcDtype dtype, QcShape shape);
+QcTensor *qc_tensor_from(QcDtype dtype, QcShape shape, const double *values);
+QcTensor *qc_tensor_scalar(QcDtype dtype, double value);
+QcTensor *qc_tensor_copy(const QcTensor *tensor);
+
+QcTensor *qc_tensor_ref(const QcTensor *tensor); /* both accept NULL */
+void qc_tensor_unref(QcTensor *tensor);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcTensor, qc_tensor_unref)
+
+/* Views share the data. */
+QcTensor *qc_tensor_reshape(const QcTensor *tensor, QcShape shape);
+QcTensor *qc_tensor_rows(const QcTensor *tensor, int64_t first, int64_t count); /* along the first axis */
+
+/* Through double; the tensor itself when it has that dtype already. */
+QcTensor *qc_tensor_cast(const QcTensor *tensor, QcDtype dtype);
+/* Axis i of the result is axis order[i] of the tensor. */
+QcTensor *qc_tensor_transpose(const QcTensor *tensor, const int *order);
+
+/* Access as double, whatever the dtype. Writing to an integer truncates and saturates; NaN gives 0. */
+void qc_tensor_read(const QcTensor *tensor, size_t first, size_t count, double *values);
+void qc_tensor_write(QcTensor *tensor, size_t first, size_t count, const double *values);
+double qc_tensor_get(const QcTensor *tensor, size_t index);
+void qc_tensor_set(QcTensor *tensor, size_t index, double value);
+int64_t qc_tensor_get_int(const QcTensor *tensor, size_t index); /* exact for int64 */
+
+size_t qc_tensor_bytes(const QcTensor *tensor);
+bool qc_tensor_equal(const QcTensor *a, const QcTensor *b); /* dtype, shape and every bit */
+double qc_tensor_max_abs(const QcTensor *tensor);           /* over the finite elements */
+
+/* Tensors by index, each owned or NULL: the inputs of a call, or the values of a graph during a run. */
+typedef struct {
+    int count;
+    QcTensor **at;
+} QcFrame;
+
+QcFrame *qc_frame_new(int count);
+QcFrame *qc_frame_copy(const QcFrame *frame);
+void qc_frame_take(QcFrame *frame, int index, QcTensor *tensor); /* takes the reference over */
+void qc_frame_free(QcFrame *frame);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcFrame, qc_frame_free)

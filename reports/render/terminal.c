@@ -1,0 +1,247 @@
+#include "reports/render/terminal.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "reports/render/table.h"
+#include "reports/render/wording.h"
+#include "reports/store/text.h"
+
+enum {
+    ROWS_IN_FULL = 60, /* a longer table shows its worst rows only */
+    WORST_ROWS = 25,
+    ALIKE_IN_FULL = 2, /* warnings of one cause; the rest get one line */
+    ALIKE_NAMED = 3,
+};
+
+typedef struct {
+    GString *out;
+    const QcResult *result;
+    const char *folder;
+    bool colour, everything;
+} Page;
+
+bool qc_terminal_has_colour(FILE *stream) {
+    const char *refused = g_getenv("NO_COLOR");
+    int descriptor = fileno(stream);
+    return descriptor >= 0 && isatty(descriptor) && !(refused && *refused) &&
+           g_strcmp0(g_getenv("TERM"), "dumb") != 0;
+}
+
+static void append_heading(const Page *page) {
+    g_autofree char *suite = qc_text_printable(page->result->suite);
+    g_autofree char *setup = qc_word_setup(page->result);
+    qc_append_styled(page->out, page->colour, "1", suite);
+    g_string_append_printf(page->out, ": %s\n", setup);
+    for (guint i = 0; i < page->result->inputs->len; i++) {
+        const QcInputResult *input = page->result->inputs->pdata[i];
+        g_autofree char *name = qc_text_shorten(input->tensor, 44);
+        g_autofree char *range = qc_word_range(&input->range);
+        g_string_append_printf(page->out, "input %s, as the model saw it: %s\n", name, range);
+    }
+}
+
+static void add_node_row(QcTable *table, guint row, const QcNodeResult *node, const QcFinding *finding) {
+    bool integers = node->qparams.dtype != QC_UNDEFINED;
+    g_autofree char *op = qc_text_shorten(node->op, 22);
+    qc_table_add(table, finding ? qc_severity_style(finding->severity) : NULL, qc_figure_fixed(row, 0).text,
+                 node->tensor, op, qc_word_type(node),
+                 qc_figure_fixed(qc_error_stats_sqnr_db(&node->cumulative), 1).text,
+                 qc_figure_fixed(qc_error_stats_sqnr_db(&node->shadow), 1).text,
+                 qc_figure_fixed(qc_error_stats_sqnr_db(&node->recorded), 1).text,
+                 qc_figure_fixed(node->weight_sqnr_db, 1).text,
+                 qc_figure_fixed(qc_error_stats_cosine(&node->cumulative), 4).text,
+                 qc_figure_real(qc_error_stats_max_abs(&node->cumulative)).text,
+                 qc_figure_fixed(integers ? qc_range_stats_clipped_percent(&node->range) : NAN, 2).text,
+                 qc_word_remark(node, finding), NULL);
+}
+
+static void append_nodes(const Page *page) {
+    const GPtrArray *nodes = page->result->nodes;
+    if (nodes->len == 0)
+        return;
+    bool whole = page->everything || nodes->len <= ROWS_IN_FULL;
+    g_autofree QcStanding *standings = qc_result_standings(page->result);
+    g_autoptr(QcTable) table =
+        qc_table_new(">#|tensor|op|type|>cumulative|>shadow|>recorded|>weights|>cosine|>max error|>clip %|");
+    for (guint row = 0; row < nodes->len; row++)
+        if (whole || standings[row].rank < WORST_ROWS)
+            add_node_row(table, row, nodes->pdata[row], standings[row].finding);
+    g_string_append_c(page->out, '\n');
+    qc_table_append_to(table, page->out, page->colour);
+    qc_append_styled(page->out, page->colour, "2",
+                     "SQNR in dB; shadow is a node's own error, when it is fed the float run's inputs");
+    g_string_append_c(page->out, '\n');
+    g_autofree char *folder = qc_text_shell(page->folder ? page->folder : "RUN");
+    if (!whole)
+        g_string_append_printf(page->out,
+                               "these are the worst %d of %u rows; for all: qcheck show %s --all\n",
+                               WORST_ROWS, nodes->len, folder);
+}
+
+static void append_outputs(const Page *page) {
+    g_autoptr(QcTable) table =
+        qc_table_new("output|>SQNR|>mean removed|>max error|>worst channel|>worst sample|>not finite");
+    for (guint i = 0; i < page->result->outputs->len; i++) {
+        const QcOutputResult *output = page->result->outputs->pdata[i];
+        const QcErrorStats *error = &output->error;
+        double channel_db = NAN;
+        int64_t worst = qc_error_stats_worst_channel(error, &channel_db);
+        g_autofree char *channel = qc_word_worst(worst, channel_db);
+        g_autofree char *sample = qc_word_worst(output->worst_sample, output->worst_sample_sqnr_db);
+        qc_table_add(table, NULL, output->tensor, qc_figure_db(qc_error_stats_sqnr_db(error)).text,
+                     qc_figure_db(qc_error_stats_mean_removed_sqnr_db(error)).text,
+                     qc_figure_real(qc_error_stats_max_abs(error)).text, channel, sample,
+                     qc_figure_fixed(error->non_finite > 0 ? error->non_finite : NAN, 0).text, NULL);
+    }
+    g_string_append(page->out, page->result->outputs->len ? "\n" : "");
+    qc_table_append_to(table, page->out, page->colour);
+    g_autofree char *accuracy = qc_word_accuracy(page->result);
+    if (accuracy)
+        g_string_append_printf(page->out, "top-1: %s\n", accuracy);
+}
+
+static void append_notes(const Page *page) {
+    const GPtrArray *notes = page->result->notes;
+    guint count = notes->len + page->result->synthetic;
+    g_string_append(page->out, count ? "\n" : "");
+    for (guint i = 0; i < count; i++) {
+        g_autofree char *note = qc_text_printable(i < notes->len ? notes->pdata[i] : QC_SYNTHETIC_NOTE);
+        qc_append_styled(page->out, page->colour, qc_severity_style(QC_SEVERITY_NOTE), "note");
+        g_string_append_printf(page->out, ": %s\n", note);
+    }
+}
+
+static void append_finding(const Page *page, const QcFinding *finding) {
+    g_autofree char *text = qc_word_finding(finding, page->folder, page->colour);
+    g_string_append_printf(page->out, "\n%s\n", text);
+}
+
+static void append_the_rest(const Page *page, const GPtrArray *alike) {
+    const QcFinding *first = alike->pdata[0];
+    g_autofree char *cause = qc_text_printable(first->cause);
+    g_autofree char *title = g_strdup_printf("%s[%s]", qc_severity_name(first->severity), cause);
+    g_string_append_c(page->out, '\n');
+    qc_append_styled(page->out, page->colour, qc_severity_style(first->severity), title);
+    g_string_append_printf(page->out, ": %u more like these", alike->len - ALIKE_IN_FULL);
+    guint named = 0, next = ALIKE_IN_FULL;
+    for (; next < alike->len && named < ALIKE_NAMED; next++) {
+        const QcFinding *finding = alike->pdata[next];
+        g_autofree char *name = qc_text_shorten(finding->tensor, 36);
+        if (finding->tensor)
+            g_string_append_printf(page->out, "%s%s", named++ ? ", " : "\n  --> ", name);
+    }
+    g_autofree char *folder = qc_text_shell(page->folder ? page->folder : "RUN");
+    g_string_append_printf(page->out, "%s\n      qcheck show %s --all\n", next < alike->len ? ", ..." : "",
+                           folder);
+}
+
+static char *kind_of(const QcFinding *finding) {
+    return g_strdup_printf("%d %d %s", finding->severity, finding->expected, finding->cause);
+}
+
+/* Errors always print in full. */
+static void append_findings(const Page *page) {
+    const GPtrArray *findings = page->result->findings;
+    g_autoptr(GHashTable) kinds =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_ptr_array_unref);
+    for (guint i = 0; i < findings->len; i++) {
+        g_autofree char *kind = kind_of(findings->pdata[i]);
+        if (!g_hash_table_contains(kinds, kind))
+            g_hash_table_insert(kinds, g_strdup(kind), g_ptr_array_new());
+        g_ptr_array_add(g_hash_table_lookup(kinds, kind), findings->pdata[i]);
+    }
+    for (guint i = 0; i < findings->len; i++) {
+        const QcFinding *finding = findings->pdata[i];
+        g_autofree char *kind = kind_of(finding);
+        const GPtrArray *alike = g_hash_table_lookup(kinds, kind);
+        if (page->everything || finding->severity == QC_SEVERITY_ERROR || alike->len <= ALIKE_IN_FULL + 1) {
+            append_finding(page, finding);
+        } else if (finding == alike->pdata[0]) {
+            for (guint k = 0; k < ALIKE_IN_FULL; k++)
+                append_finding(page, alike->pdata[k]);
+            append_the_rest(page, alike);
+        }
+    }
+}
+
+static void append_verdict(const Page *page) {
+    g_string_append_c(page->out, '\n');
+    if (page->folder) {
+        g_autofree char *path = g_build_filename(page->folder, "report.html", NULL);
+        g_autofree char *printable = qc_text_printable(path);
+        if (g_file_test(path, G_FILE_TEST_EXISTS))
+            g_string_append_printf(page->out, "report: %s\n", printable);
+    }
+    g_autofree char *suite = qc_text_printable(page->result->suite);
+    g_autofree char *coverage = qc_word_coverage(page->result);
+    g_autofree char *word = g_ascii_strup(qc_verdict_name(page->result->verdict), -1);
+    qc_append_styled(page->out, page->colour, (const char *[]){"1;32", "1;31", "1;33"}[page->result->verdict],
+                     word);
+    g_string_append_printf(page->out, " %s: %s (%s s)\n", suite, coverage,
+                           qc_figure_fixed(page->result->seconds, 1).text);
+}
+
+static void print_page(FILE *stream, const QcResult *result, const char *folder, bool everything) {
+    g_autoptr(GString) out = g_string_new(NULL);
+    Page page = {out, result, folder, qc_terminal_has_colour(stream), everything};
+    append_heading(&page);
+    append_nodes(&page);
+    append_outputs(&page);
+    append_notes(&page);
+    append_findings(&page);
+    append_verdict(&page);
+    fputs(out->str, stream);
+    fflush(stream);
+}
+
+void qc_terminal_print_result(FILE *stream, const QcResult *result, const char *folder) {
+    print_page(stream, result, folder, false);
+}
+
+void qc_terminal_print_everything(FILE *stream, const QcResult *result, const char *folder) {
+    print_page(stream, result, folder, true);
+}
+
+static bool progress_drawn;
+
+static void wipe_progress(void) {
+    if (progress_drawn)
+        fputs("\r\033[K", stderr);
+    progress_drawn = false;
+}
+
+/* Further lines are indented, so that a name with a newline cannot pass for a line of ours. */
+void qc_terminal_print_error(const GError *error) {
+    g_autoptr(GString) out = g_string_new(NULL);
+    qc_append_styled(out, qc_terminal_has_colour(stderr), qc_severity_style(QC_SEVERITY_ERROR), "error");
+    g_auto(GStrv) lines = g_strsplit(error->message, "\n", -1);
+    for (GStrv line = lines; *line; line++) {
+        g_autofree char *printable = qc_text_printable(*line);
+        g_string_append_printf(out, "%s%s", line == lines ? ": " : "\n       ", printable);
+    }
+    wipe_progress();
+    fflush(stdout);
+    fprintf(stderr, "%s\n", out->str);
+}
+
+void qc_progress_show(const char *label, int64_t done, int64_t total) {
+    static const char FULL[] = "========================";
+    enum { WIDTH = sizeof FULL - 1, REDRAW_MICROSECONDS = 50000 };
+    static int64_t drawn_at;
+    if (done >= total) {
+        wipe_progress();
+        return;
+    }
+    int64_t now = g_get_monotonic_time();
+    if ((progress_drawn && now - drawn_at < REDRAW_MICROSECONDS) || !isatty(STDERR_FILENO) ||
+        g_strcmp0(g_getenv("TERM"), "dumb") == 0)
+        return;
+    g_autofree char *shown = qc_text_shorten(label, 32);
+    fprintf(stderr, "\r%s [%-*.*s] %" PRId64 "/%" PRId64 "\033[K", shown, WIDTH,
+            (int)(WIDTH * MAX(done, 0) / MAX(total, 1)), FULL, done, total);
+    progress_drawn = true;
+    drawn_at = now;
+}

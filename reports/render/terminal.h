@@ -1,0 +1,17 @@
+/* Renders for a terminal. Colour needs a terminal and no NO_COLOR. Names from a model never act as escapes.
+ */
+#pragma once
+
+#include <stdio.h>
+
+#include "reports/store/result.h"
+
+/* The node table, the outputs, the findings and, last, the verdict. `folder` is where the run is stored. */
+void qc_terminal_print_result(FILE *stream, const QcResult *result, const char *folder);
+/* The same, with no row and no warning left out. */
+void qc_terminal_print_everything(FILE *stream, const QcResult *result, const char *folder);
+void qc_terminal_print_error(const GError *error); /* to stderr */
+bool qc_terminal_has_colour(FILE *stream);
+
+/* A bar on stderr, if that is a terminal. It is wiped once done reaches total. */
+void qc_progress_show(const char *label, int64_t done, int64_t total);

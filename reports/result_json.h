@@ -1,6 +1,0 @@
-/* Writes result.json, whose fields docs/results.md lists. qc_result_load reads it. */
-#pragma once
-
-#include "reports/result.h"
-
-char *qc_result_to_json(const QcResult *result);

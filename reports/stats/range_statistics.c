@@ -1,0 +1,149 @@
+/* Where a tensor's values lie. Slices depend on the tensor's size alone, as in statistics.c. */
+#include <math.h>
+#include <string.h>
+
+#include "reference/tensor/simd.h"
+#include "reports/stats/statistics.h"
+
+enum { CHUNK = 1024, MAX_SLICES = 32, HISTOGRAM_SAMPLE = 4096 };
+
+typedef struct {
+    double count, signal, min, max, nans, infinities, clipped, clip_noise;
+} Extent;
+
+typedef struct {
+    double low, high, slack;
+} Limits;
+
+static const Extent NOTHING = {.min = INFINITY, .max = -INFINITY};
+
+QC_VECTORIZED static Extent measure(const double *values, size_t count) {
+    double signal = 0, min = INFINITY, max = -INFINITY;
+#pragma omp simd reduction(+ : signal) reduction(min : min) reduction(max : max)
+    for (size_t i = 0; i < count; i++) {
+        signal += values[i] * values[i];
+        min = values[i] < min ? values[i] : min;
+        max = values[i] > max ? values[i] : max;
+    }
+    return (Extent){.count = count, .signal = signal, .min = min, .max = max};
+}
+
+QC_VECTORIZED static void measure_clipping(Extent *extent, const double *values, size_t count,
+                                           Limits limits) {
+    double clipped = 0, noise = 0;
+#pragma omp simd reduction(+ : clipped, noise)
+    for (size_t i = 0; i < count; i++) {
+        double below = limits.low - values[i], above = values[i] - limits.high;
+        double excess = below > above ? below : above;
+        clipped += excess > limits.slack ? 1.0 : 0.0;
+        noise += excess > limits.slack ? excess * excess : 0.0;
+    }
+    extent->clipped = clipped;
+    extent->clip_noise = noise;
+}
+
+static Extent measure_chunk(double *values, size_t count, Limits limits) {
+    Extent extent = measure(values, count);
+    if (!isfinite(extent.signal)) {
+        size_t kept = 0, nans = 0;
+        for (size_t i = 0; i < count; i++) {
+            nans += isnan(values[i]) != 0;
+            if (isfinite(values[i]))
+                values[kept++] = values[i];
+        }
+        extent = measure(values, kept);
+        extent.nans = nans;
+        extent.infinities = count - kept - nans;
+    }
+    if (limits.low - extent.min > limits.slack || extent.max - limits.high > limits.slack)
+        measure_clipping(&extent, values, (size_t)extent.count, limits);
+    return extent;
+}
+
+static Extent join(Extent a, Extent b) {
+    return (Extent){
+        a.count + b.count, a.signal + b.signal,         MIN(a.min, b.min),     MAX(a.max, b.max),
+        a.nans + b.nans,   a.infinities + b.infinities, a.clipped + b.clipped, a.clip_noise + b.clip_noise};
+}
+
+static Extent measure_tensor(const QcTensor *tensor, Limits limits) {
+    size_t count = 1;
+    while (count < MAX_SLICES && count * QC_PARALLEL_ELEMENTS <= tensor->count)
+        count *= 2;
+    Extent slices[MAX_SLICES], whole = NOTHING;
+#pragma omp parallel for if (count > 1)
+    for (size_t i = 0; i < count; i++) {
+        double values[CHUNK];
+        Extent extent = NOTHING;
+        size_t end = tensor->count * (i + 1) / count;
+        for (size_t first = tensor->count * i / count; first < end; first += CHUNK) {
+            size_t length = MIN((size_t)CHUNK, end - first);
+            qc_tensor_read(tensor, first, length, values);
+            extent = join(extent, measure_chunk(values, length, limits));
+        }
+        slices[i] = extent;
+    }
+    for (size_t i = 0; i < count; i++)
+        whole = join(whole, slices[i]);
+    return whole;
+}
+
+/* Doubles the span downwards or upwards. Neighbouring bins merge, so no count is split. */
+static void double_span(QcRangeStats *stats, bool downwards) {
+    double merged[QC_HISTOGRAM_BINS] = {0}, span = stats->histogram_high - stats->histogram_low;
+    for (int bin = 0; bin < QC_HISTOGRAM_BINS; bin++)
+        merged[(bin + (downwards ? QC_HISTOGRAM_BINS : 0)) / 2] += stats->histogram[bin];
+    memcpy(stats->histogram, merged, sizeof merged);
+    if (downwards)
+        stats->histogram_low -= span;
+    else
+        stats->histogram_high += span;
+}
+
+static void cover(QcRangeStats *stats) {
+    if (!(stats->histogram_high > stats->histogram_low)) {
+        /* Some room, so that a later batch seldom halves the resolution. Zero is a common floor. */
+        double room = stats->max > stats->min ? (stats->max - stats->min) / 8 : MAX(fabs(stats->max), 1e-30);
+        stats->histogram_low = stats->min >= 0 ? MAX(stats->min - room, 0) : stats->min - room;
+        stats->histogram_high = stats->max + room;
+    }
+    while (stats->min < stats->histogram_low || stats->max > stats->histogram_high)
+        double_span(stats, stats->min < stats->histogram_low);
+}
+
+static void sample_histogram(QcRangeStats *stats, const QcTensor *tensor) {
+    double bins_per_unit = QC_HISTOGRAM_BINS / (stats->histogram_high - stats->histogram_low);
+    size_t taken = MIN(tensor->count, (size_t)HISTOGRAM_SAMPLE), stride = tensor->count / taken;
+    double weight = (double)tensor->count / taken;
+    for (size_t i = 0; i < taken; i++) {
+        /* A fixed stride could keep to one column or channel, so each pick is moved within its stretch. */
+        size_t jitter = ((uint32_t)(i * 2654435769U) * (uint64_t)stride) >> 32;
+        double value = qc_tensor_get(tensor, (size_t)(i * weight) + jitter);
+        double bin = (value - stats->histogram_low) * bins_per_unit;
+        if (isfinite(bin))
+            stats->histogram[(int)CLAMP(bin, 0, QC_HISTOGRAM_BINS - 1)] += weight;
+    }
+}
+
+void qc_range_stats_add(QcRangeStats *stats, const QcTensor *tensor, QcQparams qparams) {
+    Limits limits = {-INFINITY, INFINITY, 0};
+    if (qparams.dtype != QC_UNDEFINED)
+        limits = (Limits){qc_qparams_low(qparams), qc_qparams_high(qparams), qparams.scale / 2};
+    Extent extent = measure_tensor(tensor, limits);
+    stats->nans += extent.nans;
+    stats->infinities += extent.infinities;
+    if (extent.count == 0)
+        return;
+    stats->min = stats->count > 0 ? MIN(stats->min, extent.min) : extent.min;
+    stats->max = stats->count > 0 ? MAX(stats->max, extent.max) : extent.max;
+    stats->count += extent.count;
+    stats->signal += extent.signal;
+    stats->clipped += extent.clipped;
+    stats->clip_noise += extent.clip_noise;
+    cover(stats);
+    sample_histogram(stats, tensor);
+}
+
+double qc_range_stats_clipped_percent(const QcRangeStats *stats) {
+    return stats->count > 0 ? 100 * stats->clipped / stats->count : NAN;
+}

@@ -1,0 +1,347 @@
+/* The error of a tensor against its reference. A tensor is cut into slices by its size alone, and their sums
+ * are merged in order, so the number of threads changes no bit of the result. */
+#include "reports/stats/statistics.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "reference/tensor/simd.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+enum { CHUNK = 1024, MAX_SLICES = 32 };
+
+/* A channel whose RMS is below a thousandth of the tensor's is dead: its SQNR says nothing. */
+static const double LIVE_SHARE = 1e-6;
+
+typedef struct {
+    double signal, noise, reference_sum, error_sum, other_squares, max_abs_error;
+} Sums;
+
+typedef struct {
+    const QcTensor *reference, *other;
+    double scale, zero;
+    size_t channels, run; /* `run` neighbouring elements share a channel */
+} Pair;
+
+double qc_sqnr_db(double signal, double noise) {
+    double db = 10 * log10(signal / noise);
+    return isnan(db) ? NAN : CLAMP(db, -QC_MAX_SQNR_DB, QC_MAX_SQNR_DB);
+}
+
+typedef double Doubles __attribute__((vector_size(32)));
+typedef int32_t Integers __attribute__((vector_size(16)));
+typedef int64_t Bits __attribute__((vector_size(32)));
+enum { LANES = sizeof(Doubles) / sizeof(double) };
+
+/* The operands are doubles, or with `as_stored` floats and bytes; inlining makes one loop of each. The lanes
+ * are spelled out, as the compiler's own reductions over bytes keep their sums in memory. */
+static inline __attribute__((always_inline)) Sums sum_either(const void *reference, const void *other,
+                                                             bool as_stored, size_t count, double scale,
+                                                             double zero) {
+    Doubles signal = {0}, noise = {0}, reference_sum = {0}, error_sum = {0}, other_squares = {0}, worst = {0};
+    for (size_t first = 0; first < count; first += LANES) {
+        const float *floats = (const float *)reference + first;
+        const uint8_t *bytes = (const uint8_t *)other + first;
+        Doubles expected = {0}, level = expected + zero;
+        if (first + LANES > count) {
+            for (size_t i = 0; first + i < count; i++) {
+                expected[i] = as_stored ? floats[i] : ((const double *)reference)[first + i];
+                level[i] = as_stored ? bytes[i] : ((const double *)other)[first + i];
+            }
+        } else if (as_stored) {
+            expected = (Doubles){floats[0], floats[1], floats[2], floats[3]};
+            Integers whole = {bytes[0], bytes[1], bytes[2], bytes[3]};
+            level = __builtin_convertvector(whole, Doubles);
+        } else {
+            memcpy(&expected, (const double *)reference + first, sizeof expected);
+            memcpy(&level, (const double *)other + first, sizeof level);
+        }
+        Doubles real = (level - zero) * scale, error = real - expected,
+                size = (Doubles)((Bits)error & INT64_MAX);
+        Bits larger = size > worst;
+        signal += expected * expected;
+        noise += error * error;
+        reference_sum += expected;
+        error_sum += error;
+        other_squares += real * real;
+        worst = (Doubles)(((Bits)size & larger) | ((Bits)worst & ~larger));
+    }
+    Sums sums = {0};
+    for (int i = 0; i < LANES; i++)
+        sums = (Sums){sums.signal + signal[i],
+                      sums.noise + noise[i],
+                      sums.reference_sum + reference_sum[i],
+                      sums.error_sum + error_sum[i],
+                      sums.other_squares + other_squares[i],
+                      MAX(sums.max_abs_error, worst[i])};
+    return sums;
+}
+
+QC_VECTORIZED static Sums sum_run(const double *reference, const double *other, size_t count, double scale,
+                                  double zero) {
+    return sum_either(reference, other, false, count, scale, zero);
+}
+
+QC_VECTORIZED static Sums sum_bytes(const float *reference, const uint8_t *other, size_t count, double scale,
+                                    double zero) {
+    return sum_either(reference, other, true, count, scale, zero);
+}
+
+#ifdef __x86_64__
+/* Most of a run's statistics. Masks spare it the slow tail, which is much of a 7x7 plane. */
+__attribute__((target("avx512f,avx512bw,avx512vl"))) static Sums
+sum_bytes_with_avx512(const float *reference, const uint8_t *other, size_t count, double scale, double zero) {
+    __m512d signal = {0}, noise = {0}, reference_sum = {0}, error_sum = {0}, other_squares = {0}, worst = {0};
+    for (size_t first = 0; first < count; first += 8) {
+        __mmask8 live = count - first >= 8 ? 0xff : (1U << (count - first)) - 1;
+        __m512d expected = _mm512_cvtps_pd(_mm256_maskz_loadu_ps(live, reference + first));
+        __m512d level = _mm512_cvtepi32_pd(_mm256_cvtepu8_epi32(_mm_maskz_loadu_epi8(live, other + first)));
+        __m512d real = _mm512_maskz_mul_pd(live, level - zero, _mm512_set1_pd(scale)),
+                error = real - expected;
+        signal = _mm512_fmadd_pd(expected, expected, signal);
+        noise = _mm512_fmadd_pd(error, error, noise);
+        reference_sum += expected;
+        error_sum += error;
+        other_squares = _mm512_fmadd_pd(real, real, other_squares);
+        worst = _mm512_max_pd(worst, _mm512_abs_pd(error));
+    }
+    return (Sums){_mm512_reduce_add_pd(signal),        _mm512_reduce_add_pd(noise),
+                  _mm512_reduce_add_pd(reference_sum), _mm512_reduce_add_pd(error_sum),
+                  _mm512_reduce_add_pd(other_squares), _mm512_reduce_max_pd(worst)};
+}
+#endif
+
+typedef Sums (*SumBytes)(const float *reference, const uint8_t *other, size_t count, double scale,
+                         double zero);
+
+static SumBytes fastest_sum_bytes(void) {
+#ifdef __x86_64__
+    if (qc_cpu_vectors() == QC_AVX512)
+        return sum_bytes_with_avx512;
+#endif
+    return sum_bytes;
+}
+
+/* For channels along the last axis, where each element of a run belongs to the next channel. */
+QC_VECTORIZED static void spread_run(QcErrorStats *stats, size_t channel, const double *reference,
+                                     const double *other, size_t count, double scale, double zero) {
+    double *signal = stats->channel_signal + channel, *noise = stats->channel_noise + channel;
+    double *reference_sum = stats->channel_reference_sum + channel;
+    double *error_sum = stats->channel_error_sum + channel, *counted = stats->channel_count + channel;
+#pragma omp simd
+    for (size_t i = 0; i < count; i++) {
+        double error = (other[i] - zero) * scale - reference[i];
+        signal[i] += reference[i] * reference[i];
+        noise[i] += error * error;
+        reference_sum[i] += reference[i];
+        error_sum[i] += error;
+        counted[i] += 1;
+    }
+}
+
+/* Turns `other` into reals, and makes each pair that is not finite add nothing to any sum. */
+static void blank_non_finite(QcErrorStats *stats, const Pair *pair, size_t channel, double *reference,
+                             double *other, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        other[i] = (other[i] - pair->zero) * pair->scale;
+        if (isfinite(reference[i]) && isfinite(other[i]))
+            continue;
+        stats->non_finite += reference[i] != other[i] && !(isnan(reference[i]) && isnan(other[i]));
+        stats->count--;
+        if (stats->channels)
+            stats->channel_count[pair->run == 1 ? channel + i : channel]--;
+        reference[i] = other[i] = 0;
+    }
+}
+
+static Sums sum_as_doubles(QcErrorStats *stats, const Pair *pair, size_t channel, size_t first,
+                           size_t count) {
+    double reference[CHUNK], other[CHUNK], scale = pair->scale, zero = pair->zero;
+    qc_tensor_read(pair->reference, first, count, reference);
+    qc_tensor_read(pair->other, first, count, other);
+    Sums sums = sum_run(reference, other, count, scale, zero);
+    if (!isfinite(sums.noise)) {
+        blank_non_finite(stats, pair, channel, reference, other, count);
+        scale = 1;
+        zero = 0;
+        sums = sum_run(reference, other, count, scale, zero);
+    }
+    if (stats->channels && pair->run == 1)
+        spread_run(stats, channel, reference, other, count, scale, zero);
+    return sums;
+}
+
+/* Leaves in worst_index where the run with the largest error starts. */
+static void sum_slice(QcErrorStats *stats, const Pair *pair, size_t first, size_t end) {
+    bool by_runs = pair->channels && pair->run > 1;
+    bool as_stored = by_runs && pair->reference->dtype == QC_F32 && pair->other->dtype == QC_U8;
+    SumBytes sum_stored = fastest_sum_bytes();
+    size_t span = !pair->channels ? end : by_runs ? pair->run : pair->channels;
+    for (size_t count = 0; first < end; first += count) {
+        size_t channel = pair->channels ? first / pair->run % pair->channels : 0;
+        count = MIN(MIN((size_t)CHUNK, end - first), span - first % span);
+        Sums sums = {.noise = NAN};
+        if (as_stored)
+            sums = sum_stored((const float *)pair->reference->data + first,
+                              (const uint8_t *)pair->other->data + first, count, pair->scale, pair->zero);
+        if (!isfinite(sums.noise))
+            sums = sum_as_doubles(stats, pair, channel, first, count);
+        stats->count += count;
+        stats->signal += sums.signal;
+        stats->noise += sums.noise;
+        stats->reference_sum += sums.reference_sum;
+        stats->other_squares += sums.other_squares;
+        if (by_runs) {
+            stats->channel_signal[channel] += sums.signal;
+            stats->channel_noise[channel] += sums.noise;
+            stats->channel_reference_sum[channel] += sums.reference_sum;
+            stats->channel_error_sum[channel] += sums.error_sum;
+            stats->channel_count[channel] += count;
+        }
+        if (sums.max_abs_error > stats->max_abs_error) {
+            stats->max_abs_error = sums.max_abs_error;
+            stats->worst_index = first;
+        }
+    }
+}
+
+static size_t find_error(const Pair *pair, size_t first, double error) {
+    double reference[CHUNK], other[CHUNK];
+    size_t count = MIN((size_t)CHUNK, pair->reference->count - first);
+    qc_tensor_read(pair->reference, first, count, reference);
+    qc_tensor_read(pair->other, first, count, other);
+    for (size_t i = 0; i < count; i++)
+        if (fabs((other[i] - pair->zero) * pair->scale - reference[i]) == error)
+            return first + i;
+    return first;
+}
+
+static void merge(QcErrorStats *stats, const QcErrorStats *slice, const Pair *pair) {
+    stats->count += slice->count;
+    stats->signal += slice->signal;
+    stats->noise += slice->noise;
+    stats->reference_sum += slice->reference_sum;
+    stats->other_squares += slice->other_squares;
+    stats->product_sum += (slice->signal + slice->other_squares - slice->noise) / 2;
+    stats->non_finite += slice->non_finite;
+    for (int64_t i = 0; i < QC_CHANNEL_SUMS * stats->channels; i++)
+        stats->channel_signal[i] += slice->channel_signal[i];
+    if (slice->max_abs_error > stats->max_abs_error) {
+        stats->max_abs_error = slice->max_abs_error;
+        stats->worst_batch = stats->batches;
+        stats->worst_index = find_error(pair, slice->worst_index, slice->max_abs_error);
+    }
+}
+
+double qc_error_stats_add(QcErrorStats *stats, const QcTensor *reference, const QcTensor *other,
+                          QcQparams qparams, int channel_axis) {
+    g_assert(reference->count == other->count);
+    QcShape shape = reference->shape;
+    int64_t channels = channel_axis >= 0 && channel_axis < shape.rank ? shape.dims[channel_axis] : 0;
+    if (channels != stats->channels)
+        qc_error_stats_set_channels(stats, stats->batches ? 0 : channels);
+    Pair pair = {
+        reference,       other,
+        qparams.scale,   qparams.zero_point,
+        stats->channels, stats->channels ? qc_shape_product(shape, channel_axis + 1, shape.rank) : 1};
+
+    /* Each slice has its own sums per channel, so it must be long enough to be worth them. */
+    size_t shortest = MAX((size_t)QC_PARALLEL_ELEMENTS / 2, 32 * pair.channels);
+    size_t count = 1;
+    while (count < MAX_SLICES && 2 * count * shortest <= reference->count)
+        count *= 2;
+    QcErrorStats slices[MAX_SLICES];
+#pragma omp parallel for if (count > 1)
+    for (size_t i = 0; i < count; i++) {
+        QcErrorStats slice = {0};
+        qc_error_stats_set_channels(&slice, stats->channels);
+        sum_slice(&slice, &pair, reference->count * i / count, reference->count * (i + 1) / count);
+        slices[i] = slice;
+    }
+    double noise = 0;
+    for (size_t i = 0; i < count; i++) {
+        noise += slices[i].noise;
+        merge(stats, &slices[i], &pair);
+        qc_error_stats_clear(&slices[i]);
+    }
+    stats->batches++;
+    return noise;
+}
+
+void qc_error_stats_set_channels(QcErrorStats *stats, int64_t channels) {
+    g_free(stats->channel_signal);
+    double *sums = channels ? g_new0(double, QC_CHANNEL_SUMS *channels) : NULL;
+    double **arrays[QC_CHANNEL_SUMS] = {&stats->channel_signal, &stats->channel_noise,
+                                        &stats->channel_reference_sum, &stats->channel_error_sum,
+                                        &stats->channel_count};
+    for (int i = 0; i < QC_CHANNEL_SUMS; i++)
+        *arrays[i] = sums ? sums + i * channels : NULL;
+    stats->channels = channels;
+}
+
+void qc_error_stats_clear(QcErrorStats *stats) {
+    g_free(stats->channel_signal);
+    *stats = (QcErrorStats){0};
+}
+
+double qc_error_stats_sqnr_db(const QcErrorStats *stats) {
+    return qc_sqnr_db(stats->signal, stats->noise);
+}
+
+double qc_error_stats_max_abs(const QcErrorStats *stats) {
+    return stats->count > 0 ? stats->max_abs_error : NAN;
+}
+
+double qc_error_stats_cosine(const QcErrorStats *stats) {
+    if (stats->stored.known)
+        return stats->stored.cosine;
+    double lengths = sqrt(stats->signal) * sqrt(stats->other_squares);
+    return lengths > 0 ? CLAMP(stats->product_sum / lengths, -1, 1) : NAN;
+}
+
+/* The sum of squares about the mean. What the subtraction's own rounding leaves is no signal. */
+static double spread(double squares, double sum, double count) {
+    double left = count > 0 ? squares - sum * sum / count : 0;
+    return left > 1e-13 * squares ? left : 0;
+}
+
+double qc_error_stats_mean_removed_sqnr_db(const QcErrorStats *stats) {
+    if (stats->stored.known)
+        return stats->stored.mean_removed_sqnr_db;
+    if (stats->count <= MAX(stats->channels, 1))
+        return NAN;
+    double signal = stats->channels ? 0 : spread(stats->signal, stats->reference_sum, stats->count);
+    for (int64_t c = 0; c < stats->channels; c++)
+        signal += spread(stats->channel_signal[c], stats->channel_reference_sum[c], stats->channel_count[c]);
+    return qc_sqnr_db(signal, stats->noise);
+}
+
+double qc_error_stats_channel_sqnr_db(const QcErrorStats *stats, int64_t channel) {
+    bool live = stats->channel_signal[channel] > LIVE_SHARE * stats->signal / stats->channels;
+    return live ? qc_sqnr_db(stats->channel_signal[channel], stats->channel_noise[channel]) : NAN;
+}
+
+int64_t qc_error_stats_worst_channel(const QcErrorStats *stats, double *sqnr_db) {
+    int64_t worst = stats->stored.known ? stats->stored.worst_channel : QC_NONE;
+    double lowest = stats->stored.known ? stats->stored.worst_channel_sqnr_db : NAN;
+    for (int64_t c = 0; c < stats->channels && !stats->stored.known; c++) {
+        double db = qc_error_stats_channel_sqnr_db(stats, c);
+        if (!isnan(db) && (worst == QC_NONE || db < lowest)) {
+            worst = c;
+            lowest = db;
+        }
+    }
+    if (sqnr_db)
+        *sqnr_db = lowest;
+    return worst;
+}
+
+QcShape qc_coordinates(QcShape shape, size_t index) {
+    QcShape at = {shape.rank};
+    for (int axis = shape.rank - 1; axis >= 0; index /= MAX(shape.dims[axis], 1), axis--)
+        at.dims[axis] = (int64_t)(index % MAX(shape.dims[axis], 1));
+    return at;
+}
