@@ -33,6 +33,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   endforeach()
 endif()
 
+add_test(NAME docs/generated COMMAND ${PROJECT_SOURCE_DIR}/scripts/update-docs --check $<TARGET_FILE:qcheck>)
+
 add_executable(qcheck-sweep sweep/main.c)
 target_link_libraries(qcheck-sweep PRIVATE qcheck_test_support)
 set_target_properties(qcheck-sweep PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -3,7 +3,7 @@
  * Another thread count or library moves float results by rounding, and with them the calibrated scales. That
  * flips a few ties, each by one step and in either direction, and in the cumulative run those spread. The
  * float and shadow runs keep them local, so the tests here use these two. A fault differs from ties by being
- * one-sided, large or widespread. docs/inspecting.md has the table of bounds. */
+ * one-sided, large or widespread. docs/comparing.md has the main bounds. */
 #include <inttypes.h>
 #include <math.h>
 

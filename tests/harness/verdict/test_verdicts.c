@@ -171,14 +171,11 @@ static void bad_input_names_the_remedy(G_GNUC_UNUSED void **state) {
     }
 }
 
-static void every_cause_is_explained_and_documented(G_GNUC_UNUSED void **state) {
-    g_autofree char *page = NULL;
-    assert_true(g_file_get_contents(QCHECK_SOURCE_DIR "/docs/causes.md", &page, NULL, NULL));
+static void every_cause_is_explained(G_GNUC_UNUSED void **state) {
     for (const QcCause *const *cause = QC_CAUSES; *cause; cause++) {
         g_autoptr(TestRun) run = test_qcheck("explain %s", (*cause)->id);
         assert_exit(run, 0);
         assert_contains(run->out, (*cause)->summary);
-        assert_contains(page, (*cause)->summary);
     }
 }
 
@@ -198,7 +195,7 @@ int main(void) {
         cmocka_unit_test(the_loss_is_itemised_in_full),
         cmocka_unit_test(a_missed_expectation_fails),
         cmocka_unit_test(bad_input_names_the_remedy),
-        cmocka_unit_test(every_cause_is_explained_and_documented),
+        cmocka_unit_test(every_cause_is_explained),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

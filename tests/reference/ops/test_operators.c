@@ -286,7 +286,7 @@ static void the_manual_lists_exactly_the_table(G_GNUC_UNUSED void **state) {
     assert_true(g_file_get_contents(QCHECK_SOURCE_DIR "/docs/operators.md", &page, NULL, NULL));
     if (!strstr(page, list->str)) {
         (void)fputs(list->str, stderr);
-        fail_msg("docs/operators.md lacks the section above");
+        fail_msg("docs/operators.md lacks the section above; run scripts/update-docs");
     }
 }
 
