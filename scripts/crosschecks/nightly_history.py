@@ -5,6 +5,7 @@ Usage: nightly_history.py QCHECK
 """
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[2]
-NAME = "<b>|net"  # must stay text in Markdown and SVG
+NAME = "<b>|'`false`\"net"  # must stay text in Markdown, gnuplot and SVG
 COARSE = "qconfig: {activation: {bits: 7}}"
 FAULT = "inject: shift-one-bias@bn3"
 SMALL_LOSS = "qconfig: {name: {head: {weight: {per_channel: false}}}}"
@@ -28,6 +29,7 @@ class Night(NamedTuple):
     pinned: bool  # it becomes the baseline
     says: str = ""
     flags: tuple[str, ...] = ()
+    has_gnuplot: bool = True
 
 
 NIGHTS = [
@@ -44,6 +46,7 @@ NIGHTS = [
     Night("a broken suite", "nonsense: 1", 2, False, "**broken**"),
     Night("a wrong flag", "", 2, False, "No suite ran", ("--", "--nonsense")),
     Night("accepting the loss", COARSE, 0, True, flags=("--accept", "*net")),
+    Night("a night without gnuplot", COARSE, 0, False, has_gnuplot=False),
     Night("the night after", COARSE, 0, False),
 ]
 
@@ -65,7 +68,8 @@ def play(qcheck: str, folder: Path, number: int, night: Night) -> Iterator[str]:
         shutil.copytree(history / "baseline" / NAME, history / "baseline" / "retired", dirs_exist_ok=True)
     options = ["--qcheck", qcheck, "--history", str(history), "--name", f"n{number}", "--nights", "2"]
     command = [sys.executable, str(ROOT / "scripts/nightly"), str(suite), *options, *night.flags]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    environment = None if night.has_gnuplot else os.environ | {"PATH": str(folder)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if done.returncode != night.status:
         yield f"exit {done.returncode}, not {night.status}\n{done.stdout}{done.stderr}"
     wanted = run_id(history / "nights" / f"n{number}" / NAME) if night.pinned else before
@@ -76,7 +80,14 @@ def play(qcheck: str, folder: Path, number: int, night: Night) -> Iterator[str]:
         yield f"the summary should say {night.says!r}, and escape names:\n{summary}"
     if {path.name for path in (history / "nights").iterdir()} - {f"n{number}", f"n{number - 1}"}:
         yield "old nights were kept"
-    red_dots = ElementTree.parse(history / "trends.svg").findall(".//{*}circle[@fill='#d7191c']")
+    if not night.has_gnuplot:
+        if "install gnuplot" not in done.stderr or (history / "trends.svg").exists():
+            yield f"it should drop the old plots, and say how to get new ones:\n{done.stderr}"
+        return
+    plots = ElementTree.parse(history / "trends.svg")
+    if sum(NAME.replace("'", "?") in (text.text or "") for text in plots.iter()) != 3:
+        yield "the three plots should bear the suite's name"
+    red_dots = plots.findall(".//{*}use[@color='rgb(215,  25,  28)']")
     red_nights = [other for other in NIGHTS[: number + 1] if other.status and other.says != "No suite ran"]
     if len(red_dots) != 3 * len(red_nights):
         yield f"the three plots have {len(red_dots)} red dots for {len(red_nights)} red nights"
