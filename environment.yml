@@ -1,5 +1,6 @@
 # What qcheck needs, for machines without root:
 #   conda env create -f environment.yml && conda activate qcheck && scripts/qcheck run suites/resnet18
+# conda-forge has no libcsv, so the build downloads its source.
 name: qcheck
 channels:
   - conda-forge
@@ -14,6 +15,7 @@ dependencies:
   - glib
   - protobuf-c
   - yaml
+  - libmagic
   - jansson
   - libzip
   - libjpeg-turbo

@@ -1,110 +1,108 @@
 #include "harness/data/csv.h"
 
+#include <csv.h>
 #include <string.h>
 
 #include "harness/data/files.h"
 
-enum { MOST_BYTES = 32 << 20, MOST_CELLS = 4000000, SNIFFED_LINES = 200 };
+enum { MOST_BYTES = 32 << 20, MOST_CELLS = 4000000, SAMPLED_ROWS = 200 };
+
+typedef struct {
+    QcCsv *table; /* without one, the text is only counted */
+    char separator;
+    QcRow row;              /* being read; its line is 0 between rows */
+    int cells;              /* in that row, empty ones too */
+    int total, rows, split; /* cells, rows, and rows that have the separator */
+} Reader;
 
 void qc_csv_free(QcCsv *table) {
-    if (!table)
-        return;
-    for (guint i = 0; i < table->rows->len; i++)
-        g_free(g_array_index(table->rows, QcRow, i).cells);
     g_array_unref(table->rows);
+    g_free(table->cells);
     g_string_chunk_free(table->text);
     g_free(table);
 }
 
-/* Earlier candidates win, since a file with semicolons or tabs may well hold commas and spaces too. */
-static char find_separator(const char *text) {
-    static const char CANDIDATES[] = "\t;,|";
-    int lines = 0, having[sizeof CANDIDATES] = {0};
-    for (; *text && lines < SNIFFED_LINES; text += *text == '\n') {
-        bool seen[sizeof CANDIDATES] = {0}, quoted = false, counts = *text != '\n' && *text != '#';
-        for (; *text && *text != '\n'; text++) {
-            quoted ^= *text == '"';
-            bool trailing_tab = text[0] == '\t' && text[1] == '\n';
-            if (!quoted && !trailing_tab && strchr(CANDIDATES, *text))
-                seen[strchr(CANDIDATES, *text) - CANDIDATES] = true;
-        }
-        lines += counts;
-        for (size_t i = 0; counts && i < sizeof CANDIDATES; i++)
-            having[i] += seen[i];
-    }
-    for (size_t i = 0; CANDIDATES[i]; i++)
-        if (2 * having[i] > lines)
-            return CANDIDATES[i];
-    return ' ';
-}
-
 static bool is_blank(gunichar letter) {
-    return g_unichar_isspace(letter) || letter == 0x200b || letter == 0xfeff;
+    return letter < 0x80 ? g_ascii_isspace(letter)
+                         : g_unichar_isspace(letter) || letter == 0x200b || letter == 0xfeff;
 }
 
-static const char *keep_trimmed(QcCsv *table, const GString *cell) {
-    const char *first = cell->str, *end = cell->str + cell->len;
+static void add_cell(void *cell, size_t size, void *data) {
+    Reader *reader = data;
+    if (++reader->total > MOST_CELLS || (!cell && reader->separator == ' '))
+        return;
+    const char *first = cell ? cell : "", *end = first + size;
     while (first < end && is_blank(g_utf8_get_char(first)))
         first = g_utf8_next_char(first);
     while (end > first && is_blank(g_utf8_get_char(g_utf8_prev_char(end))))
         end = g_utf8_prev_char(end);
-    return g_string_chunk_insert_len(table->text, first, end - first);
+    reader->cells++;
+    reader->row.count = first < end ? reader->cells : reader->row.count;
+    if (reader->table)
+        reader->row.cells[reader->cells - 1] =
+            g_string_chunk_insert_len(reader->table->text, first, end - first);
 }
 
-/* Leaves *text at the separator or the line's end. False if a quote is never closed. */
-static bool read_cell(const char **text, char separator, GString *cell, int *line) {
-    const char *at = *text + strspn(*text, " ");
-    g_string_truncate(cell, 0);
-    if (*at == '"') {
-        for (at++; *at && (*at != '"' || at[1] == '"'); at++) {
-            at += *at == '"';
-            *line += *at == '\n';
-            g_string_append_c(cell, *at);
-        }
-        if (!*at++)
-            return false;
-    }
-    for (; *at && *at != '\n' && *at != separator; at++)
-        g_string_append_c(cell, *at);
-    *text = at;
-    return true;
+static void end_row(G_GNUC_UNUSED int ending, void *data) {
+    Reader *reader = data;
+    QcRow row = reader->row;
+    if (reader->table && row.count > 0)
+        g_array_append_val(reader->table->rows, row);
+    reader->rows += row.count > 0;
+    /* A tab at the end of a line is only a blank. */
+    reader->split += row.count > 0 && (reader->separator == '\t' ? row.count : reader->cells) > 1;
+    reader->row = (QcRow){.cells = reader->table ? row.cells + row.count : NULL};
+    reader->cells = 0;
 }
 
-/* Without a table it only checks the text, which is several times faster. */
-static bool read_rows(QcCsv *table, const char *text, const char *path, GError **error) {
-    char separator = find_separator(text);
-    g_autoptr(GString) cell = g_string_new(NULL);
-    g_autoptr(GPtrArray) cells = g_ptr_array_new();
-    int total = 0;
-    for (int line = 1; *text; line++, text += *text == '\n') {
-        QcRow row = {line};
-        g_ptr_array_set_size(cells, 0);
-        if (text[0] == '#' && text[1] == ' ')
-            text += strcspn(text, "\n");
-        for (; *text && *text != '\n'; text += *text == separator) {
-            if (!read_cell(&text, separator, cell, &line))
-                return qc_fail(error, "%s:%d: a quote is never closed", path, row.line);
-            if (++total > MOST_CELLS)
-                return qc_fail_as(error, QC_ERROR_LIMIT, "%s: its cells are past the limit of %d", path,
-                                  MOST_CELLS);
-            if (!table)
-                continue;
-            const char *kept = keep_trimmed(table, cell);
-            g_ptr_array_add(cells, (char *)kept);
-            row.count = *kept ? (int)cells->len : row.count;
+/* libcsv gets a line at a time, because it neither counts lines nor knows comments. */
+static Reader parse(const char *text, char separator, int most_rows, QcCsv *table) {
+    Reader reader = {table, separator, {.cells = table ? table->cells : NULL}};
+    struct csv_parser parser;
+    csv_init(&parser, CSV_REPALL_NL | CSV_EMPTY_IS_NULL);
+    csv_set_delim(&parser, (unsigned char)separator);
+    csv_set_realloc_func(&parser, g_realloc);
+    for (int line = 1; *text && reader.rows < most_rows && reader.total <= MOST_CELLS; line++) {
+        size_t length = strcspn(text, "\r\n");
+        if (reader.row.line || (length && strncmp(text, "# ", 2) != 0)) {
+            reader.row.line = reader.row.line ? reader.row.line : line;
+            csv_parse(&parser, text, length, add_cell, end_row, &reader);
+            csv_parse(&parser, "\n", 1, add_cell, end_row, &reader);
         }
-        row.cells = g_memdup2(cells->pdata, row.count * sizeof *row.cells);
-        if (table && row.count > 0)
-            g_array_append_val(table->rows, row);
+        text += length + (strncmp(text + length, "\r\n", 2) == 0 ? 2 : text[length] != '\0');
     }
-    return true;
+    csv_free(&parser);
+    return reader;
+}
+
+/* Earlier candidates win, since a file with semicolons or tabs may well hold commas and spaces too. */
+static char find_separator(const char *text) {
+    char otherwise = ' ';
+    for (const char *candidate = "\t;,|"; *candidate; candidate++) {
+        Reader sample = parse(text, *candidate, SAMPLED_ROWS, NULL);
+        if (2 * sample.split > sample.rows && !sample.row.line)
+            return *candidate;
+        if (2 * sample.split > sample.rows) /* but it leaves a quote open */
+            otherwise = *candidate;
+    }
+    return otherwise;
 }
 
 QcCsv *qc_csv_read(const char *path, GError **error) {
     g_autofree char *text = qc_file_text(path, MOST_BYTES, error);
-    if (!text || !read_rows(NULL, text, path, error))
+    if (!text)
         return NULL;
-    g_autoptr(QcCsv) table = g_new(QcCsv, 1);
-    *table = (QcCsv){g_array_new(FALSE, FALSE, sizeof(QcRow)), g_string_chunk_new(4096)};
-    return read_rows(table, text, path, error) ? g_steal_pointer(&table) : NULL;
+    Reader counted = parse(text, find_separator(text), MOST_CELLS + 1, NULL);
+    QcCsv *table = NULL;
+    if (counted.total > MOST_CELLS) {
+        qc_fail_as(error, QC_ERROR_LIMIT, "%s: its cells are past the limit of %d", path, MOST_CELLS);
+    } else if (counted.row.line) {
+        qc_fail(error, "%s:%d: a quote is never closed", path, counted.row.line);
+    } else {
+        table = g_new(QcCsv, 1);
+        *table = (QcCsv){g_array_new(FALSE, FALSE, sizeof(QcRow)), g_new(const char *, counted.total),
+                         g_string_chunk_new(4096)};
+        parse(text, counted.separator, MOST_CELLS + 1, table);
+    }
+    return table;
 }

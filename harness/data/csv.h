@@ -11,6 +11,7 @@ typedef struct {
 
 typedef struct {
     GArray *rows; /* of QcRow; empty rows and comments are left out */
+    const char **cells;
     GStringChunk *text;
 } QcCsv;
 

@@ -1,6 +1,7 @@
 #include "harness/data/files.h"
 
 #include <errno.h>
+#include <magic.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -87,26 +88,17 @@ bool qc_file_has_ending(const char *name, const char *endings) {
     return false;
 }
 
-static const char *encoding_of(const GString *bytes) {
-    const char *text = bytes->str;
-    if (starts_with(text, bytes->len, "\xff\xfe") || (bytes->len >= 2 && text[0] && !text[1]))
-        return "UTF-16LE";
-    if (starts_with(text, bytes->len, "\xfe\xff") || (bytes->len >= 2 && !text[0] && text[1]))
-        return "UTF-16BE";
-    return g_utf8_validate_len(text, bytes->len, NULL) ? "UTF-8" : "WINDOWS-1252";
-}
-
-static void normalise_lines(char *text) {
-    const char *from = text;
-    while (g_str_has_prefix(from, "\xef\xbb\xbf"))
-        from += 3;
-    for (; *from && !g_str_equal(from, "\x1a"); from++) { /* DOS tools end a file with Ctrl-Z */
-        if (*from != '\r')
-            *text++ = *from;
-        else if (from[1] != '\n')
-            *text++ = '\n';
-    }
-    *text = '\0';
+static char *decode(const GString *bytes, gsize *length) {
+    magic_t magic = magic_open(MAGIC_MIME_ENCODING | (MAGIC_NO_CHECK_BUILTIN & ~MAGIC_NO_CHECK_ENCODING));
+    magic_setparam(magic, MAGIC_PARAM_ENCODING_MAX, &bytes->len);
+    magic_load(magic, "/dev/null"); /* encodings need no database */
+    const char *name = magic_buffer(magic, bytes->str, bytes->len);
+    /* libmagic has three names for parts of Windows-1252, and calls one byte or none "binary". */
+    if (!name || !g_str_has_prefix(name, "utf-"))
+        name = g_strcmp0(name, "binary") ? "windows-1252" : "utf-8";
+    char *text = g_convert(bytes->str, (gssize)bytes->len, "utf-8", name, NULL, length, NULL);
+    magic_close(magic);
+    return text;
 }
 
 char *qc_file_text(const char *path, size_t most_bytes, GError **error) {
@@ -130,15 +122,13 @@ char *qc_file_text(const char *path, size_t most_bytes, GError **error) {
     }
     const char *stand_in = bytes->len ? qc_file_stand_in(bytes->str, bytes->len) : NULL;
     gsize length = 0;
-    g_autofree char *text =
-        g_convert(bytes->str, (gssize)bytes->len, "UTF-8", encoding_of(bytes), NULL, &length, NULL);
+    g_autofree char *text = decode(bytes, &length);
     if (stand_in || !text || strlen(text) != length) {
         qc_fail(error, "%s: %s", path,
                 stand_in ? stand_in : "this is not a text file; save it as UTF-8 text");
         return NULL;
     }
-    normalise_lines(text);
-    return g_steal_pointer(&text);
+    return g_strdup(text + (g_str_has_prefix(text, "\ufeff") ? 3 : 0));
 }
 
 bool qc_same_file(const char *a, const char *b) {

@@ -6,7 +6,7 @@
 
 #include "reference/tensor/error.h"
 
-/* The text as UTF-8 with "\n" line ends, from UTF-8, UTF-16 or Windows-1252, with or without a BOM. */
+/* The text as UTF-8 without a BOM, from UTF-8, Windows-1252, or UTF-16 with its BOM. */
 char *qc_file_text(const char *path, size_t most_bytes, GError **error);
 /* Opens a regular file for reading; a pipe or a device could block for ever. */
 FILE *qc_file_open(const char *path, uint64_t *size, GError **error);

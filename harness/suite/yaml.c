@@ -57,9 +57,8 @@ static bool fail_here(Builder *builder, QcErrorCode code, const char *what) {
     return fail_at(builder, builder->event.start_mark, code, what, "");
 }
 
-static const char *remedy_for_line(const char *text, size_t line) {
-    for (; line > 0 && strchr(text, '\n'); line--)
-        text = strchr(text, '\n') + 1;
+static const char *remedy_for_line(const char *text, yaml_mark_t mark) {
+    text = g_utf8_offset_to_pointer(text, MIN((glong)(mark.index - mark.column), g_utf8_strlen(text, -1)));
     char first = text[strspn(text, " ")];
     if (first == '\t')
         return "; this line is indented with a tab, and YAML takes only spaces";
@@ -77,11 +76,12 @@ static bool advance(Builder *builder) {
     if (parser->error == YAML_READER_ERROR) { /* which has an offset, but no line */
         yaml_mark_t mark = {0};
         for (size_t i = 0; i < parser->problem_offset && builder->text[i]; i++)
-            mark.line += builder->text[i] == '\n';
+            mark.line +=
+                builder->text[i] == '\n' || (builder->text[i] == '\r' && builder->text[i + 1] != '\n');
         return fail_at(builder, mark, QC_ERROR_INVALID, what, "; remove that character");
     }
     return fail_at(builder, parser->problem_mark, QC_ERROR_INVALID, what,
-                   remedy_for_line(builder->text, parser->problem_mark.line));
+                   remedy_for_line(builder->text, parser->problem_mark));
 }
 
 static bool spend(Builder *builder, const QcSetting *setting, int depth) {
@@ -231,7 +231,7 @@ static QcSetting *parse(const char *yaml, const char *origin, bool has_lines, GE
 static const char *with_plain_spaces(char *text) {
     char *to = text;
     for (const char *from = text; *from; from++) {
-        bool separates = from[0] == '\xc2' && from[1] == '\xa0' && (to == text || strchr("\n :,-", to[-1]));
+        bool separates = from[0] == '\xc2' && from[1] == '\xa0' && (to == text || strchr("\r\n :,-", to[-1]));
         *to++ = separates ? ' ' : *from;
         from += separates;
     }

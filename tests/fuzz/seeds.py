@@ -115,7 +115,7 @@ TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], list[str]]] = {
     "numpy": (numpy_seeds, ["harness/data/npy.c", "harness/data/labels.c"]),
     "safetensors": (safetensors_seeds, ["harness/data/safetensors.c", "harness/data/labels.c"]),
     "suite": (suite_seeds, ["harness/suite/*.c", "quantized/config/qconfig.c"]),
-    "labels": (label_seeds, ["harness/data/label*.c", "harness/data/files.c"]),
+    "labels": (label_seeds, ["harness/data/label*.c", "harness/data/csv.c", "harness/data/files.c"]),
 }
 NUMBERS = [b"-1", b"0", b"2147483648", b"4294967296", b"9223372036854775807", b"1e999", b"nan", b"inf"]
 

@@ -38,6 +38,11 @@ static void every_spelling_of_a_table_gives_the_same(G_GNUC_UNUSED void **state)
         "c.png 1\na.png 2\nbe\xcc\x81.png 0\n",
         "c\t1\na\t2\nbé\t0\n",
         ",path,target\n0,\"C:\\my, photos\\c.png\",1\n1, \"/x/a.png\" , 2\n2,bé.png,0\n",
+        "# file, \"label\n  c.png   1\n  a.png   2 \n  bé.png  0\n",
+        "\ufeff\"A, b\"\nfile,n,label\nc.png,\"x\r\n# \"\"y\"\"\",1\na.png,,2\nbé.png,5\",0\n",
+        "a;b,c.png,1\n\"x, y\",a.png,2\nz,bé.png,0\n",
+        "c.png,1\t\na.png,2\t\nbé.png,0\t\n",
+        "2;\n0;\n1;\n",
         "2\n0\n1\n",
         "Labels 2024\n2.000000e+00\n0.000000e+00\n1.000000e+00\n\n",
     };
@@ -54,11 +59,32 @@ static void every_spelling_of_a_table_gives_the_same(G_GNUC_UNUSED void **state)
     assert_string_equal(labels_of(data, test_write("labels.csv", "id,label\n10,7\n1,4\n")), "4 7");
 }
 
+/* A detector that goes by letter statistics takes these for other alphabets, above all if they come late. */
+static void a_lone_accent_is_read_in_every_encoding(G_GNUC_UNUSED void **state) {
+    const char *names[] = {"café", "façade", "niño", "l’été…"}, *encodings[] = {"UTF-8", "CP1252", "UTF-16"};
+    g_autofree char *gap = g_strnfill(100000, '\n');
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        g_autofree char *folder = g_strdup_printf("accent-%zu", i),
+                        *file = g_strconcat(names[i], ".png", NULL);
+        g_autofree char *table = g_strdup_printf("file,label\n%s%s,7\n", gap, file);
+        QcDataset *data = images_in(folder, file);
+        for (size_t k = 0; k < G_N_ELEMENTS(encodings); k++) {
+            gsize size = 0;
+            g_autofree char *bytes = g_convert(table, -1, encodings[k], "UTF-8", NULL, &size, NULL);
+            assert_string_equal(labels_of(data, test_write_bytes("labels.csv", bytes, size)), "7");
+        }
+    }
+}
+
 static void a_table_that_is_unclear_gets_its_line(G_GNUC_UNUSED void **state) {
     const char *cases[][2] = {
         {"file,label\na/x.png,1\nb/x.png,n/a\n",
          ":3: expected a class index, a plain whole number from 0 up, not 'n/a'"},
         {"1\n-1\n", ":2: expected a class index"},
+        {"label,note\r\n1,\"a\r\nb\"\r\n\r\n-1,c\r\n", ":5: expected a class index"},
+        {"a/x.png,1\nb/x.png,\"1\n", ":2: a quote is never closed"},
+        {"1\r-1\r", ":2: expected a class index"},
+        {"1", "there are 1 labels for 2 samples"},
         {"1\n1.000\n", ":2: expected a class index"},
         {"a/x.png,cat\nb/x.png,dog\n", "numbers from 0 up, not names"},
         {"a/x.png,1,2\nb/x.png,3,4\n", "several columns could be the labels"},
@@ -120,6 +146,7 @@ static void an_array_that_only_looks_like_labels_is_left_alone(G_GNUC_UNUSED voi
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_spelling_of_a_table_gives_the_same),
+        cmocka_unit_test(a_lone_accent_is_read_in_every_encoding),
         cmocka_unit_test(a_table_that_is_unclear_gets_its_line),
         cmocka_unit_test(subfolders_are_classes),
         cmocka_unit_test(arrays_hold_indices_or_one_hot_rows),

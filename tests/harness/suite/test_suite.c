@@ -16,6 +16,8 @@ static void mistakes_get_their_line_and_a_remedy(void **state) {
         {"model: m\nmodel: n\n", ":2: model: this key is given twice"},
         {"model: m\nexpect:\n\tfindings: []\n", ":3: this is not valid YAML"},
         {"model: m\nexpect:\n\tfindings: []\n", "indented with a tab"},
+        {"model: é\r\nexpect:\r\tfindings: []\r", "indented with a tab"},
+        {"model: m\r\n\rleaf: a\1\r", ":3: this is not valid YAML"},
         {"```yaml\nmodel: m\n```\n", "remove the Markdown fence"},
         {"# to come\n", "the file holds no settings"},
         {"inputs: x\n", "the key `model` is missing"},
