@@ -2,6 +2,7 @@
  * anchors is a segment: the unit that is shadowed, judged and reported. */
 #pragma once
 
+#include "harness/pairing/view.h"
 #include "harness/subject.h"
 
 /* Each graph of a segment reads floats under the source's tensor names and has one float output, so they
@@ -10,7 +11,7 @@ typedef struct {
     int index;
     const char *tensor;
     int reference_value, subject_value; /* in the reference, and in the lowered graph */
-    QcQparams qparams;                  /* of the subject's value, as its writer has them */
+    QcView view;                        /* of the subject's value */
     QcGraph *source;
     QcGraph *fused;                  /* the subject's float form; NULL for a foreign subject */
     QcGraph *subject;                /* with the quantizers that feed it and a dequantizer after it */
@@ -24,6 +25,7 @@ typedef struct {
 typedef struct {
     GPtrArray *segments; /* in the reference's order */
     int *twin;           /* by value of the lowered graph: the reference's value, or QC_NONE */
+    QcView *views;       /* by the same: how it holds its twin */
     int *of_reference;   /* by value of the reference: the segment that ends in it, or QC_NONE */
     int *of_step;        /* by step of the subject's plan: the first segment that runs it */
     int *outputs;        /* by output of the reference: its value in the lowered graph */
@@ -42,13 +44,6 @@ const char **qc_match_by_values(const QcPipeline *pipeline, const QcFrame *input
 /* By input or output of the reference: the index of the subject's that stands for it (interface.c). */
 int *qc_pair_inputs(const QcGraph *reference, const QcGraph *subject, GError **error);
 int *qc_pair_outputs(const QcGraph *reference, const QcGraph *subject, GError **error);
-
-/* The qparams with which a value of a QDQ graph was written; QC_UNQUANTIZED for a float. */
-QcQparams qc_written_qparams(const QcGraph *graph, int value);
-/* A float tensor of the reference in the form that the subject's value has. */
-QcTensor *qc_as_subject_value(const QcGraph *graph, int value, const QcTensor *real);
-/* Appends what turns the float `input` into the form in which the lowered graph holds `value`. */
-int qc_feed_subject_value(QcGraph *graph, int input, const QcGraph *lowered, int value);
 
 /* The nodes behind `output`, in running order, back to the values that `stops` marks (cone.c). */
 GArray *qc_cone_nodes(const QcGraph *graph, int output, const bool *stops);

@@ -5,7 +5,7 @@
  * float64 is exact for our purposes. "qcheck.Observe" is the identity. */
 #pragma once
 
-#include "reference/graph/graph.h"
+#include "reference/ops/traits.h"
 
 bool qc_operator_exists(const char *op);
 GPtrArray *qc_operator_names(void); /* sorted; the strings are static */

@@ -35,8 +35,8 @@ bool qc_batches_add(QcBatches *batches, const char *name, const QcTensor *batch,
     if (first && !can_follow(first, batch))
         return qc_fail(error,
                        "'%s': a batch of %s%s cannot follow one of %s%s; only the first axis may differ",
-                       name, qc_dtype_name(batch->dtype), qc_shape_text(batch->shape).text,
-                       qc_dtype_name(first->dtype), qc_shape_text(first->shape).text);
+                       name, qc_format(batch->dtype)->name, qc_shape_text(batch->shape).text,
+                       qc_format(first->dtype)->name, qc_shape_text(first->shape).text);
     if (!parts) {
         char *key = g_strdup(name);
         parts = g_ptr_array_new_with_free_func((GDestroyNotify)qc_tensor_unref);

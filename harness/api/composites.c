@@ -34,7 +34,7 @@ static QcDtype common_type(qcheck_graph *graph, const QcApplication *call) {
             b = graph->inside->values[call->inputs[1]]->dtype;
     if (a != b)
         qc_fail(&graph->mistake, "%s: the operands are %s and %s; cast them to one type", call->op,
-                qc_dtype_name(a), qc_dtype_name(b));
+                qc_format(a)->name, qc_format(b)->name);
     else if (a == QC_BOOL || a == QC_UNDEFINED)
         qc_fail(&graph->mistake, "%s: the operands must be numbers", call->op);
     else if (call->attributes && *call->attributes)
@@ -77,7 +77,7 @@ static void shift(qcheck_graph *graph, const QcApplication *call) {
     QcDtype dtype = common_type(graph, call), bits = unsigned_twin(dtype);
     if (qc_dtype_is_float(dtype))
         qc_fail(&graph->mistake, "%s: the operands are %s, and must be integers", call->op,
-                qc_dtype_name(dtype));
+                qc_format(dtype)->name);
     if (graph->mistake)
         return;
     if (dtype == bits) {

@@ -86,8 +86,8 @@ static QcFrame *bind_inputs(const QcGraph *graph, const qcheck_tensor *const *in
             return NULL;
         if (!tensor || !fits(port, tensor)) {
             qc_fail(error, "the input '%s' takes %s%s, and is given %s%s", port->name,
-                    qc_dtype_name(port->dtype), qc_shape_text(port->shape).text,
-                    tensor ? qc_dtype_name(tensor->dtype) : "NULL",
+                    qc_format(port->dtype)->name, qc_shape_text(port->shape).text,
+                    tensor ? qc_format(tensor->dtype)->name : "NULL",
                     tensor ? qc_shape_text(tensor->shape).text : "");
             return NULL;
         }

@@ -130,7 +130,7 @@ static bool type_numbers(qcheck_graph *graph, const QcApplication *application, 
         double held = qc_tensor_get(tensor, 0);
         if (qc_dtype_is_float(dtype) ? isfinite(number) && !isfinite(held) : held != number)
             return qc_fail(&graph->mistake, "%s: the scalar %g is no %s; cast the other operand first",
-                           application->op, number, qc_dtype_name(dtype));
+                           application->op, number, qc_format(dtype)->name);
         typed[i] = qc_trace_constant(graph, g_steal_pointer(&tensor));
     }
     return true;

@@ -43,12 +43,12 @@ static QcTensor *cast_safely(const QcPort *port, const QcTensor *tensor, GError 
     QcDtype dtype = port->value->dtype == QC_UNDEFINED ? tensor->dtype : port->value->dtype;
     g_autoptr(QcTensor) cast = qc_tensor_cast(tensor, dtype);
     bool rounds = qc_dtype_is_float(dtype),
-         widens = rounds && qc_dtype_max(dtype) >= qc_dtype_max(tensor->dtype);
+         widens = rounds && qc_format(dtype)->max >= qc_format(tensor->dtype)->max;
     for (size_t i = 0; dtype != tensor->dtype && !widens && i < tensor->count; i++) {
         double before = qc_tensor_get(tensor, i), after = qc_tensor_get(cast, i);
         if (rounds ? isfinite(before) && !isfinite(after) : before != after) {
             qc_fail(error, "the value %g does not fit the model's input '%s', which is %s", before,
-                    port->value->name, qc_dtype_name(dtype));
+                    port->value->name, qc_format(dtype)->name);
             return NULL;
         }
     }
@@ -67,7 +67,7 @@ static QcTensor *finish(const QcDataset *dataset, const QcPort *port, const QcTe
                 "these are uint8 pixels, and the input '%s' is %s; say how to scale them, as in --preprocess "
                 "'{divide: 255, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}', or '{divide: 1}' "
                 "for 0 to 255",
-                port->value->name, qc_dtype_name(port->value->dtype));
+                port->value->name, qc_format(port->value->dtype)->name);
         return NULL;
     }
     return cast_safely(port, tensor, error);
@@ -148,7 +148,7 @@ QcTensor *qc_convert_batch(QcDataset *dataset, const QcPort *port, const QcTenso
                         channel_axis == 3 ? "NHWC to NCHW" : "NCHW to NHWC");
     if (!port->preprocessed && batch->dtype != port->value->dtype)
         qc_dataset_note(dataset, "the data for '%s' is converted from %s to %s", port->value->name,
-                        qc_dtype_name(batch->dtype), qc_dtype_name(port->value->dtype));
+                        qc_format(batch->dtype)->name, qc_format(port->value->dtype)->name);
     if (port->preprocessed && !check_not_scaled(dataset->preprocess, batch, error))
         return NULL;
     if (batch->dtype == QC_U8)

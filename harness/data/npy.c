@@ -106,7 +106,7 @@ static bool list_array(QcArchive *archive, const char *name, QcStream *stream, Q
         return qc_fail(
             error, "%s: %s %s takes %" PRIu64 " bytes, and there are %" PRIu64 "; write or fetch it again",
             held < needed ? "the file is cut short" : "more follows the array, as after a second numpy.save",
-            qc_dtype_name(dtype), qc_shape_text(shape).text, needed, held);
+            qc_format(dtype)->name, qc_shape_text(shape).text, needed, held);
     return true;
 }
 

@@ -1,5 +1,7 @@
 #include "harness/data/roles.h"
 
+#include "reference/ops/traits.h"
+
 enum { MOST_HOPS = 8 };
 
 static bool has_fixed_shape(const QcValue *value) {
@@ -13,7 +15,7 @@ int qc_parameter_origin(const QcGraph *graph, int value, bool *transposed) {
     int swaps = 0, transposes = 0;
     for (int hop = 0; hop < MOST_HOPS; hop++) {
         const QcNode *node = qc_graph_producer(graph, value);
-        if (!qc_node_is_any(node, "Identity Cast Transpose"))
+        if (!qc_node_has(node, QC_OP_IDENTITY | QC_OP_CAST | QC_OP_PERMUTE))
             break;
         if (qc_node_is(node, "Transpose")) {
             int count = 0;
@@ -40,9 +42,9 @@ static int operand_rank(const QcGraph *graph, const QcNode *node, int operand) {
 }
 
 int qc_weight_operand(const QcGraph *graph, const QcNode *node) {
-    if (qc_node_is_any(node, "Conv ConvTranspose"))
+    if (qc_node_has(node, QC_OP_CONVOLUTION))
         return operand_rank(graph, node, 1) >= 3 ? 1 : QC_NONE;
-    if (!qc_node_is_any(node, "Gemm MatMul"))
+    if (!qc_node_has(node, QC_OP_MATRIX))
         return QC_NONE;
     return operand_rank(graph, node, 1) == 2 ? 1 : operand_rank(graph, node, 0) == 2 ? 0 : QC_NONE;
 }
@@ -56,10 +58,9 @@ static bool is_bias_of_matmul(const QcGraph *graph, const QcNode *add, int opera
 }
 
 static bool reads_parameter(const QcGraph *graph, const QcNode *node, int operand) {
-    if (qc_node_is_any(node, "Conv ConvTranspose Gemm MatMul"))
+    if (qc_node_has(node, QC_OP_LAYER))
         return operand == 2 || operand == qc_weight_operand(graph, node);
-    if (qc_node_is_any(
-            node, "BatchNormalization InstanceNormalization LayerNormalization GroupNormalization PRelu"))
+    if (qc_node_has(node, QC_OP_ANY_NORM | QC_OP_LEAK))
         return operand > 0;
     if (qc_node_is(node, "Gather"))
         return operand == 0 && operand_rank(graph, node, 0) == 2 && qc_node_int(node, "axis", 0) == 0;

@@ -5,6 +5,7 @@
 
 #include "harness/data/dataset.h"
 #include "harness/data/suggest.h"
+#include "reference/ops/traits.h"
 #include "reference/tensor/random.h"
 
 typedef struct {
@@ -76,8 +77,8 @@ static int64_t *find_table_sizes(const QcGraph *graph) {
                 index = node->inputs[1];
                 size = table.dims[axis];
             }
-        } else if (qc_node_is_any(node,
-                                  "Cast Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Expand") &&
+        } else if ((qc_node_has(node, QC_OP_CAST | QC_OP_IDENTITY | QC_OP_MOVER) ||
+                    qc_node_is_any(node, "Slice Expand")) &&
                    node->n_outputs > 0 && node->outputs[0] != QC_NONE) {
             index = qc_node_input(node, 0);
             size = sizes[node->outputs[0]];
@@ -92,15 +93,15 @@ static bool find_range(const QcValue *value, const double *given, int64_t table_
                        GError **error) {
     g_autofree char *name = g_ascii_strdown(value->name, -1);
     bool is_float = qc_dtype_is_float(value->dtype);
-    double least = is_float ? qc_dtype_min(value->dtype) : MAX(qc_dtype_min(value->dtype), -0x1p53);
-    double most = is_float ? qc_dtype_max(value->dtype) : MIN(qc_dtype_max(value->dtype), 0x1p53);
+    double least = is_float ? qc_format(value->dtype)->min : MAX(qc_format(value->dtype)->min, -0x1p53);
+    double most = is_float ? qc_format(value->dtype)->max : MIN(qc_format(value->dtype)->max, 0x1p53);
     recipe->bounded = given || !is_float;
     if (given) {
         recipe->low = is_float ? given[0] : ceil(given[0]);
         recipe->high = is_float ? given[1] : floor(given[1]);
         if (recipe->low < least || recipe->high > most || recipe->low > recipe->high)
             return qc_fail(error, "the range [%g, %g] does not fit %s", given[0], given[1],
-                           qc_dtype_name(value->dtype));
+                           qc_format(value->dtype)->name);
     } else if (is_float) {
         return true;
     } else if (table_size > 0) {
@@ -170,7 +171,7 @@ static bool check_parameters_bound(const QcDataset *dataset, GError **error) {
     const QcGraph *graph = dataset->graph;
     for (int n = 0; n < graph->n_nodes; n++) {
         const QcNode *node = graph->nodes[n];
-        if (!qc_node_is_any(node, "Conv ConvTranspose Gemm BatchNormalization"))
+        if (!qc_node_has(node, QC_OP_LAYER | QC_OP_FIXED_NORM) || qc_node_has(node, QC_OP_BATCHED))
             continue;
         for (int i = 1; i < graph->n_inputs; i++)
             if (graph->inputs[i] == qc_node_input(node, 1) && !qc_dataset_check_bound(dataset, i, error))

@@ -2,20 +2,6 @@
  * quantized, dequantized, cast. Its segment ends in the last form that all its readers share. */
 #include "harness/pairing/anchors.h"
 
-QcQparams qc_written_qparams(const QcGraph *graph, int value) {
-    const QcNode *writer = qc_graph_producer(graph, value);
-    QcQparams qparams;
-    return qc_node_is(writer, "QuantizeLinear") && qc_qparams_of_node(graph, writer, &qparams)
-               ? qparams
-               : QC_UNQUANTIZED;
-}
-
-QcTensor *qc_as_subject_value(const QcGraph *graph, int value, const QcTensor *real) {
-    QcQparams qparams = qc_written_qparams(graph, value);
-    return qparams.dtype == QC_UNDEFINED ? qc_tensor_cast(real, graph->values[value]->dtype)
-                                         : qc_quantize(real, qparams);
-}
-
 static bool only_converts(const QcGraph *graph, const QcNode *node) {
     QcQparams qparams;
     return node && (qc_qparams_of_node(graph, node, &qparams) || qc_is_float_cast(graph, node));
@@ -34,7 +20,7 @@ static int next_form(const QcGraph *graph, const QcReaders *readers, int value) 
         const QcNode *reader = graph->nodes[readers->nodes[i]];
         if (!only_converts(graph, reader) || reader->inputs[0] != value)
             continue;
-        if (qc_node_is(reader, "DequantizeLinear")) {
+        if (qc_node_has(reader, QC_OP_DEQUANTIZE)) {
             int again = qc_readers_sole(readers, reader->outputs[0]);
             bool requantized = qc_readers_count(readers, value) == 1 && again != QC_NONE &&
                                qc_node_is(graph->nodes[again], "QuantizeLinear") &&
@@ -91,6 +77,9 @@ int *qc_anchors_place(QcPairing *pairing, const QcPipeline *pipeline, const char
     g_autoptr(QcReaders) readers = qc_readers_new(subject);
     g_autofree bool *is_data = qc_graph_data_values(reference);
     pairing->twin = qc_ids_new(subject->n_values);
+    pairing->views = g_new(QcView, subject->n_values + 1);
+    for (int value = 0; value < subject->n_values; value++)
+        pairing->views[value] = (QcView){subject->values[value]->dtype, qc_written_qparams(subject, value)};
     Anchors anchors = {pairing, pipeline, readers, qc_ids_new(reference->n_values)};
     for (int i = 0; i < reference->n_inputs; i++)
         anchor(&anchors, reference->inputs[i], subject->inputs[inputs[i]]);

@@ -22,7 +22,7 @@ static bool same_shape(const QcMatching *matching, int ours, int theirs) {
 
 static bool feeds_activation(const QcUnits *units, int value) {
     for (int i = units->readers->first[value]; i < units->readers->first[value + 1]; i++)
-        if (qc_is_activation(units->graph->nodes[units->readers->nodes[i]]))
+        if (qc_node_has(units->graph->nodes[units->readers->nodes[i]], QC_OP_ACTIVATION))
             return true;
     return false;
 }
@@ -47,8 +47,8 @@ static void claim(QcMatching *matching, int theirs, int ours, double db, bool st
     /* An activation that the candidate lacks went into a quantizer's range, or was lost: either way, here. */
     const QcNode *activation = sole_reader(&matching->ours, ours);
     bool lacks_activation =
-        qc_is_activation(activation) && !feeds_activation(&matching->theirs, theirs) &&
-        (qc_node_is_any(activation, "Relu Clip") || go_on_alike(matching, activation->outputs[0], theirs));
+        qc_node_has(activation, QC_OP_ACTIVATION) && !feeds_activation(&matching->theirs, theirs) &&
+        (qc_node_has(activation, QC_OP_CLAMP) || go_on_alike(matching, activation->outputs[0], theirs));
     if (lacks_activation) {
         ours = activation->outputs[0];
         matching->claimant[ours] = theirs;
@@ -118,7 +118,7 @@ static void match_siblings(QcMatching *matching, int head, int operand) {
 /* An activation that only the candidate has belongs to the node before it. */
 static bool adopt_extra_activation(QcMatching *matching, int head) {
     const QcNode *node = matching->theirs.graph->nodes[head];
-    int twin = qc_is_activation(node) ? matching->tensors[node->inputs[0]].twin : QC_NONE;
+    int twin = qc_node_has(node, QC_OP_ACTIVATION) ? matching->tensors[node->inputs[0]].twin : QC_NONE;
     bool extra = twin != QC_NONE && sole_reader(&matching->theirs, node->inputs[0]) &&
                  go_on_alike(matching, twin, node->outputs[0]);
     if (extra)
@@ -145,7 +145,7 @@ static void adopt_spelled_activation(QcMatching *matching, int output) {
     const QcNode *ours = tensor->twin == QC_NONE && tensor->n_bases == 1
                              ? sole_reader(&matching->ours, tensor->bases[0])
                              : NULL;
-    if (ours && qc_is_activation(ours) && matching->claimant[ours->outputs[0]] == QC_NONE &&
+    if (ours && qc_node_has(ours, QC_OP_ACTIVATION) && matching->claimant[ours->outputs[0]] == QC_NONE &&
         same_shape(matching, ours->outputs[0], output) && go_on_alike(matching, ours->outputs[0], output) &&
         !qc_comes_nearer_later(matching, output, ours->outputs[0], 0))
         claim(matching, output, ours->outputs[0], 0, true);
@@ -163,7 +163,7 @@ static void infer_operand(QcMatching *matching, int head, int our_head) {
 
 static bool adds_bias(const QcGraph *graph, const QcNode *node) {
     QcParameter bias;
-    for (int i = 0; i < 2 && qc_node_is(node, "Add"); i++)
+    for (int i = 0; i < 2 && qc_node_has(node, QC_OP_SHIFT); i++)
         if (qc_parameter_of(graph, node->inputs[i], &bias) && bias.stored->count > 1)
             return true;
     return false;
@@ -175,9 +175,9 @@ static bool adds_bias_later(const QcUnits *units, int value) {
     const QcGraph *graph = units->graph;
     for (int i = 0; i <= MAX_NODES_BETWEEN; i++) {
         const QcNode *reader = sole_reader(units, value);
-        if (!qc_node_is_any(reader, "Add Reshape Transpose"))
+        if (!qc_node_has(reader, QC_OP_SHIFT | QC_OP_MOVER))
             return false;
-        int other = qc_node_is(reader, "Add") ? reader->inputs[reader->inputs[0] == value] : QC_NONE;
+        int other = qc_node_has(reader, QC_OP_SHIFT) ? reader->inputs[reader->inputs[0] == value] : QC_NONE;
         if (adds_bias(graph, reader) || (other != QC_NONE && sole_reader(units, other) &&
                                          adds_bias(graph, qc_graph_producer(graph, other))))
             return true;
@@ -191,8 +191,8 @@ static bool adds_bias_later(const QcUnits *units, int value) {
 static bool lost_its_bias(const QcMatching *matching, int output, QcChoice placed, QcChoice valued) {
     const QcUnits *ours = &matching->ours;
     const QcNode *layer = placed.index == QC_NONE ? NULL : ours->graph->nodes[placed.index];
-    return layer && qc_node_is(layer, "MatMul") && valued.index == layer->outputs[0] &&
-           qc_node_is(sole_reader(ours, valued.index), "Add") && ours->next[placed.index] != QC_NONE &&
+    return layer && qc_node_has(layer, QC_OP_BATCHED) && valued.index == layer->outputs[0] &&
+           qc_node_has(sole_reader(ours, valued.index), QC_OP_SHIFT) && ours->next[placed.index] != QC_NONE &&
            !adds_bias_later(&matching->theirs, output);
 }
 

@@ -56,8 +56,8 @@ int *qc_pair_inputs(const QcGraph *reference, const QcGraph *subject, GError **e
             qc_fail(error,
                     "the candidate's input '%s' is %s %s, and the model's '%s' is %s %s; both must take the "
                     "same data",
-                    theirs->name, qc_dtype_name(theirs->dtype), qc_shape_text(theirs->shape).text, ours->name,
-                    qc_dtype_name(ours->dtype), qc_shape_text(ours->shape).text);
+                    theirs->name, qc_format(theirs->dtype)->name, qc_shape_text(theirs->shape).text,
+                    ours->name, qc_format(ours->dtype)->name, qc_shape_text(ours->shape).text);
             return NULL;
         }
     }

@@ -87,7 +87,7 @@ QcChoice qc_find_by_structure(const QcMatching *matching, int head, const GArray
                           matching->values->at[output]);
         /* Another shape is a fault in a layer or a pool; of a Reshape or a Transpose, it is another step. */
         if (db < -QC_MAX_SQNR_DB && matching->values->at[output] &&
-            !qc_node_is_any(node, "Conv ConvTranspose MaxPool AveragePool LpPool Resize Pad"))
+            !qc_node_has(node, QC_OP_CONVOLUTION | QC_OP_POOL | QC_OP_RESAMPLE | QC_OP_PAD))
             continue;
         db += g_str_equal(node->name, ours->name) ? 1e-3 : 0;
         best = db > best.score ? (QcChoice){reader, db} : best;
@@ -146,7 +146,7 @@ static double score_without_bias(const QcNode *layer, const QcTensor *expected, 
         return -INFINITY;
     QcErrorStats stats = {0};
     qc_error_stats_add(&stats, expected, actual, QC_UNQUANTIZED,
-                       qc_node_is(layer, "MatMul") ? expected->shape.rank - 1 : 1);
+                       qc_layer_output_axis(layer, expected->shape.rank));
     double signal = stats.signal, noise = stats.noise;
     for (int64_t c = 0; c < stats.channels; c++) {
         signal -= pow(stats.channel_reference_sum[c], 2) / stats.channel_count[c];
@@ -224,7 +224,7 @@ static bool may_stand_for(const QcMatching *matching, int head, int twin, int ou
     for (guint i = 0; i < needs->len; i++)
         due |= is_due(matching, g_array_index(needs, int, i), twin, needs->len == 1 ? MAX_SKIPS : 0) ||
                matching->claimant[g_array_index(needs, int, i)] != QC_NONE;
-    return due && !(needs->len == 1 && qc_node_is_any(node, "Add Sub Mul Div Transpose Reshape"));
+    return due && !(needs->len == 1 && qc_node_has(node, QC_OP_ARITHMETIC | QC_OP_MOVER));
 }
 
 QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *operands) {

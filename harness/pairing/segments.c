@@ -33,7 +33,7 @@ static GArray *subject_nodes(const QcGraph *graph, const QcPairing *pairing, con
         if (pairing->twin[form] == segment->reference_value)
             g_array_append_val(lifted, form);
         const QcNode *writer = qc_graph_producer(graph, form);
-        form = qc_node_is_any(writer, "QuantizeLinear DequantizeLinear Cast") ? writer->inputs[0] : QC_NONE;
+        form = qc_node_has(writer, QC_OP_QDQ | QC_OP_CAST) ? writer->inputs[0] : QC_NONE;
     }
     for (guint i = 0; i < lifted->len; i++)
         stops[g_array_index(lifted, int, i)] = false;
@@ -41,20 +41,6 @@ static GArray *subject_nodes(const QcGraph *graph, const QcPairing *pairing, con
     for (guint i = 0; i < lifted->len; i++)
         stops[g_array_index(lifted, int, i)] = true;
     return nodes;
-}
-
-int qc_feed_subject_value(QcGraph *graph, int input, const QcGraph *lowered, int value) {
-    QcQparams qparams = qc_written_qparams(lowered, value);
-    QcDtype dtype = lowered->values[value]->dtype;
-    if (qparams.dtype == QC_UNDEFINED && dtype == graph->values[input]->dtype)
-        return input;
-    int fed = qc_graph_add_value(graph, lowered->values[value]->name);
-    if (qparams.dtype != QC_UNDEFINED)
-        qc_qparams_add_node(graph, "QuantizeLinear", qparams, input, fed);
-    else
-        qc_node_set_int(qc_graph_add_node(graph, "Cast", NULL, &input, 1, &fed, 1), "to", dtype);
-    graph->values[fed]->dtype = dtype;
-    return fed;
 }
 
 static QcGraph *wrap_in_floats(const QcPipeline *pipeline, const QcPairing *pairing, QcSegment *segment,
@@ -71,15 +57,11 @@ static QcGraph *wrap_in_floats(const QcPipeline *pipeline, const QcPairing *pair
             fed[i] = qc_graph_add_input(graph, real->name, real->dtype, real->shape);
     }
     for (int i = 0; i < cone->n_inputs; i++)
-        fed[i] =
-            qc_feed_subject_value(graph, fed[i], pipeline->lowered, g_array_index(segment->inputs, int, i));
+        fed[i] = qc_view_append_feed(&pairing->views[g_array_index(segment->inputs, int, i)], graph, fed[i],
+                                     cone->values[cone->inputs[i]]->name);
     g_autofree int *ids = qc_graph_inline(graph, cone, fed);
-    int output = ids[cone->outputs[0]];
-    if (segment->qparams.dtype != QC_UNDEFINED)
-        output = qc_qparams_add_node(graph, "DequantizeLinear", segment->qparams, output,
-                                     qc_graph_add_value(graph, segment->tensor))
-                     ->outputs[0];
-    qc_graph_mark_output(graph, output);
+    qc_graph_mark_output(graph,
+                         qc_view_append_real(&segment->view, graph, ids[cone->outputs[0]], segment->tensor));
     return graph;
 }
 
@@ -87,8 +69,7 @@ static QcSegment *cut_segment(const QcPipeline *pipeline, const QcPairing *pairi
                               int value, int end) {
     QcSegment *segment = g_new(QcSegment, 1);
     const char *tensor = pipeline->reference->values[value]->name;
-    *segment = (QcSegment){(int)pairing->segments->len, tensor, value, end,
-                           qc_written_qparams(pipeline->lowered, end)};
+    *segment = (QcSegment){(int)pairing->segments->len, tensor, value, end, pairing->views[end]};
     segment->source = qc_cone(pipeline->source, qc_graph_find_value(pipeline->source, tensor), stops->source);
     int fused_value = pipeline->fused ? qc_graph_find_value(pipeline->fused, tensor) : QC_NONE;
     if (fused_value != QC_NONE)
@@ -161,6 +142,7 @@ void qc_pairing_free(QcPairing *pairing) {
         return;
     g_ptr_array_unref(pairing->segments);
     g_free(pairing->twin);
+    g_free(pairing->views);
     g_free(pairing->of_reference);
     g_free(pairing->of_step);
     g_free(pairing->outputs);

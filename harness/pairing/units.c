@@ -9,7 +9,7 @@ static bool is_arithmetic_on(const QcUnits *units, const QcNode *node, int value
         if (node->inputs[i] != value &&
             (node->inputs[i] == QC_NONE || !qc_parameter_of(units->graph, node->inputs[i], &parameter)))
             return false;
-    return qc_node_is_any(node, "Add Sub Mul Div BatchNormalization");
+    return qc_node_has(node, QC_OP_ARITHMETIC | QC_OP_FIXED_NORM);
 }
 
 QcUnits qc_units_of(const QcGraph *graph) {
@@ -56,18 +56,11 @@ GArray *qc_unit_operands(const QcUnits *units, int head) {
     return operands;
 }
 
-bool qc_is_activation(const QcNode *node) {
-    return qc_node_is_any(node, "Relu Clip LeakyRelu PRelu Elu Selu Celu Sigmoid HardSigmoid HardSwish Tanh "
-                                "Softplus Softsign Gelu Mish ThresholdedRelu");
-}
-
 bool qc_nodes_are_akin(const QcNode *a, const QcNode *b) {
-    static const char *const KINDS[] = {"MaxPool AveragePool LpPool", "GlobalMaxPool GlobalAveragePool",
-                                        "Gemm MatMul", "Softmax LogSoftmax"};
-    if (a->op == b->op)
-        return true;
+    static const QcTraits KINDS[] = {QC_OP_POOL, QC_OP_GLOBAL_POOL, QC_OP_MATRIX, QC_OP_SOFTMAX,
+                                     QC_OP_ACTIVATION};
     for (size_t i = 0; i < G_N_ELEMENTS(KINDS); i++)
-        if (qc_node_is_any(a, KINDS[i]) && qc_node_is_any(b, KINDS[i]))
+        if (qc_node_has(a, KINDS[i]) && qc_node_has(b, KINDS[i]))
             return true;
-    return qc_is_activation(a) && qc_is_activation(b);
+    return a->op == b->op;
 }

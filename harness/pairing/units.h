@@ -2,7 +2,7 @@
  * per-channel arithmetic after it that one tool folds and another leaves. */
 #pragma once
 
-#include "reference/graph/graph.h"
+#include "reference/ops/traits.h"
 
 typedef struct {
     const QcGraph *graph;
@@ -21,4 +21,3 @@ int qc_unit_output(const QcUnits *units, int head);
 GArray *qc_unit_operands(const QcUnits *units, int head);
 /* Whether one could be the other, rightly or by a slip: Gemm and MatMul, two pools, two activations. */
 bool qc_nodes_are_akin(const QcNode *a, const QcNode *b);
-bool qc_is_activation(const QcNode *node);

@@ -35,7 +35,8 @@ static void list_source_nodes(const QcPipeline *pipeline, const QcPairing *pairi
 static bool has_counterpart(const QcGraph *source, const QcNode *node) {
     for (int n = 0; n < source->n_nodes; n++)
         if (qc_nodes_are_akin(source->nodes[n], node) ||
-            (qc_node_is(source->nodes[n], "Gemm") && qc_node_is(node, "Add")))
+            (qc_node_has(source->nodes[n], QC_OP_MATRIX) && !qc_node_has(source->nodes[n], QC_OP_BATCHED) &&
+             qc_node_has(node, QC_OP_SHIFT)))
             return true;
     return false;
 }
@@ -50,7 +51,7 @@ static void list_candidate_nodes(const QcPipeline *pipeline, const QcPairing *pa
         const QcNode *node = graph->nodes[n];
         int segment = pairing->of_step[plan->step_of_node[n]];
         if (node->outputs[0] == QC_NONE || !is_data[node->outputs[0]] || qc_is_float_cast(graph, node) ||
-            qc_node_is_any(node, "QuantizeLinear DequantizeLinear DynamicQuantizeLinear"))
+            qc_node_has(node, QC_OP_QDQ))
             continue;
         if (segment == QC_NONE)
             g_ptr_array_add(outside, node->name);

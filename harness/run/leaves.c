@@ -124,14 +124,14 @@ static QcTensor *run_leaf(const QcCheck *check, const QcSegment *segment, const 
     const QcPlan *plan = check->pipeline->plan;
     for (guint i = 0; i < segment->inputs->len; i++) {
         int value = g_array_index(segment->inputs, int, i);
-        qc_frame_take(
-            values, value,
-            qc_as_subject_value(plan->graph, value, floats->at[check->leaves->pairing->twin[value]]));
+        qc_frame_take(values, value,
+                      qc_view_feed(&check->leaves->pairing->views[value],
+                                   floats->at[check->leaves->pairing->twin[value]]));
     }
     for (guint s = 0; s < segment->steps->len; s++)
         if (!qc_step_run(&plan->steps[g_array_index(segment->steps, int, s)], values, error))
             return NULL;
-    QcTensor *output = qc_tensor_ref(values->at[segment->subject_value]);
+    QcTensor *output = qc_view_align(&segment->view, values->at[segment->subject_value]);
     for (guint i = 0; i < segment->inputs->len; i++)
         qc_frame_take(values, g_array_index(segment->inputs, int, i), NULL);
     for (guint s = 0; s < segment->steps->len; s++) {
@@ -157,10 +157,10 @@ bool qc_leaves_shadow(const QcCheck *check, const QcFrame *floats, const QcBatch
         g_autoptr(QcTensor) expected = qc_batch_trim(batch, floats->at[segment->reference_value]);
         int axis = way_out->last->row->channel_axis;
         if (qc_shape_equal(expected->shape, actual->shape))
-            qc_error_stats_add(&way_out->shadow, expected, actual, segment->qparams,
+            qc_error_stats_add(&way_out->shadow, expected, actual, segment->view.qparams,
                                axis < expected->shape.rank ? axis : QC_NONE);
-        if (folder &&
-            !qc_run_folder_log(folder, segment->tensor, "shadow", number, actual, segment->qparams, error))
+        if (folder && !qc_run_folder_log(folder, segment->tensor, "shadow", number, actual,
+                                         segment->view.qparams, error))
             return false;
     }
     return true;

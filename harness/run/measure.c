@@ -72,14 +72,14 @@ QcFrame *qc_subject_inputs(const QcCheck *check, const QcFrame *floats) {
     const QcGraph *graph = check->pipeline->lowered;
     QcFrame *inputs = qc_frame_new(graph->n_inputs);
     for (int i = 0; i < graph->n_inputs; i++)
-        inputs->at[i] =
-            qc_as_subject_value(graph, graph->inputs[i], floats->at[check->pairing->twin[graph->inputs[i]]]);
+        inputs->at[i] = qc_view_feed(&check->pairing->views[graph->inputs[i]],
+                                     floats->at[check->pairing->twin[graph->inputs[i]]]);
     return inputs;
 }
 
 /* A new worst error of half the range, as a wrap gives. */
 static bool leapt(const QcNodeCheck *node, const QcErrorStats *stats, double worst_before) {
-    QcQparams qparams = node->segment->qparams;
+    QcQparams qparams = node->segment->view.qparams;
     return qparams.dtype != QC_UNDEFINED && stats->max_abs_error > worst_before &&
            stats->max_abs_error > (qc_qparams_high(qparams) - qc_qparams_low(qparams)) / 2;
 }
@@ -92,11 +92,12 @@ static bool visit_quantized(int index, QcFrame *values, void *data, GError **err
         if (!node || node->segment->subject_value != step->outputs[i])
             continue;
         double worst_before = node->row->cumulative.max_abs_error;
-        compare(run, node, &node->row->cumulative, values->at[step->outputs[i]], node->segment->qparams);
+        g_autoptr(QcTensor) actual = qc_view_align(&node->segment->view, values->at[step->outputs[i]]);
+        compare(run, node, &node->row->cumulative, actual, node->segment->view.qparams);
         /* Accumulated error can push a value past a range that the shadow run stays within. */
         if (leapt(node, &node->row->cumulative, worst_before))
             qc_ladder_check_kernel(run->check, node, step, values, i);
-        if (!log_tensor(run, node, "quantized", values->at[step->outputs[i]], node->segment->qparams, error))
+        if (!log_tensor(run, node, "quantized", actual, node->segment->view.qparams, error))
             return false;
     }
     return qc_saturation_watch(run->check, index, values, true, error);
@@ -117,8 +118,8 @@ static void feed_segment(Measurement *run, const QcSegment *segment) {
     for (guint i = 0; i < segment->inputs->len; i++) {
         int value = g_array_index(segment->inputs, int, i);
         if (!run->fed->at[value])
-            run->fed->at[value] = qc_as_subject_value(run->check->pipeline->lowered, value,
-                                                      run->floats->at[run->check->pairing->twin[value]]);
+            run->fed->at[value] = qc_view_feed(&run->check->pairing->views[value],
+                                               run->floats->at[run->check->pairing->twin[value]]);
         qc_frame_take(run->shadow, value, qc_tensor_ref(run->fed->at[value]));
     }
 }
@@ -153,11 +154,12 @@ static bool shadow_node(Measurement *run, QcNodeCheck *node, GError **error) {
             return false;
     }
     const QcTensor *constant = qc_graph_constant(run->check->pipeline->lowered, segment->subject_value);
-    const QcTensor *actual = constant ? constant : run->shadow->at[segment->subject_value];
+    g_autoptr(QcTensor) actual =
+        qc_view_align(&segment->view, constant ? constant : run->shadow->at[segment->subject_value]);
     g_autoptr(QcTensor) trimmed = qc_batch_trim(&run->batch, expected);
-    qc_range_stats_add(&node->row->range, trimmed, segment->qparams);
+    qc_range_stats_add(&node->row->range, trimmed, segment->view.qparams);
     double worst_before = node->row->shadow.max_abs_error;
-    double noise = compare(run, node, &node->row->shadow, actual, segment->qparams);
+    double noise = compare(run, node, &node->row->shadow, actual, segment->view.qparams);
     int *late = &run->late_replays[segment->index];
     if (run->replayed || node->replays == 0 ||
         (*late < MAX_LATE_REPLAYS && !qc_has_error(node) && looks_wrong(node, noise, worst_before))) {
@@ -166,7 +168,7 @@ static bool shadow_node(Measurement *run, QcNodeCheck *node, GError **error) {
         qc_ladder_descend(run->check, node, run->floats, run->shadow, actual);
     }
     bool logged = log_tensor(run, node, "float", expected, QC_UNQUANTIZED, error) &&
-                  log_tensor(run, node, "shadow", actual, segment->qparams, error);
+                  log_tensor(run, node, "shadow", actual, segment->view.qparams, error);
     clear_segment(run, segment);
     return logged;
 }
@@ -195,9 +197,11 @@ static bool measure_outputs(Measurement *run, const QcFrame *quantized, GError *
         QcQparams qparams;
         const QcTensor *actual =
             run->recorded && node ? qc_recorded_tensor(run->recorded, node, &qparams) : NULL;
-        if (!actual) {
-            actual = quantized->at[value];
-            qparams = qc_written_qparams(run->check->pipeline->lowered, value);
+        g_autoptr(QcTensor) computed =
+            actual ? NULL : qc_view_align(&run->check->pairing->views[value], quantized->at[value]);
+        if (computed) {
+            actual = computed;
+            qparams = run->check->pairing->views[value].qparams;
         }
         if (!qc_outputs_add(run->outputs, i, run->floats->at[graph->outputs[i]], actual, qparams, &run->batch,
                             run->first, error))

@@ -51,7 +51,7 @@ static void note_variation(QcOutputs *outputs, int index, const QcTensor *sample
     }
     outputs->compared++;
     outputs->varied |= !qc_shape_equal(first->shape, sample->shape);
-    double rounding = outputs->varied ? 0 : 8 * qc_dtype_epsilon(QC_F32) * qc_tensor_max_abs(first);
+    double rounding = outputs->varied ? 0 : 8 * qc_format(QC_F32)->epsilon * qc_tensor_max_abs(first);
     for (size_t i = 0; !outputs->varied && i < sample->count; i++)
         outputs->varied = !(fabs(qc_tensor_get(sample, i) - qc_tensor_get(first, i)) <= rounding);
 }

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "reference/ops/traits.h"
+
 QcMoments qc_moments_of_tensor(const QcTensor *tensor) {
     double sum = 0, squares = 0, count = (double)MAX(tensor->count, 1);
     for (size_t i = 0; i < tensor->count; i++) {
@@ -73,7 +75,7 @@ static QcMoments estimate(const QcGraph *graph, const QcNode *node, const QcMome
         return (QcMoments){x.mean + 1.25 * sqrt(x.variance), x.variance};
     if (qc_node_is_any(node, "GlobalAveragePool AveragePool ReduceMean")) /* channels still differ */
         return (QcMoments){x.mean, x.variance / 2};
-    if (qc_node_is_any(node, "Add Sub Mul Div"))
+    if (qc_node_has(node, QC_OP_ARITHMETIC))
         return after_pair(node, x, operand(graph, node, 1, values));
     if (qc_node_is(node, "Concat"))
         return after_concat(graph, node, values);

@@ -115,7 +115,7 @@ bool qc_read_rules(const QcSetting *setting, GPtrArray *rules, GError **error) {
 
 static json_t *scheme_json(const QcScheme *scheme) {
     json_t *json = json_pack("{ss ss si sb sb}", "observer", QC_OBSERVER_NAMES[scheme->observer], "dtype",
-                             qc_dtype_name(scheme->dtype), "bits", scheme->bits, "symmetric",
+                             qc_format(scheme->dtype)->name, "bits", scheme->bits, "symmetric",
                              scheme->symmetric, "per_channel", scheme->per_channel);
     if (scheme->observer == QC_OBSERVER_PERCENTILE)
         json_object_set_new(json, "percentile", json_real(scheme->percentile));

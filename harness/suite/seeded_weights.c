@@ -8,6 +8,7 @@
 #include "harness/data/roles.h"
 #include "harness/suite/moments.h"
 #include "harness/suite/weights.h"
+#include "reference/ops/traits.h"
 #include "reference/tensor/random.h"
 
 #define BIAS_VARIANCE 0.076 /* of draw_bias */
@@ -221,8 +222,7 @@ static QcMoments seed_node(Seeder *seeder, const QcNode *node) {
     int operand = qc_weight_operand(seeder->graph, node);
     if (operand != QC_NONE)
         return seed_layer(seeder, node, operand);
-    if (qc_node_is_any(node,
-                       "BatchNormalization InstanceNormalization LayerNormalization GroupNormalization"))
+    if (qc_node_has(node, QC_OP_ANY_NORM))
         return seed_normalization(seeder, node);
     if (qc_node_is(node, "PRelu"))
         fill(seeder, qc_node_input(node, 1), draw_slope, 1, 0);

@@ -45,9 +45,9 @@ static bool check_names(const QcGraph *graph, const QcArchive *archive, GError *
         if (!qc_shape_equal(info->shape, value->shape) ||
             qc_dtype_is_float(info->dtype) != qc_dtype_is_float(value->dtype))
             g_ptr_array_add(misshapen,
-                            g_strdup_printf("%s (%s %s, not %s %s)", value->name, qc_dtype_name(info->dtype),
-                                            qc_shape_text(info->shape).text, qc_dtype_name(value->dtype),
-                                            qc_shape_text(value->shape).text));
+                            g_strdup_printf("%s (%s %s, not %s %s)", value->name,
+                                            qc_format(info->dtype)->name, qc_shape_text(info->shape).text,
+                                            qc_format(value->dtype)->name, qc_shape_text(value->shape).text));
     }
     g_autoptr(GString) text = g_string_new(NULL);
     if (misshapen->len) {

@@ -124,7 +124,7 @@ bool qc_observer_saw_mask(const QcObserver *observer) {
 }
 
 static int lowest_level(const QcScheme *scheme) {
-    return qc_dtype_min(scheme->dtype) < 0 ? -(1 << (scheme->bits - 1)) : 0;
+    return qc_format(scheme->dtype)->min < 0 ? -(1 << (scheme->bits - 1)) : 0;
 }
 
 static int highest_level(const QcScheme *scheme) {

@@ -40,7 +40,7 @@ static Spelling spell(const QcScheme *scheme) {
     Spelling spelling = {0};
     const size_t size = sizeof spelling.field[0];
     g_strlcpy(spelling.field[0], QC_OBSERVER_NAMES[scheme->observer], size);
-    g_strlcpy(spelling.field[1], qc_dtype_name(scheme->dtype), size);
+    g_strlcpy(spelling.field[1], qc_format(scheme->dtype)->name, size);
     g_snprintf(spelling.field[2], size, "%d", scheme->bits);
     g_strlcpy(spelling.field[3], scheme->symmetric ? "true" : "false", size);
     g_strlcpy(spelling.field[4], scheme->per_channel ? "true" : "false", size);

@@ -6,6 +6,7 @@
 #include "quantized/import/rescale.h"
 #include "reference/graph/qparams.h"
 #include "reference/onnx/model.h"
+#include "reference/ops/traits.h"
 #include "reference/passes.h"
 
 static bool is_single(const QcGraph *graph, int value) {
@@ -175,9 +176,8 @@ static bool import_moved_parameter(QcExpansion *e) {
     QcParameter parameter;
     int input = qc_expand_input(e, 0), output = qc_expand_output(e, 0);
     const QcNode *reader = qc_graph_producer(e->graph, input);
-    if (!qc_node_is_any(e->node, "Transpose Reshape Flatten Squeeze Unsqueeze") || !reader ||
-        output == QC_NONE || !qc_parameter_of(e->graph, input, &parameter) ||
-        qc_node_int(reader, "block_size", 0) != 0)
+    if (!qc_node_has(e->node, QC_OP_MOVER) || !reader || output == QC_NONE ||
+        !qc_parameter_of(e->graph, input, &parameter) || qc_node_int(reader, "block_size", 0) != 0)
         return false;
     int axis = parameter.axis;
     QcTensor *moved = qc_node_is(e->node, "Transpose")

@@ -114,7 +114,7 @@ static void size_for_int8(Split *split, const QcTensor *centred, const QcProduct
 static void prepare(ExactLayer *self, Split *split, const QcProduct *product) {
     QcQparams input = self->layer.input_qparams;
     bool in_float = split == &self->in_float;
-    bool has_zero_point = !in_float && input.zero_point != qc_dtype_min(input.dtype);
+    bool has_zero_point = !in_float && input.zero_point != qc_format(input.dtype)->min;
     g_autoptr(QcTensor) centred = centred_weights(&self->integers);
     if (in_float)
         size_for_float(split, centred, product);
@@ -130,7 +130,7 @@ static void prepare(ExactLayer *self, Split *split, const QcProduct *product) {
 
 /* Digit 0 is the low byte. Like *zero_point, it counts from the lowest value of the input's dtype. */
 static QcTensor *digit_of(const QcTensor *input, QcQparams qparams, int digit, int32_t *zero_point) {
-    *zero_point = (qparams.zero_point - (int32_t)qc_dtype_min(qparams.dtype)) >> (8 * digit) & UINT8_MAX;
+    *zero_point = (qparams.zero_point - (int32_t)qc_format(qparams.dtype)->min) >> (8 * digit) & UINT8_MAX;
     if (qc_dtype_size(input->dtype) == 1)
         return qc_tensor_ref(input);
     QcTensor *bytes = qc_tensor_empty(QC_U8, input->shape);
@@ -225,7 +225,7 @@ static const char *run_split(ExactLayer *self, Split *split, Pass *pass) {
         QcDnnCall call = {0};
         g_autoptr(QcTensor) bytes =
             digit_of(pass->input.stored, self->layer.input_qparams, digit, &call.input_zero_point);
-        QcQparams centring = {bytes->dtype, 1, call.input_zero_point + (int32_t)qc_dtype_min(bytes->dtype)};
+        QcQparams centring = {bytes->dtype, 1, call.input_zero_point + (int32_t)qc_format(bytes->dtype)->min};
         g_autoptr(QcTensor) floats = in_float ? qc_dequantize(bytes, centring, QC_F32) : NULL;
         call.input = in_float ? floats : bytes;
         for (int part = 0; part < split->count; part++) {

@@ -46,7 +46,7 @@ static inline double level_of(double real, QcQparams qparams, double low, double
 
 QC_VECTORIZED static void to_levels(double *values, size_t count, QcQparams qparams,
                                     uint8_t *restrict bytes) {
-    double low = qc_dtype_min(qparams.dtype), high = qc_dtype_max(qparams.dtype);
+    double low = qc_format(qparams.dtype)->min, high = qc_format(qparams.dtype)->max;
     if (bytes)
         for (size_t i = 0; i < count; i++)
             bytes[i] = (uint8_t)(int32_t)level_of(values[i], qparams, low, high);

@@ -86,7 +86,7 @@ static void spread_float_from(QcAssignment *assignment, const GPtrArray *rules, 
             const QcNode *node = graph->nodes[match->nodes[i]];
             qc_assignment_leave_float(assignment, node->name);
             for (int o = 0; o < node->n_outputs; o++)
-                if (node->outputs[o] != QC_NONE && !qc_node_is_any(node, "Shape Size"))
+                if (node->outputs[o] != QC_NONE && !qc_node_has(node, QC_OP_MEASURE))
                     stays_float[node->outputs[o]] = true;
         }
     }

@@ -77,7 +77,7 @@ static void convert_layer(Conversion *conversion, int first, int end, const QcSc
     QcGraph *graph = conversion->graph;
     const QcTensor *weight = qc_graph_constant(source, layer->inputs[1]);
     int axis = qc_layer_weight_axis(layer, weight->shape.rank);
-    int64_t groups = qc_node_is(layer, "ConvTranspose") ? qc_node_int(layer, "group", 1) : 1;
+    int64_t groups = qc_layer_weight_groups(layer);
     QcQparams input = conversion->qparams[layer->inputs[0]];
     int bias = input.dtype == QC_UNDEFINED
                    ? QC_NONE

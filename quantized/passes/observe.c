@@ -103,7 +103,7 @@ static int slot_of(Placement *placement, int value) {
         QcSlot slot = {.qparams = {dtype, 1, 0}};
         if (leader->fixed)
             slot.qparams = (QcQparams){dtype, leader->fixed->scale,
-                                       leader->fixed->zero_point + (int)qc_dtype_min(dtype)};
+                                       leader->fixed->zero_point + (int)qc_format(dtype)->min};
         else
             slot.observer = qc_observer_new(leader->scheme);
         leader->slot = (int)placement->result->slots->len;

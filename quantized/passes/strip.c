@@ -34,8 +34,7 @@ QcGraph *qc_strip_quantizers(const QcGraph *graph, bool keep_floors) {
             real[node->outputs[0]] =
                 qc_graph_apply(stripped, "Relu", node->name, QC_IDS(known == QC_NONE ? input : known))
                     ->outputs[0];
-        } else if (qc_node_is_any(node, "QuantizeLinear DynamicQuantizeLinear") ||
-                   qc_is_float_cast(graph, node) ||
+        } else if (qc_node_has(node, QC_OP_QUANTIZE) || qc_is_float_cast(graph, node) ||
                    (qc_node_is(node, "DequantizeLinear") && known != QC_NONE)) {
             real[node->outputs[0]] = known == QC_NONE ? input : known;
         }

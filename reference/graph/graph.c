@@ -126,7 +126,7 @@ QcNode *qc_graph_add_node(QcGraph *graph, const char *op, const char *name, cons
     QcNode *node = g_new(QcNode, 1);
     *node = (QcNode){
         .name = g_strdup(name),
-        .op = g_intern_string(op),
+        .op = g_quark_try_string(op) ? g_intern_string(op) : keep_word(graph, op),
         .n_inputs = n_inputs,
         .n_outputs = n_outputs,
         .inputs = g_memdup2(inputs, n_inputs * sizeof(int)),
@@ -152,13 +152,6 @@ int qc_graph_group_end(const QcGraph *graph, int first) {
     while (group != QC_NONE && end < graph->n_nodes && graph->nodes[end]->group == group)
         end++;
     return end;
-}
-
-bool qc_graph_has_any(const QcGraph *graph, const char *ops) {
-    for (int n = 0; n < graph->n_nodes; n++)
-        if (qc_node_is_any(graph->nodes[n], ops))
-            return true;
-    return false;
 }
 
 const QcNode *qc_graph_producer(const QcGraph *graph, int value) {

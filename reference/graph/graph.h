@@ -39,7 +39,7 @@ typedef struct {
 
 typedef struct {
     char *name;
-    /* Interned, so it compares by address. Other domains are a prefix, as in "qcheck.Observe". */
+    /* Interned if the operator table has it, else among `words`. A domain is a prefix: "qcheck.Observe". */
     const char *op;
     int n_inputs, n_outputs, n_attributes;
     int *inputs, *outputs;
@@ -89,7 +89,6 @@ QcNode *qc_graph_apply(QcGraph *graph, const char *op, const char *name, const i
 
 /* One past the group or lone node that starts at `first`. */
 int qc_graph_group_end(const QcGraph *graph, int first);
-bool qc_graph_has_any(const QcGraph *graph, const char *ops);       /* ops are separated by spaces */
 const QcNode *qc_graph_producer(const QcGraph *graph, int value);   /* both accept QC_NONE, */
 const QcTensor *qc_graph_constant(const QcGraph *graph, int value); /* and may give NULL */
 
@@ -144,9 +143,6 @@ void qc_readers_free(QcReaders *readers);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcReaders, qc_readers_free)
 int qc_readers_count(const QcReaders *readers, int value);
 int qc_readers_sole(const QcReaders *readers, int value); /* QC_NONE for 0 or 2 readers, or a graph output */
-
-/* For each value, whether it depends on the samples themselves, and not just on their shape. */
-bool *qc_graph_data_values(const QcGraph *graph);
 
 /* The invariants above (verify.c). */
 bool qc_graph_verify(const QcGraph *graph, GError **error);

@@ -11,11 +11,11 @@ bool qc_qparams_equal(QcQparams a, QcQparams b) {
 }
 
 double qc_qparams_low(QcQparams qparams) {
-    return (qc_dtype_min(qparams.dtype) - qparams.zero_point) * qparams.scale;
+    return (qc_format(qparams.dtype)->min - qparams.zero_point) * qparams.scale;
 }
 
 double qc_qparams_high(QcQparams qparams) {
-    return (qc_dtype_max(qparams.dtype) - qparams.zero_point) * qparams.scale;
+    return (qc_format(qparams.dtype)->max - qparams.zero_point) * qparams.scale;
 }
 
 bool qc_qparams_of_node(const QcGraph *graph, const QcNode *node, QcQparams *qparams) {
@@ -48,7 +48,7 @@ QcNode *qc_qparams_add_node(QcGraph *graph, const char *op, QcQparams qparams, i
 QC_VECTORIZED static void quantize_to_bytes(const float *real, uint8_t *bytes, size_t count,
                                             QcQparams qparams) {
     float scale = (float)qparams.scale, zero = (float)qparams.zero_point;
-    float low = (float)qc_dtype_min(qparams.dtype), high = (float)qc_dtype_max(qparams.dtype);
+    float low = (float)qc_format(qparams.dtype)->min, high = (float)qc_format(qparams.dtype)->max;
     for (size_t i = 0; i < count; i++) {
         float level = rintf(real[i] / scale) + zero;
         level = level > low ? level : low;
@@ -57,7 +57,7 @@ QC_VECTORIZED static void quantize_to_bytes(const float *real, uint8_t *bytes, s
 }
 
 QC_VECTORIZED static void quantize_doubles(double *values, size_t count, QcQparams qparams, bool in_double) {
-    double low = qc_dtype_min(qparams.dtype);
+    double low = qc_format(qparams.dtype)->min;
     for (size_t i = 0; i < count; i++) {
         double steps = values[i] / qparams.scale;
         double level = rint(in_double ? steps : (float)steps) + qparams.zero_point;
@@ -84,74 +84,8 @@ QcTensor *qc_quantize(const QcTensor *real, QcQparams qparams) {
     return result;
 }
 
-QC_VECTORIZED static void dequantize_doubles(double *values, size_t count, double scale, double zero) {
-    for (size_t i = 0; i < count; i++)
-        values[i] = (values[i] - zero) * scale;
-}
-
 QcTensor *qc_dequantize(const QcTensor *integers, QcQparams qparams, QcDtype dtype) {
     g_autoptr(QcTensor) scale = qc_tensor_scalar(QC_F64, qparams.scale);
     g_autoptr(QcTensor) zero = qc_tensor_scalar(QC_I32, qparams.zero_point);
     return qc_parameter_real(&(QcParameter){integers, scale, zero, QC_NONE}, dtype);
-}
-
-bool qc_parameter_of(const QcGraph *graph, int value, QcParameter *parameter) {
-    *parameter = (QcParameter){.stored = qc_graph_constant(graph, value), .axis = QC_NONE};
-    const QcNode *node = qc_graph_producer(graph, value);
-    if (!qc_node_is(node, "DequantizeLinear"))
-        return parameter->stored != NULL;
-    const QcTensor *stored = qc_graph_constant(graph, qc_node_input(node, 0));
-    const QcTensor *scale = qc_graph_constant(graph, qc_node_input(node, 1));
-    const QcTensor *zero = qc_graph_constant(graph, qc_node_input(node, 2));
-    if (!stored || !scale || (qc_node_input(node, 2) != QC_NONE && (!zero || zero->count != scale->count)))
-        return false;
-    int64_t axis = qc_node_int(node, "axis", 1);
-    axis += axis < 0 ? stored->shape.rank : 0;
-    bool per_axis = scale->shape.rank == 1 && axis >= 0 && axis < stored->shape.rank &&
-                    (size_t)stored->shape.dims[axis] == scale->count;
-    if (scale->count != 1 && !per_axis)
-        return false;
-    *parameter = (QcParameter){stored, scale, zero, scale->count == 1 ? QC_NONE : (int)axis};
-    return true;
-}
-
-/* How many neighbouring elements share a scale. */
-static size_t slice_run(const QcParameter *parameter) {
-    QcShape shape = parameter->stored->shape;
-    return qc_shape_product(shape, parameter->axis + 1, shape.rank);
-}
-
-size_t qc_parameter_slice(const QcParameter *parameter, size_t index) {
-    return parameter->axis == QC_NONE ? 0 : index / slice_run(parameter) % parameter->scale->count;
-}
-
-QcTensor *qc_parameter_real(const QcParameter *parameter, QcDtype dtype) {
-    const QcTensor *stored = parameter->stored;
-    if (!parameter->scale)
-        return qc_tensor_cast(stored, dtype);
-    g_autoptr(QcTensor) scale = qc_tensor_cast(parameter->scale, QC_F64);
-    g_autoptr(QcTensor) zero = parameter->zero_point ? qc_tensor_cast(parameter->zero_point, QC_F64)
-                                                     : qc_tensor_zeros(QC_F64, scale->shape);
-    const double *scales = scale->data, *zeros = zero->data;
-    QcTensor *result = qc_tensor_empty(dtype, stored->shape);
-    size_t run = slice_run(parameter);
-#pragma omp parallel for if (stored->count > QC_PARALLEL_ELEMENTS)
-    for (size_t first = 0; first < stored->count; first += CHUNK) {
-        double buffer[CHUNK], *values = dtype == QC_F64 ? (double *)result->data + first : buffer;
-        size_t count = MIN((size_t)CHUNK, stored->count - first);
-        qc_tensor_read(stored, first, count, values);
-        size_t slice = first / run % scale->count, left = run - first % run;
-        for (size_t done = 0; done < count; left = run) {
-            size_t length = MIN(left, count - done);
-            if (length == 1)
-                values[done] = (values[done] - zeros[slice]) * scales[slice];
-            else
-                dequantize_doubles(values + done, length, scales[slice], zeros[slice]);
-            done += length;
-            slice = slice + 1 < scale->count ? slice + 1 : 0;
-        }
-        if (values == buffer)
-            qc_tensor_write(result, first, count, values);
-    }
-    return result;
 }

@@ -144,22 +144,6 @@ int *qc_graph_inline(QcGraph *graph, const QcGraph *part, const int *inputs) {
     return ids;
 }
 
-bool *qc_graph_data_values(const QcGraph *graph) {
-    bool *is_data = g_new0(bool, graph->n_values + 1);
-    for (int i = 0; i < graph->n_inputs; i++)
-        is_data[graph->inputs[i]] = true;
-    for (int n = 0; n < graph->n_nodes; n++) {
-        const QcNode *node = graph->nodes[n];
-        bool reads_data = false;
-        for (int i = 0; i < node->n_inputs; i++)
-            reads_data |= node->inputs[i] != QC_NONE && is_data[node->inputs[i]];
-        for (int i = 0; i < node->n_outputs; i++)
-            if (node->outputs[i] != QC_NONE)
-                is_data[node->outputs[i]] = reads_data && !qc_node_is_any(node, "Shape Size");
-    }
-    return is_data;
-}
-
 QcReaders *qc_readers_new(const QcGraph *graph) {
     QcReaders *readers = g_new(QcReaders, 1);
     int *first = readers->first = g_new0(int, graph->n_values + 1);

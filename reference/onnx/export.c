@@ -3,6 +3,7 @@
 
 #include "reference/onnx.h"
 #include "reference/onnx/model.h"
+#include "reference/ops.h"
 #include "reference/passes.h"
 
 char *qc_op_domain(const char *op) {
@@ -39,7 +40,7 @@ static const char *group_op(const QcNode *node) {
 }
 
 static bool is_conversion(const QcNode *node) {
-    return qc_node_is_any(node, "QuantizeLinear DequantizeLinear qcheck.Observe");
+    return qc_node_has(node, QC_OP_QDQ | QC_OP_IDENTITY);
 }
 
 /* Without repeats, and without the conversions that quantizing added around the source nodes. */

@@ -109,7 +109,7 @@ static void parse_element(QcScanner *scanner, QcTensor *tensor, size_t index) {
     else
         qc_tensor_set(
             tensor, index,
-            (double)qc_scan_integer(scanner, (int64_t)qc_dtype_min(dtype), (int64_t)qc_dtype_max(dtype)));
+            (double)qc_scan_integer(scanner, (int64_t)qc_format(dtype)->min, (int64_t)qc_format(dtype)->max));
 }
 
 static QcTensor *parse_elements(QcScanner *scanner, const QcValue *type, GError **error) {

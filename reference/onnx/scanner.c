@@ -188,7 +188,7 @@ double qc_scan_real(QcScanner *scanner, QcDtype dtype) {
     double value =
         dtype == QC_F32 ? strtof_l(scanner->at, &end, locale) : strtod_l(scanner->at, &end, locale);
     if (errno == ERANGE && isinf(value))
-        qc_scan_fail(scanner, QC_ERROR_INVALID, "this number is too large for %s", qc_dtype_name(dtype));
+        qc_scan_fail(scanner, QC_ERROR_INVALID, "this number is too large for %s", qc_format(dtype)->name);
     else
         scanner->at = end;
     return value;

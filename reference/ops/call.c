@@ -11,17 +11,18 @@ static const QcOperator *const FAMILIES[] = {
     QC_RESIZE_OPERATORS,     QC_EINSUM_OPERATORS,        QC_SELECTION_OPERATORS,
 };
 
-static void *index_operators(G_GNUC_UNUSED void *unused) {
-    GHashTable *by_name = g_hash_table_new(g_str_hash, g_str_equal);
+static GHashTable *by_name;
+
+/* Before any graph is built, as a node shares its operator's name only if that is interned already. */
+__attribute__((constructor)) static void index_operators(void) {
+    by_name = g_hash_table_new(g_str_hash, g_str_equal);
     for (size_t family = 0; family < G_N_ELEMENTS(FAMILIES); family++)
         for (const QcOperator *op = FAMILIES[family]; op->name; op++)
-            g_hash_table_insert(by_name, (char *)op->name, (QcOperator *)op);
-    return by_name;
+            g_hash_table_insert(by_name, (char *)g_intern_static_string(op->name), (QcOperator *)op);
 }
 
 const QcOperator *qc_operator_find(const char *name) {
-    static GOnce once = G_ONCE_INIT;
-    return g_hash_table_lookup(g_once(&once, index_operators, NULL), name);
+    return g_hash_table_lookup(by_name, name);
 }
 
 bool qc_operator_exists(const char *op) {
@@ -105,8 +106,8 @@ static const char *unmet_demand(char letter, QcDtype dtype) {
 static bool share_type(QcCall *call, QcDtype dtype, QcDtype *shared) {
     bool floats = qc_dtype_is_float(dtype) && qc_dtype_is_float(*shared);
     if (*shared != QC_UNDEFINED && *shared != dtype && !floats)
-        return qc_reject(call, "the operands are %s and %s; cast them to one type", qc_dtype_name(*shared),
-                         qc_dtype_name(dtype));
+        return qc_reject(call, "the operands are %s and %s; cast them to one type", qc_format(*shared)->name,
+                         qc_format(dtype)->name);
     if (qc_dtype_size(dtype) > qc_dtype_size(*shared))
         *shared = dtype;
     return true;
@@ -126,7 +127,7 @@ static bool check_inputs(QcCall *call, QcDtype *shared) {
             return qc_reject(call, "%d inputs are too many", call->node->n_inputs);
         const char *demand = unmet_demand(letter, call->in[i].dtype);
         if (demand)
-            return qc_reject(call, "input %d is %s, and must be %s", i, qc_dtype_name(call->in[i].dtype),
+            return qc_reject(call, "input %d is %s, and must be %s", i, qc_format(call->in[i].dtype)->name,
                              demand);
         if (g_ascii_isupper(letter) && !share_type(call, call->in[i].dtype, shared))
             return false;

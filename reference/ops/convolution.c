@@ -178,7 +178,11 @@ static bool run_conv(QcCall *call) {
 }
 
 const QcOperator QC_CONVOLUTION_OPERATORS[] = {
-    {"Conv", "FF|F", "T", infer_conv, run_conv},
-    {"ConvTranspose", "FF|F", "T", infer_conv, run_conv},
+    {"Conv", "FF|F", "T", infer_conv, run_conv, .traits = QC_OP_CONVOLUTION,
+     .attributes = QC_CONV_ATTRIBUTES},
+    {"ConvTranspose", "FF|F", "T", infer_conv, run_conv, .traits = QC_OP_CONVOLUTION | QC_OP_TRANSPOSED,
+     .attributes =
+         "auto_pad:s dilations:I group:i kernel_shape:I output_padding:I output_shape:I pads:I strides:I",
+     .weight_axis = 1},
     {NULL},
 };

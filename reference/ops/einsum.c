@@ -195,6 +195,6 @@ static bool run_einsum(QcCall *call) {
 }
 
 const QcOperator QC_EINSUM_OPERATORS[] = {
-    {"Einsum", "N*", "T", infer_einsum, run_einsum},
+    {"Einsum", "N*", "T", infer_einsum, run_einsum, .traits = QC_OP_COSTLY, .attributes = "equation:s"},
     {NULL},
 };

@@ -137,10 +137,10 @@ static bool run_one_hot(QcCall *call) {
 }
 
 const QcOperator QC_GENERATOR_OPERATORS[] = {
-    {"ConstantOfShape", "i", "?", infer_constant_of_shape, run_constant_of_shape},
-    {"OneHot", "nnA", "T", infer_one_hot, run_one_hot},
+    {"ConstantOfShape", "i", "?", infer_constant_of_shape, run_constant_of_shape, .attributes = "value:t"},
+    {"OneHot", "nnA", "T", infer_one_hot, run_one_hot, .attributes = "axis:i"},
     {"Range", "NNN", "T", infer_range, run_range},
-    {"Shape", "a", "i", infer_shape, run_shape},
-    {"Size", "a", "i", infer_size, run_size},
+    {"Shape", "a", "i", infer_shape, run_shape, .traits = QC_OP_MEASURE, .attributes = "end:i start:i"},
+    {"Size", "a", "i", infer_size, run_size, .traits = QC_OP_MEASURE},
     {NULL},
 };

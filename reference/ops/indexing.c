@@ -229,10 +229,11 @@ static bool run_scatter_nd(QcCall *call) {
 }
 
 const QcOperator QC_INDEXING_OPERATORS[] = {
-    {"Gather", "Ai", "T", infer_gather, run_gather},
-    {"GatherElements", "Ai", "T", infer_gather_elements, run_gather_elements},
-    {"GatherND", "Ai", "T", infer_gather_nd, run_gather_nd},
-    {"ScatterElements", "AiA", "T", infer_scatter_elements, run_scatter_elements},
-    {"ScatterND", "AiA", "T", infer_scatter_nd, run_scatter_nd},
+    {"Gather", "Ai", "T", infer_gather, run_gather, .traits = QC_OP_PICK, .attributes = "axis:i"},
+    {"GatherElements", "Ai", "T", infer_gather_elements, run_gather_elements, .attributes = "axis:i"},
+    {"GatherND", "Ai", "T", infer_gather_nd, run_gather_nd, .attributes = "batch_dims:i"},
+    {"ScatterElements", "AiA", "T", infer_scatter_elements, run_scatter_elements,
+     .attributes = "axis:i reduction:s"},
+    {"ScatterND", "AiA", "T", infer_scatter_nd, run_scatter_nd, .attributes = "reduction:s"},
     {NULL},
 };

@@ -107,7 +107,9 @@ static bool run_matmul(QcCall *call) {
 }
 
 const QcOperator QC_MATRIX_OPERATORS[] = {
-    {"Gemm", "FF|F", "T", infer_gemm, run_gemm},
-    {"MatMul", "NN", "T", infer_matmul, run_matmul},
+    {"Gemm", "FF|F", "T", infer_gemm, run_gemm, .traits = QC_OP_MATRIX,
+     .attributes = "alpha:f beta:f transA:i transB:i", .weight_axis = 1},
+    {"MatMul", "NN", "T", infer_matmul, run_matmul, .traits = QC_OP_MATRIX | QC_OP_BATCHED | QC_OP_ORDERED,
+     .weight_axis = -1},
     {NULL},
 };

@@ -352,15 +352,17 @@ static bool run_trilu(QcCall *call) {
 }
 
 const QcOperator QC_MOVEMENT_OPERATORS[] = {
-    {"Concat", "A*", "T", infer_concat, run_concat},
-    {"DepthToSpace", "A", "T", infer_blocks, run_depth_to_space},
-    {"Expand", "Ai", "T", infer_expand, run_expand},
-    {"Pad", "Ai|Ai", "T", infer_pad, run_pad},
-    {"Slice", "Aii|ii", "T", infer_slice, run_slice},
-    {"SpaceToDepth", "A", "T", infer_blocks, run_space_to_depth},
-    {"Split", "A|i", "T*", infer_split, run_split},
-    {"Tile", "Ai", "T", infer_tile, run_tile},
-    {"Transpose", "A", "T", infer_transpose, run_transpose},
-    {"Trilu", "A|i", "T", infer_trilu, run_trilu},
+    {"Concat", "A*", "T", infer_concat, run_concat, .traits = QC_OP_ORDERED | QC_OP_JOIN | QC_OP_PICK,
+     .attributes = "axis:i"},
+    {"DepthToSpace", "A", "T", infer_blocks, run_depth_to_space, .attributes = "blocksize:i mode:s"},
+    {"Expand", "Ai", "T", infer_expand, run_expand, .traits = QC_OP_PICK | QC_OP_SETTINGS},
+    {"Pad", "Ai|Ai", "T", infer_pad, run_pad, .traits = QC_OP_PAD | QC_OP_SETTINGS, .attributes = "mode:s"},
+    {"Slice", "Aii|ii", "T", infer_slice, run_slice, .traits = QC_OP_PICK | QC_OP_SETTINGS},
+    {"SpaceToDepth", "A", "T", infer_blocks, run_space_to_depth, .attributes = "blocksize:i"},
+    {"Split", "A|i", "T*", infer_split, run_split, .traits = QC_OP_PICK | QC_OP_SETTINGS,
+     .attributes = "axis:i num_outputs:i"},
+    {"Tile", "Ai", "T", infer_tile, run_tile, .traits = QC_OP_PICK | QC_OP_SETTINGS},
+    {"Transpose", "A", "T", infer_transpose, run_transpose, .traits = QC_OP_PERMUTE, .attributes = "perm:I"},
+    {"Trilu", "A|i", "T", infer_trilu, run_trilu, .attributes = "upper:i"},
     {NULL},
 };

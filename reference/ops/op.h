@@ -11,7 +11,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "reference/graph/graph.h"
+#include "reference/ops/traits.h"
 #include "reference/tensor/simd.h"
 
 /* No shape has more elements and no window attribute is larger, so their products fit int64. */
@@ -48,7 +48,12 @@ struct QcOperator {
     bool (*infer)(QcCall *call);
     bool (*run)(QcCall *call); /* NULL if the result is a view of the first input; skipped if all are empty */
     const void *detail;        /* for operators that share their functions */
+    QcTraits traits;
+    const char *attributes; /* name:kind, with i, f, s or t for the kind, and I or F for a list */
+    int weight_axis;        /* of a layer: where its weight has the output channels, unless transB turns it */
 };
+
+#define QC_CONV_ATTRIBUTES "auto_pad:s dilations:I group:i kernel_shape:I pads:I strides:I"
 
 /* Each file's rows, ending in an empty one. */
 extern const QcOperator QC_ACTIVATION_OPERATORS[], QC_ARITHMETIC_OPERATORS[], QC_CONVOLUTION_OPERATORS[],

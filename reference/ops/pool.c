@@ -196,11 +196,18 @@ static bool run_global_pool(QcCall *call) {
 }
 
 const QcOperator QC_POOL_OPERATORS[] = {
-    {"AveragePool", "F", "T", infer_pool, run_pool, &(const Pooling){AVERAGE}},
-    {"GlobalAveragePool", "F", "T", infer_global_pool, run_global_pool, &(const Pooling){AVERAGE}},
-    {"GlobalLpPool", "F", "T", infer_global_pool, run_global_pool, &(const Pooling){NORM}},
-    {"GlobalMaxPool", "N", "T", infer_global_pool, run_global_pool, &(const Pooling){MAXIMUM}},
-    {"LpPool", "F", "T", infer_pool, run_pool, &(const Pooling){NORM}},
-    {"MaxPool", "N", "Ti", infer_pool, run_pool, &(const Pooling){MAXIMUM}},
+    {"AveragePool", "F", "T", infer_pool, run_pool, &(const Pooling){AVERAGE},
+     .traits = QC_OP_POOL | QC_OP_BLEND,
+     .attributes = "auto_pad:s ceil_mode:i count_include_pad:i dilations:I kernel_shape:I pads:I strides:I"},
+    {"GlobalAveragePool", "F", "T", infer_global_pool, run_global_pool, &(const Pooling){AVERAGE},
+     .traits = QC_OP_GLOBAL_POOL | QC_OP_BLEND},
+    {"GlobalLpPool", "F", "T", infer_global_pool, run_global_pool, &(const Pooling){NORM},
+     .attributes = "p:i"},
+    {"GlobalMaxPool", "N", "T", infer_global_pool, run_global_pool, &(const Pooling){MAXIMUM},
+     .traits = QC_OP_GLOBAL_POOL},
+    {"LpPool", "F", "T", infer_pool, run_pool, &(const Pooling){NORM}, .traits = QC_OP_POOL,
+     .attributes = "auto_pad:s ceil_mode:i dilations:I kernel_shape:I p:i pads:I strides:I"},
+    {"MaxPool", "N", "Ti", infer_pool, run_pool, &(const Pooling){MAXIMUM}, .traits = QC_OP_POOL | QC_OP_PICK,
+     .attributes = "auto_pad:s ceil_mode:i dilations:I kernel_shape:I pads:I storage_order:i strides:I"},
     {NULL},
 };

@@ -75,7 +75,7 @@ static bool run_quantize(QcCall *call) {
         qc_tensor_read(x, first, count, values);
         qc_view_read(&scale_view, first, count, scales);
         qc_view_read(&zero_view, first, count, zeros);
-        quantize_each(values, scales, zeros, count, qc_dtype_min(y->dtype), x->dtype == QC_F64);
+        quantize_each(values, scales, zeros, count, qc_format(y->dtype)->min, x->dtype == QC_F64);
         qc_tensor_write(y, first, count, values);
     }
     return true;
@@ -236,12 +236,19 @@ static bool run_integer_product(QcCall *call) {
 #define FORM(...) infer_integer_product, run_integer_product, (&(const Form){__VA_ARGS__})
 
 const QcOperator QC_QUANTIZATION_OPERATORS[] = {
-    {"ConvInteger", "qq|qq", "?", FORM(true, 1, {QC_NONE, QC_NONE}, {2, 3}, QC_NONE, QC_NONE, QC_NONE)},
-    {"DequantizeLinear", "zf|z", "?", infer_dequantize, run_dequantize},
-    {"DynamicQuantizeLinear", "F", "?T?", infer_dynamic_quantize, run_dynamic_quantize},
-    {"MatMulInteger", "qq|qq", "?", FORM(false, 1, {QC_NONE, QC_NONE}, {2, 3}, QC_NONE, QC_NONE, QC_NONE)},
-    {"QLinearConv", "qfqqfqfq|i", "?", FORM(true, 3, {1, 4}, {2, 5}, 6, 7, 8)},
-    {"QLinearMatMul", "qfqqfqfq", "?", FORM(false, 3, {1, 4}, {2, 5}, 6, 7, QC_NONE)},
-    {"QuantizeLinear", "nf|z", "?", infer_quantize, run_quantize},
+    {"ConvInteger", "qq|qq", "?", FORM(true, 1, {QC_NONE, QC_NONE}, {2, 3}, QC_NONE, QC_NONE, QC_NONE),
+     .traits = QC_OP_INTEGER_LAYER, .attributes = QC_CONV_ATTRIBUTES},
+    {"DequantizeLinear", "zf|z", "?", infer_dequantize, run_dequantize, .traits = QC_OP_DEQUANTIZE,
+     .attributes = "axis:i block_size:i"},
+    {"DynamicQuantizeLinear", "F", "?T?", infer_dynamic_quantize, run_dynamic_quantize,
+     .traits = QC_OP_QUANTIZE},
+    {"MatMulInteger", "qq|qq", "?", FORM(false, 1, {QC_NONE, QC_NONE}, {2, 3}, QC_NONE, QC_NONE, QC_NONE),
+     .traits = QC_OP_INTEGER_LAYER},
+    {"QLinearConv", "qfqqfqfq|i", "?", FORM(true, 3, {1, 4}, {2, 5}, 6, 7, 8), .traits = QC_OP_INTEGER_LAYER,
+     .attributes = QC_CONV_ATTRIBUTES},
+    {"QLinearMatMul", "qfqqfqfq", "?", FORM(false, 3, {1, 4}, {2, 5}, 6, 7, QC_NONE),
+     .traits = QC_OP_INTEGER_LAYER},
+    {"QuantizeLinear", "nf|z", "?", infer_quantize, run_quantize, .traits = QC_OP_QUANTIZE,
+     .attributes = "axis:i block_size:i output_dtype:i saturate:i"},
     {NULL},
 };

@@ -267,22 +267,24 @@ static bool run_cumulative_sum(QcCall *call) {
     return true;
 }
 
-#define REDUCE(reduction) "T", infer_reduce, run_reduce, (&(const Reduction){reduction})
+#define REDUCE(reduction, traits)                                                                            \
+    "T", infer_reduce, run_reduce, (&(const Reduction){reduction}), QC_OP_SETTINGS | (traits),               \
+        "keepdims:i noop_with_empty_axes:i"
 
 const QcOperator QC_REDUCTION_OPERATORS[] = {
-    {"ArgMax", "N", "i", infer_arg, run_arg},
-    {"ArgMin", "N", "i", infer_arg, run_arg},
-    {"CumSum", "Ni", "T", infer_cumulative_sum, run_cumulative_sum},
-    {"ReduceL1", "N|i", REDUCE(L1)},
-    {"ReduceL2", "N|i", REDUCE(L2)},
-    {"ReduceLogSum", "N|i", REDUCE(LOG_SUM)},
-    {"ReduceLogSumExp", "N|i", REDUCE(LOG_SUM_EXP)},
-    {"ReduceMax", "A|i", REDUCE(MAXIMUM)},
-    {"ReduceMean", "N|i", REDUCE(MEAN)},
-    {"ReduceMin", "A|i", REDUCE(MINIMUM)},
-    {"ReduceProd", "N|i", REDUCE(PRODUCT)},
-    {"ReduceSum", "N|i", REDUCE(SUM)},
-    {"ReduceSumSquare", "N|i", REDUCE(SUM_SQUARE)},
-    {"TopK", "Ni", "Ti", infer_top_k, run_top_k},
+    {"ArgMax", "N", "i", infer_arg, run_arg, .attributes = "axis:i keepdims:i select_last_index:i"},
+    {"ArgMin", "N", "i", infer_arg, run_arg, .attributes = "axis:i keepdims:i select_last_index:i"},
+    {"CumSum", "Ni", "T", infer_cumulative_sum, run_cumulative_sum, .attributes = "exclusive:i reverse:i"},
+    {"ReduceL1", "N|i", REDUCE(L1, 0)},
+    {"ReduceL2", "N|i", REDUCE(L2, 0)},
+    {"ReduceLogSum", "N|i", REDUCE(LOG_SUM, 0)},
+    {"ReduceLogSumExp", "N|i", REDUCE(LOG_SUM_EXP, 0)},
+    {"ReduceMax", "A|i", REDUCE(MAXIMUM, 0)},
+    {"ReduceMean", "N|i", REDUCE(MEAN, QC_OP_BLEND)},
+    {"ReduceMin", "A|i", REDUCE(MINIMUM, 0)},
+    {"ReduceProd", "N|i", REDUCE(PRODUCT, 0)},
+    {"ReduceSum", "N|i", REDUCE(SUM, 0)},
+    {"ReduceSumSquare", "N|i", REDUCE(SUM_SQUARE, 0)},
+    {"TopK", "Ni", "Ti", infer_top_k, run_top_k, .attributes = "axis:i largest:i sorted:i"},
     {NULL},
 };

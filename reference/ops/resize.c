@@ -265,6 +265,9 @@ static bool run_resize(QcCall *call) {
 }
 
 const QcOperator QC_RESIZE_OPERATORS[] = {
-    {"Resize", "A|ffi", "T", infer_resize, run_resize},
+    {"Resize", "A|ffi", "T", infer_resize, run_resize,
+     .traits = QC_OP_BLEND | QC_OP_RESAMPLE | QC_OP_SETTINGS,
+     .attributes = "antialias:i axes:I coordinate_transformation_mode:s cubic_coeff_a:f exclude_outside:i "
+                   "extrapolation_value:f keep_aspect_ratio_policy:s mode:s nearest_mode:s"},
     {NULL},
 };

@@ -117,7 +117,8 @@ static bool run_suppression(QcCall *call) {
 }
 
 const QcOperator QC_SELECTION_OPERATORS[] = {
-    {"NonMaxSuppression", "ff|iff", "i", infer_suppression, run_suppression},
+    {"NonMaxSuppression", "ff|iff", "i", infer_suppression, run_suppression, .traits = QC_OP_COSTLY,
+     .attributes = "center_point_box:i"},
     {"NonZero", "a", "i", infer_non_zero, run_non_zero},
     {NULL},
 };

@@ -156,14 +156,15 @@ static bool run_cast(QcCall *call) {
 }
 
 const QcOperator QC_SHAPE_OPERATORS[] = {
-    {"Cast", "a", "?", infer_cast, run_cast},
-    {"CastLike", "aA", "T", qc_infer_same, run_cast},
-    {"Dropout", "F|fb", "Tb", infer_dropout, run_dropout},
-    {"Flatten", "A", "T", infer_flatten},
-    {"Identity", "A", "T", qc_infer_same},
-    {"Reshape", "Ai", "T", infer_reshape},
-    {"Squeeze", "A|i", "T", infer_squeeze},
-    {"Unsqueeze", "Ai", "T", infer_unsqueeze},
-    {"qcheck.Observe", "A", "T", qc_infer_same},
+    {"Cast", "a", "?", infer_cast, run_cast, .traits = QC_OP_CAST, .attributes = "saturate:i to:i"},
+    {"CastLike", "aA", "T", qc_infer_same, run_cast, .attributes = "saturate:i"},
+    {"Dropout", "F|fb", "Tb", infer_dropout, run_dropout, .attributes = "seed:i"},
+    {"Flatten", "A", "T", infer_flatten, .traits = QC_OP_RESHAPE, .attributes = "axis:i"},
+    {"Identity", "A", "T", qc_infer_same, .traits = QC_OP_IDENTITY},
+    {"Reshape", "Ai", "T", infer_reshape, .traits = QC_OP_RESHAPE | QC_OP_SETTINGS,
+     .attributes = "allowzero:i"},
+    {"Squeeze", "A|i", "T", infer_squeeze, .traits = QC_OP_RESHAPE | QC_OP_SETTINGS},
+    {"Unsqueeze", "Ai", "T", infer_unsqueeze, .traits = QC_OP_RESHAPE | QC_OP_SETTINGS},
+    {"qcheck.Observe", "A", "T", qc_infer_same, .traits = QC_OP_IDENTITY},
     {NULL},
 };

@@ -28,7 +28,7 @@ static bool passes_on(const Fold *fold, const QcNode *node) {
         is_known(fold, node))
         return false;
     if (!qc_node_is(node, "Dropout"))
-        return qc_node_is_any(node, "Identity qcheck.Observe");
+        return qc_node_has(node, QC_OP_IDENTITY);
     int training = qc_node_input(node, 2);
     bool at_rest = training == QC_NONE || (fold->facts->contents->at[training] &&
                                            qc_tensor_max_abs(fold->facts->contents->at[training]) == 0);

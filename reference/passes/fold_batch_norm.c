@@ -39,7 +39,7 @@ static QcTensor *scale_channels(const QcNode *layer, const QcTensor *weight, con
     QcShape shape = weight->shape;
     int axis = qc_layer_weight_axis(layer, shape.rank);
     size_t run = qc_shape_product(shape, axis + 1, shape.rank), width = shape.dims[axis];
-    size_t groups = qc_node_is(layer, "ConvTranspose") ? qc_node_int(layer, "group", 1) : 1;
+    size_t groups = qc_layer_weight_groups(layer);
     size_t row_size = weight->count / shape.dims[0], rows_per_group = shape.dims[0] / groups;
     QcTensor *scaled = qc_tensor_empty(weight->dtype, shape);
     g_autofree double *values = g_new(double, row_size);

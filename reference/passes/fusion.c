@@ -10,8 +10,7 @@ typedef struct {
 
 bool qc_is_weighted(const QcGraph *graph, const QcNode *node) {
     QcParameter weight;
-    return qc_node_is_any(node, "Conv ConvTranspose Gemm MatMul") &&
-           qc_parameter_of(graph, qc_node_input(node, 1), &weight) &&
+    return qc_node_has(node, QC_OP_LAYER) && qc_parameter_of(graph, qc_node_input(node, 1), &weight) &&
            (!qc_node_is(node, "MatMul") || weight.stored->shape.rank == 2);
 }
 
@@ -23,7 +22,7 @@ int qc_count_layers(const QcGraph *graph) {
 }
 
 bool qc_is_linear(const QcGraph *graph, const QcNode *node) {
-    return qc_node_is_any(node, "Gemm MatMul") && qc_is_weighted(graph, node);
+    return qc_node_has(node, QC_OP_MATRIX) && qc_is_weighted(graph, node);
 }
 
 static int other_operand(const QcNode *node, int value) {

@@ -2,7 +2,7 @@
  * group. It knows nothing of qconfigs: whoever does passes a callback. */
 #pragma once
 
-#include "reference/graph/graph.h"
+#include "reference/ops/traits.h"
 
 #define QC_MAX_GROUP 5
 

@@ -80,8 +80,7 @@ static bool learn_source(Walk *walk, int id, GError **error) {
 
 /* Their time grows faster than their operands, so that a small file could keep folding busy for hours. */
 static bool is_costly(const QcNode *node) {
-    return qc_node_is_any(node, "AveragePool Conv ConvInteger ConvTranspose Einsum Gemm LRN LpPool MatMul "
-                                "MatMulInteger MaxPool NonMaxSuppression QLinearConv QLinearMatMul");
+    return qc_node_has(node, QC_OP_LAYER | QC_OP_INTEGER_LAYER | QC_OP_POOL | QC_OP_COSTLY);
 }
 
 /* An Einsum may multiply every element of each operand with every one of the others. */

@@ -71,7 +71,7 @@ static int64_t as_dim(int64_t element) {
 }
 
 static int64_t symbolic_result(const QcNode *node, int64_t a, int64_t b) {
-    if (qc_node_is_any(node, "Add Sub"))
+    if (qc_node_has(node, QC_OP_SHIFT))
         return b == 0 ? a : a == 0 && qc_node_is(node, "Add") ? b : UNKNOWN_ELEMENT;
     return qc_element_of_dim(qc_node_is(node, "Mul") ? qc_dims_product(QC_SHAPE(as_dim(a), as_dim(b)), 0, 2)
                                                      : qc_dims_quotient(as_dim(a), as_dim(b)));
@@ -114,7 +114,7 @@ QcTensor *qc_partial_result(QcCall *call) {
     if (node->n_outputs != 1 || node->n_inputs > MAX_OPERANDS || !is_small(out.shape) ||
         (!holds_sizes(out.dtype) && !qc_node_is(node, "Equal")))
         return NULL;
-    if (qc_node_is_any(node, "Shape Size"))
+    if (qc_node_has(node, QC_OP_MEASURE))
         return qc_call_run(call) ? g_steal_pointer(&call->y[0]) : NULL;
     g_autoptr(QcFrame) pieces = qc_frame_new(node->n_inputs);
     if (!gather_pieces(call, pieces))

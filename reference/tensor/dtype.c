@@ -1,62 +1,9 @@
-/* What each dtype is, and how its elements convert to and from double. */
-#include <float.h>
+/* How the elements of each dtype convert to and from double. */
 #include <math.h>
 #include <string.h>
 
 #include "reference/tensor/simd.h"
 #include "reference/tensor/tensor.h"
-
-typedef struct {
-    const char *name;
-    size_t size;
-    double min, max, epsilon;
-} DtypeFacts;
-
-/* The 64-bit maxima are the largest doubles that fit. */
-static const DtypeFacts DTYPES[] = {
-    [QC_UNDEFINED] = {"undefined"},
-    [QC_F32] = {"float32", 4, -FLT_MAX, FLT_MAX, FLT_EPSILON},
-    [QC_U8] = {"uint8", 1, 0, UINT8_MAX},
-    [QC_I8] = {"int8", 1, INT8_MIN, INT8_MAX},
-    [QC_U16] = {"uint16", 2, 0, UINT16_MAX},
-    [QC_I16] = {"int16", 2, INT16_MIN, INT16_MAX},
-    [QC_I32] = {"int32", 4, INT32_MIN, INT32_MAX},
-    [QC_I64] = {"int64", 8, -0x1p63, 0x1p63 - 1024},
-    [QC_BOOL] = {"bool", 1, 0, 1},
-    [QC_F16] = {"float16", 2, -65504, 65504, 0x1p-10},
-    [QC_F64] = {"float64", 8, -DBL_MAX, DBL_MAX, DBL_EPSILON},
-    [QC_U32] = {"uint32", 4, 0, UINT32_MAX},
-    [QC_U64] = {"uint64", 8, 0, 0x1p64 - 2048},
-};
-
-static const DtypeFacts *facts(QcDtype dtype) {
-    bool known = (size_t)dtype < G_N_ELEMENTS(DTYPES) && DTYPES[dtype].name;
-    return &DTYPES[known ? dtype : QC_UNDEFINED];
-}
-
-size_t qc_dtype_size(QcDtype dtype) {
-    return facts(dtype)->size;
-}
-
-const char *qc_dtype_name(QcDtype dtype) {
-    return facts(dtype)->name;
-}
-
-bool qc_dtype_is_float(QcDtype dtype) {
-    return facts(dtype)->epsilon > 0;
-}
-
-double qc_dtype_min(QcDtype dtype) {
-    return facts(dtype)->min;
-}
-
-double qc_dtype_max(QcDtype dtype) {
-    return facts(dtype)->max;
-}
-
-double qc_dtype_epsilon(QcDtype dtype) {
-    return facts(dtype)->epsilon;
-}
 
 static inline double half_to_double(uint16_t bits) {
     uint32_t shifted = (uint32_t)(bits & 0x7fff) << 13;
@@ -119,7 +66,7 @@ QC_VECTORIZED static void read_elements(QcDtype dtype, const void *data, size_t 
 #define WRITE_INTEGER(dtype, type) WRITE_AS(dtype, type, isnan(values[i]) ? 0 : CLAMP(values[i], low, high))
 
 QC_VECTORIZED static void write_elements(QcDtype dtype, void *data, size_t count, const double *values) {
-    double low = facts(dtype)->min, high = facts(dtype)->max;
+    double low = qc_format(dtype)->min, high = qc_format(dtype)->max;
     switch (dtype) {
         FOR_EACH_INTEGER(WRITE_INTEGER)
         WRITE_AS(QC_F32, float, values[i])
@@ -133,12 +80,12 @@ QC_VECTORIZED static void write_elements(QcDtype dtype, void *data, size_t count
 
 void qc_tensor_read(const QcTensor *tensor, size_t first, size_t count, double *values) {
     g_assert(first + count <= tensor->count);
-    read_elements(tensor->dtype, (char *)tensor->data + first * DTYPES[tensor->dtype].size, count, values);
+    read_elements(tensor->dtype, (char *)tensor->data + first * qc_dtype_size(tensor->dtype), count, values);
 }
 
 void qc_tensor_write(QcTensor *tensor, size_t first, size_t count, const double *values) {
     g_assert(first + count <= tensor->count);
-    write_elements(tensor->dtype, (char *)tensor->data + first * DTYPES[tensor->dtype].size, count, values);
+    write_elements(tensor->dtype, (char *)tensor->data + first * qc_dtype_size(tensor->dtype), count, values);
 }
 
 double qc_tensor_get(const QcTensor *tensor, size_t index) {
@@ -161,5 +108,5 @@ int64_t qc_tensor_get_int(const QcTensor *tensor, size_t index) {
     if (tensor->dtype == QC_I64 || tensor->dtype == QC_U64)
         return ((const int64_t *)tensor->data)[index];
     double value = qc_tensor_get(tensor, index);
-    return isnan(value) ? 0 : (int64_t)CLAMP(value, qc_dtype_min(QC_I64), qc_dtype_max(QC_I64));
+    return isnan(value) ? 0 : (int64_t)CLAMP(value, qc_format(QC_I64)->min, qc_format(QC_I64)->max);
 }

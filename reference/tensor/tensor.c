@@ -48,7 +48,7 @@ static bool check_size(QcDtype dtype, QcShape shape, GError **error) {
             return qc_fail(error, "the shape %s has a negative dimension", qc_shape_text(shape).text);
         if (!g_size_checked_mul(&bytes, bytes, MAX(shape.dims[axis], 1)) || bytes > QC_MAX_TENSOR_BYTES)
             return qc_fail_as(error, QC_ERROR_LIMIT, "a %s tensor of shape %s is past the limit of 4 GiB",
-                              qc_dtype_name(dtype), qc_shape_text(shape).text);
+                              qc_format(dtype)->name, qc_shape_text(shape).text);
     }
     return true;
 }
@@ -70,7 +70,7 @@ QcTensor *qc_tensor_new(QcDtype dtype, QcShape shape, GError **error) {
     QcTensor *tensor = allocate(dtype, shape);
     if (!tensor)
         qc_fail_as(error, QC_ERROR_LIMIT, "there is not enough memory for a %s tensor of shape %s",
-                   qc_dtype_name(dtype), qc_shape_text(shape).text);
+                   qc_format(dtype)->name, qc_shape_text(shape).text);
     return tensor;
 }
 

@@ -6,34 +6,11 @@
 #include <stdint.h>
 
 #include "reference/tensor/error.h"
+#include "reference/tensor/format.h"
 
 #define QC_MAX_RANK 8
 #define QC_MAX_TENSOR_BYTES ((size_t)4 << 30)
 #define QC_UNKNOWN (-1) /* a rank or a dimension that only a run can tell */
-
-/* Numbered as in ONNX's TensorProto. */
-typedef enum {
-    QC_UNDEFINED = 0,
-    QC_F32 = 1,
-    QC_U8 = 2,
-    QC_I8 = 3,
-    QC_U16 = 4,
-    QC_I16 = 5,
-    QC_I32 = 6,
-    QC_I64 = 7,
-    QC_BOOL = 9,
-    QC_F16 = 10,
-    QC_F64 = 11,
-    QC_U32 = 12,
-    QC_U64 = 13,
-} QcDtype;
-
-size_t qc_dtype_size(QcDtype dtype);      /* 0 for a number that is no QcDtype */
-const char *qc_dtype_name(QcDtype dtype); /* as in numpy: "float32", "uint8" */
-bool qc_dtype_is_float(QcDtype dtype);
-double qc_dtype_min(QcDtype dtype); /* the lowest and highest finite values */
-double qc_dtype_max(QcDtype dtype);
-double qc_dtype_epsilon(QcDtype dtype); /* the spacing at 1; 0 for integers */
 
 typedef struct {
     int rank;

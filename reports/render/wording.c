@@ -63,13 +63,13 @@ char *qc_word_range(const QcRangeStats *range) {
 char *qc_word_qparams(QcQparams qparams) {
     if (qparams.dtype == QC_UNDEFINED)
         return g_strdup("not quantized");
-    return g_strdup_printf("%s, scale %.6g, zero point %d", qc_dtype_name(qparams.dtype), qparams.scale,
+    return g_strdup_printf("%s, scale %.6g, zero point %d", qc_format(qparams.dtype)->name, qparams.scale,
                            qparams.zero_point);
 }
 
 const char *qc_word_type(const QcNodeResult *node) {
     if (node->qparams.dtype != QC_UNDEFINED)
-        return qc_dtype_name(node->qparams.dtype);
+        return qc_format(node->qparams.dtype)->name;
     return node->quantized ? "mixed" : "float";
 }
 

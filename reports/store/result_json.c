@@ -39,7 +39,7 @@ static json_t *index_or_null(int64_t value) {
 }
 
 static json_t *dtype(QcDtype value) {
-    return text(value == QC_UNDEFINED ? NULL : qc_dtype_name(value));
+    return text(value == QC_UNDEFINED ? NULL : qc_format(value)->name);
 }
 
 static void set(json_t *object, const char *key, json_t *value) {

@@ -55,7 +55,7 @@ const char *test_write_npy(const char *name, TestArray array) {
         qc_tensor_cast(array.tensor, array.dtype ? array.dtype : array.tensor->dtype);
     size_t size = qc_dtype_size(tensor->dtype);
     g_autofree char *descr =
-        g_strdup_printf("%c%c%zu", array.big_endian ? '>' : '<', qc_dtype_name(tensor->dtype)[0], size);
+        g_strdup_printf("%c%c%zu", array.big_endian ? '>' : '<', qc_format(tensor->dtype)->name[0], size);
     g_autoptr(GString) shape = g_string_new(NULL);
     for (int axis = 0; axis < tensor->shape.rank; axis++)
         g_string_append_printf(shape, "%" PRId64 ", ", tensor->shape.dims[axis]);

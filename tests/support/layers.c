@@ -32,7 +32,7 @@ static QcTensor *random_integers(QcRandom *random, QcDtype dtype, QcShape shape,
 QcQparams test_random_qparams(QcRandom *random, QcDtype dtype) {
     if (dtype == QC_UNDEFINED)
         return QC_UNQUANTIZED;
-    int64_t low = (int64_t)qc_dtype_min(dtype), high = (int64_t)qc_dtype_max(dtype);
+    int64_t low = (int64_t)qc_format(dtype)->min, high = (int64_t)qc_format(dtype)->max;
     float scale = (float)(qc_random_uniform(random, 2, 6) / (double)(high - low));
     return (QcQparams){dtype, scale,
                        (int32_t)(qc_random_int(random, 0, 2) ? qc_random_int(random, low, high) : low)};
@@ -40,9 +40,9 @@ QcQparams test_random_qparams(QcRandom *random, QcDtype dtype) {
 
 int test_case_input(TestCase *test, QcRandom *random, QcShape shape, QcQparams qparams) {
     QcDtype dtype = qparams.dtype;
-    QcTensor *tensor = dtype == QC_UNDEFINED
-                           ? qc_random_tensor(random, shape, 0.2, 1)
-                           : random_integers(random, dtype, shape, qc_dtype_min(dtype), qc_dtype_max(dtype));
+    QcTensor *tensor = dtype == QC_UNDEFINED ? qc_random_tensor(random, shape, 0.2, 1)
+                                             : random_integers(random, dtype, shape, qc_format(dtype)->min,
+                                                               qc_format(dtype)->max);
     qc_frame_take(test->inputs, test->body->n_inputs, tensor);
     int input = qc_graph_add_input(test->body, "x", tensor->dtype, shape);
     if (dtype == QC_UNDEFINED)
@@ -68,10 +68,10 @@ static void infer(QcGraph *body) {
 void test_case_finish(TestCase *test, int value, QcDtype dtype) {
     if (dtype != QC_UNDEFINED) {
         g_autoptr(QcFrame) values = evaluate(test);
-        double levels = qc_dtype_max(dtype) - qc_dtype_min(dtype);
+        double levels = qc_format(dtype)->max - qc_format(dtype)->min;
         double scale = MAX(qc_tensor_max_abs(values->at[value]), 0.5) * 1.5 / levels;
         int integers = qc_graph_add_value(test->body, "y");
-        QcQparams qparams = {dtype, (float)scale, (int32_t)(qc_dtype_min(dtype) + floor(levels * 0.4) + 1)};
+        QcQparams qparams = {dtype, (float)scale, (int32_t)(qc_format(dtype)->min + floor(levels * 0.4) + 1)};
         qc_qparams_add_node(test->body, "QuantizeLinear", qparams, value, integers);
         value = integers;
     }
@@ -262,9 +262,9 @@ const char *test_layer_text(const TestLayer *layer) {
     g_autoptr(GString) text = g_string_new(NULL);
     g_string_printf(text, "%s %s by %s, %s %s -> %s,%s%s %s", layer->op,
                     qc_shape_text(input_shape(layer)).text, qc_shape_text(weight_shape(layer)).text,
-                    qc_dtype_name(layer->input), qc_dtype_name(layer->weight), qc_dtype_name(layer->output),
-                    layer->bias ? " bias" : "", layer->residual ? " residual" : "",
-                    layer->activation ? layer->activation : "linear");
+                    qc_format(layer->input)->name, qc_format(layer->weight)->name,
+                    qc_format(layer->output)->name, layer->bias ? " bias" : "",
+                    layer->residual ? " residual" : "", layer->activation ? layer->activation : "linear");
     for (int i = 0; convolves(layer) && i < layer->rank; i++)
         g_string_append_printf(
             text, "; stride %" PRId64 " dilation %" PRId64 " pads %" PRId64 ",%" PRId64 "+%" PRId64,
@@ -290,7 +290,8 @@ bool test_output_matches(const TestCase *test, const QcTensor *output, double to
     assert_string_equal(qc_shape_text(output->shape).text, qc_shape_text(exact->shape).text);
     QcQparams qparams;
     bool rounds = qc_node_is(last, "QuantizeLinear") && qc_qparams_of_node(test->body, last, &qparams);
-    double allowed = rounds ? 0 : MAX(tolerance, qc_dtype_epsilon(output->dtype)) * qc_tensor_max_abs(exact);
+    double allowed =
+        rounds ? 0 : MAX(tolerance, qc_format(output->dtype)->epsilon) * qc_tensor_max_abs(exact);
     for (size_t i = 0; i < exact->count; i++) {
         double actual = qc_tensor_get(output, i), expected = qc_tensor_get(exact, i);
         if (actual == expected || fabs(actual - expected) <= allowed || (isnan(actual) && isnan(expected)))

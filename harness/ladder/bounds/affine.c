@@ -2,79 +2,20 @@
 
 #include <math.h>
 
-#include "reference/kernels/base/layer.h"
 #include "reference/passes/fusion.h"
-#include "reference/tensor/simd.h"
 
-double qc_parameter_epsilon(const QcParameter *parameter) {
-    return fmax(qc_dtype_epsilon((parameter->scale ? parameter->scale : parameter->stored)->dtype),
-                qc_dtype_epsilon(QC_F32));
+const QcFormat *qc_parameter_format(const QcParameter *parameter) {
+    return qc_format_coarser(QC_WORKING_FORMAT,
+                             qc_format((parameter->scale ? parameter->scale : parameter->stored)->dtype));
 }
 
 bool qc_parameter_is_rounded(const QcParameter *parameter) {
-    if (!parameter->scale || parameter->scale->count != 1 || qc_tensor_get(parameter->scale, 0) != 1)
-        return parameter->scale != NULL;
-    g_autoptr(QcTensor) real = qc_parameter_real(parameter, QC_F32);
-    return qc_tensor_max_abs(real) > 0;
-}
-
-QcTensor *qc_parameter_steps(const QcParameter *parameter) {
-    bool rounded = qc_parameter_is_rounded(parameter);
-    QcTensor *steps = qc_tensor_zeros(QC_F32, parameter->stored->shape);
-    for (size_t i = 0; rounded && i < steps->count; i++)
-        ((float *)steps->data)[i] =
-            fabsf((float)qc_tensor_get(parameter->scale, qc_parameter_slice(parameter, i)));
-    return steps;
-}
-
-/* Every weight is [groups, inputs, outputs, taps], or has its channels first and needs no transposing. */
-static QcShape blocks_of(const QcAffine *affine) {
-    QcShape shape = affine->weight.stored->shape;
-    int64_t groups = qc_node_int(affine->core, "group", 1);
-    return QC_SHAPE(groups, shape.dims[0] / groups, shape.dims[1],
-                    (int64_t)qc_shape_product(shape, 2, shape.rank));
-}
-
-static QcTensor *swap_middle_axes(const QcTensor *tensor, QcShape blocks, QcShape result) {
-    bool flat = blocks.dims[3] == 1;
-    blocks.rank -= flat;
-    g_autoptr(QcTensor) blocked = qc_tensor_reshape(tensor, blocks);
-    g_autoptr(QcTensor) swapped = qc_tensor_transpose(blocked, (const int[]){0, 2, 1, 3});
-    return qc_tensor_reshape(swapped, result);
-}
-
-static int channel_axis(const QcAffine *affine) {
-    return qc_layer_weight_axis(affine->core, affine->weight.stored->shape.rank);
-}
-
-QcTensor *qc_affine_as_rows(const QcAffine *affine, const QcTensor *tensor) {
-    QcShape rows = QC_SHAPE(affine->channels, affine->width);
-    return channel_axis(affine) == 0 ? qc_tensor_reshape(tensor, rows)
-                                     : swap_middle_axes(tensor, blocks_of(affine), rows);
-}
-
-static QcTensor *as_weight(const QcAffine *affine, const QcTensor *rows) {
-    QcShape shape = affine->weight.stored->shape, blocks = blocks_of(affine);
-    if (channel_axis(affine) == 0)
-        return qc_tensor_reshape(rows, shape);
-    return swap_middle_axes(rows, QC_SHAPE(blocks.dims[0], blocks.dims[2], blocks.dims[1], blocks.dims[3]),
-                            shape);
-}
-
-static void read_weight(QcAffine *affine) {
-    const QcParameter *weight = &affine->weight;
-    g_autoptr(QcTensor) real =
-        weight->scale ? qc_parameter_real(weight, QC_F32) : qc_tensor_ref(weight->stored);
-    affine->rows = qc_affine_as_rows(affine, real);
-    affine->epsilon = qc_parameter_epsilon(weight);
-    if (weight->scale && (weight->axis == QC_NONE || weight->axis == channel_axis(affine))) {
-        affine->steps = qc_tensor_empty(QC_F64, QC_SHAPE(affine->channels));
-        for (int64_t c = 0; c < affine->channels; c++)
-            qc_tensor_set(affine->steps, c, fabs(qc_tensor_get(weight->scale, c % weight->scale->count)));
-    } else if (weight->scale) {
-        g_autoptr(QcTensor) steps = qc_parameter_steps(weight);
-        affine->steps = qc_affine_as_rows(affine, steps);
-    }
+    bool rounded =
+        parameter->scale && (parameter->scale->count != 1 || qc_tensor_get(parameter->scale, 0) != 1);
+    double zero = parameter->zero_point ? qc_tensor_get(parameter->zero_point, 0) : 0;
+    for (size_t i = 0; parameter->scale && !rounded && i < parameter->stored->count; i++)
+        rounded = qc_tensor_get(parameter->stored, i) != zero;
+    return rounded;
 }
 
 /* A per-channel constant, with how far its rounding can have moved it. */
@@ -94,7 +35,7 @@ static bool read_operand(QcAffine *affine, int value, int trailing_axes, Operand
         return false;
     operand->real = qc_parameter_real(&operand->parameter, QC_F64);
     operand->rounded = qc_parameter_is_rounded(&operand->parameter);
-    affine->epsilon = fmax(affine->epsilon, qc_parameter_epsilon(&operand->parameter));
+    affine->format = qc_format_coarser(affine->format, qc_parameter_format(&operand->parameter));
     return true;
 }
 
@@ -156,7 +97,7 @@ static bool normalize(QcAffine *affine, const QcNode *norm) {
         if (!statistics[i] || statistics[i]->count != (size_t)affine->channels)
             return false;
     }
-    if (qc_node_is(affine->core, "MatMul") && affine->graph->values[affine->output]->shape.rank != 2)
+    if (qc_node_has(affine->core, QC_OP_BATCHED) && affine->graph->values[affine->output]->shape.rank != 2)
         return false;
     for (int64_t c = 0; c < affine->channels; c++) {
         add(affine, c, -qc_tensor_get(statistics[2], c), 0);
@@ -172,11 +113,14 @@ static bool absorb(QcAffine *affine, const QcNode *node, bool through_norm) {
     int trailing_axes = affine->weight.stored->shape.rank - 2;
     bool comes_first = node->inputs[0] == affine->output;
     int operand = qc_node_input(node, comes_first);
-    if (qc_node_is(node, "Add") || (qc_node_is(node, "Sub") && comes_first))
-        return add_operand(affine, operand, trailing_axes, qc_node_is(node, "Add") ? 1 : -1);
-    if (qc_node_is(node, "Mul") || (qc_node_is(node, "Div") && comes_first))
-        return scale_by_operand(affine, operand, trailing_axes, qc_node_is(node, "Div"));
-    return through_norm && comes_first && qc_node_is(node, "BatchNormalization") && normalize(affine, node);
+    bool inverts = qc_node_has(node, QC_OP_ORDERED);
+    if (inverts && !comes_first)
+        return false;
+    if (qc_node_has(node, QC_OP_SHIFT))
+        return add_operand(affine, operand, trailing_axes, inverts ? -1 : 1);
+    if (qc_node_has(node, QC_OP_SCALE))
+        return scale_by_operand(affine, operand, trailing_axes, inverts);
+    return through_norm && comes_first && qc_node_has(node, QC_OP_FIXED_NORM) && normalize(affine, node);
 }
 
 static const QcNode *only_layer(const QcGraph *graph) {
@@ -197,9 +141,11 @@ QcAffine *qc_affine_new(const QcGraph *graph, bool through_norm) {
         return NULL;
     affine->graph = graph;
     affine->output = core->outputs[0];
-    affine->channels = affine->weight.stored->shape.dims[channel_axis(affine)] *
-                       (qc_node_is(core, "ConvTranspose") ? qc_node_int(core, "group", 1) : 1);
-    affine->width = (int64_t)affine->weight.stored->count / affine->channels;
+    affine->rows = qc_rows_of(&affine->weight, qc_layer_weight_axis(core, affine->weight.stored->shape.rank),
+                              qc_layer_weight_groups(core));
+    affine->channels = affine->rows.count;
+    affine->width = affine->rows.width;
+    affine->format = qc_parameter_format(&affine->weight);
     affine->absorbed = g_new0(bool, graph->n_nodes + 1);
     affine->gain = g_new0(double, 5 * affine->channels);
     affine->bias = affine->gain + affine->channels;
@@ -208,7 +154,6 @@ QcAffine *qc_affine_new(const QcGraph *graph, bool through_norm) {
     affine->bias_terms = affine->bias_slack + affine->channels;
     for (int64_t c = 0; c < affine->channels; c++)
         affine->gain[c] = qc_node_float(core, "alpha", 1);
-    read_weight(affine);
     if (qc_node_input(core, 2) != QC_NONE &&
         !add_operand(affine, core->inputs[2], 0, qc_node_float(core, "beta", 1)))
         return NULL;
@@ -225,47 +170,61 @@ QcAffine *qc_affine_new(const QcGraph *graph, bool through_norm) {
 void qc_affine_free(QcAffine *affine) {
     if (!affine)
         return;
-    qc_tensor_unref(affine->rows);
-    qc_tensor_unref(affine->steps);
     g_free(affine->absorbed);
     g_free(affine->gain);
     g_free(affine);
 }
 
-void qc_affine_row(const QcAffine *affine, int64_t channel, double *weights, double *steps) {
-    size_t width = affine->width;
-    double gain = affine->gain[channel];
-    if (weights)
-        qc_tensor_read(affine->rows, channel * width, width, weights);
-    for (size_t i = 0; weights && gain != 1 && i < width; i++)
-        weights[i] *= gain;
-    if (!steps)
-        return;
-    bool per_element = affine->steps && affine->steps->shape.rank == 2;
-    double step = affine->steps && !per_element ? qc_tensor_get(affine->steps, channel) : 0;
-    if (per_element)
-        qc_tensor_read(affine->steps, channel * width, width, steps);
-    for (size_t i = 0; i < width; i++)
-        steps[i] = (per_element ? steps[i] : step) * fabs(gain);
+void qc_affine_rows(const QcAffine *affine, int64_t first, int64_t count, double *weights, double *steps) {
+    qc_rows_read(&affine->rows, first, count, weights, steps);
+    for (int64_t c = 0; c < count; c++) {
+        double gain = affine->gain[first + c];
+        for (int64_t i = c * affine->width; weights && gain != 1 && i < (c + 1) * affine->width; i++)
+            weights[i] *= gain;
+        for (int64_t i = c * affine->width; steps && gain != 1 && i < (c + 1) * affine->width; i++)
+            steps[i] *= fabs(gain);
+    }
+}
+
+double qc_affine_scale(const QcAffine *affine, int64_t channel) {
+    const QcParameter *weight = &affine->weight;
+    bool by_channel = weight->axis == QC_NONE ||
+                      weight->axis == qc_layer_weight_axis(affine->core, weight->stored->shape.rank);
+    return weight->scale && by_channel ? fabs(qc_tensor_get(weight->scale, channel % weight->scale->count))
+                                       : NAN;
+}
+
+/* The source's own bytes, unless the layer wants them in another order. */
+static QcTensor *weight_for(const QcAffine *affine, const QcAffine *source) {
+    const QcRows *to = &affine->rows, *from = &source->rows;
+    QcShape shape = affine->weight.stored->shape;
+    g_autoptr(QcTensor) real = source->weight.scale ? qc_parameter_real(&source->weight, QC_F32)
+                                                    : qc_tensor_ref(source->weight.stored);
+    if (to->run == from->run && to->per_group == from->per_group)
+        return qc_tensor_reshape(real, shape);
+    QcTensor *weight = qc_tensor_empty(real->dtype, shape);
+    for (int64_t c = 0; c < to->count; c++)
+        for (int64_t i = 0; i < to->width; i++)
+            qc_tensor_set(weight, qc_rows_index(to, c, i), qc_tensor_get(real, qc_rows_index(from, c, i)));
+    return weight;
+}
+
+static int per_channel(QcGraph *graph, const QcAffine *affine, const double *values) {
+    QcShape shape = {affine->weight.stored->shape.rank - 1, {affine->channels, 1, 1, 1, 1, 1, 1, 1}};
+    return qc_graph_add_constant(graph, "channels", qc_tensor_from(QC_F64, shape, values));
 }
 
 void qc_affine_append(QcGraph *graph, const QcAffine *affine, const QcAffine *source) {
-    g_autoptr(QcTensor) rows = qc_tensor_empty(QC_F64, source->rows->shape);
-#pragma omp parallel for if (rows->count > QC_PARALLEL_ELEMENTS)
-    for (int64_t c = 0; c < source->channels; c++)
-        qc_affine_row(source, c, (double *)rows->data + c * source->width, NULL);
-    int bias = qc_graph_add_constant(graph, "bias",
-                                     qc_tensor_from(QC_F64, QC_SHAPE(source->channels), source->bias));
+    int product = qc_graph_add_value(graph, "product");
     QcNode *core = qc_graph_copy_node(graph, affine->core);
-    core->inputs[1] = qc_graph_add_constant(graph, "weight", as_weight(affine, rows));
+    core->inputs[1] = qc_graph_add_constant(graph, "weight", weight_for(affine, source));
+    core->n_inputs = 2;
     qc_node_remove_attribute(core, "alpha");
     qc_node_remove_attribute(core, "beta");
-    if (qc_node_is(core, "MatMul")) {
-        int product = qc_graph_add_value(graph, "product");
-        qc_graph_redirect_output(graph, graph->n_nodes - 1, 0, product);
-        qc_graph_add_node(graph, "Add", NULL, QC_IDS(product, bias), &affine->output, 1);
-    } else {
-        qc_node_set_input(core, 2, bias);
-        qc_graph_redirect_output(graph, graph->n_nodes - 1, 0, affine->output);
-    }
+    qc_graph_redirect_output(graph, graph->n_nodes - 1, 0, product);
+    int scaled =
+        qc_graph_apply(graph, "Mul", "scaled", QC_IDS(product, per_channel(graph, affine, source->gain)))
+            ->outputs[0];
+    qc_graph_add_node(graph, "Add", NULL, QC_IDS(scaled, per_channel(graph, affine, source->bias)),
+                      &affine->output, 1);
 }

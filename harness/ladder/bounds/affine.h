@@ -4,6 +4,7 @@
  * fusion pass, which it checks. */
 #pragma once
 
+#include "harness/ladder/bounds/rounding.h"
 #include "reference/graph/qparams.h"
 
 typedef struct {
@@ -15,9 +16,8 @@ typedef struct {
 
     int64_t channels, width;
     QcParameter weight;
-    QcTensor *rows;  /* the weight's real values as [channels, width] */
-    QcTensor *steps; /* a quantized weight's scale, as [channels] or [channels, width]; else NULL */
-    double epsilon;  /* of the narrowest float among the parameters */
+    QcRows rows;            /* the same, by channel */
+    const QcFormat *format; /* the coarsest float among the parameters */
 
     QcParameter stored_bias; /* the first constant that is added; `stored` is NULL if there is none */
     double *gain, *bias;
@@ -30,17 +30,15 @@ QcAffine *qc_affine_new(const QcGraph *graph, bool through_norm);
 void qc_affine_free(QcAffine *affine);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcAffine, qc_affine_free)
 
-/* A tensor of the weight's shape as [channels, width]. */
-QcTensor *qc_affine_as_rows(const QcAffine *affine, const QcTensor *tensor);
-/* One channel's weights with the gain applied, and their steps; either may be NULL. */
-void qc_affine_row(const QcAffine *affine, int64_t channel, double *weights, double *steps);
+/* The weights of some channels with the gain applied, and their steps; either may be NULL. */
+void qc_affine_rows(const QcAffine *affine, int64_t first, int64_t count, double *weights, double *steps);
+/* A channel's scale; NAN for a float weight, and for one whose scales vary within a channel. */
+double qc_affine_scale(const QcAffine *affine, int64_t channel);
 /* Appends to `graph`, which has the ids of affine->graph, that layer with the parameters of `source`. */
 void qc_affine_append(QcGraph *graph, const QcAffine *affine, const QcAffine *source);
 
-/* The spacing of floats in which a parameter was stored. */
-double qc_parameter_epsilon(const QcParameter *parameter);
+/* The float in which a parameter, or its scale, was stored; no finer than the working format. */
+const QcFormat *qc_parameter_format(const QcParameter *parameter);
 /* Whether it may be half a step off. Zeros with a scale of 1 may not: tools store a tensor of true zeros so.
  */
 bool qc_parameter_is_rounded(const QcParameter *parameter);
-/* Each element's step, in the parameter's shape; zeros unless it is rounded. */
-QcTensor *qc_parameter_steps(const QcParameter *parameter);

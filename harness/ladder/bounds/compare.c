@@ -4,14 +4,15 @@
 #include "harness/ladder/bounds/form.h"
 #include "reference/tensor/simd.h"
 
-/* A fold in float32 rounds a square root, a quotient and a product or two; in float16 only the result. */
-static double relative_tolerance(double epsilon) {
-    return epsilon > qc_dtype_epsilon(QC_F32) ? 2 * epsilon : 4 * epsilon;
+enum { TILE_ROWS = 16 };
+
+/* A fold rounds a square root, a quotient and a product or two; storing it, the operands and the result. */
+static double relative_tolerance(const QcFormat *format) {
+    return qc_rounding_share(format, 4, 2);
 }
 
-/* Below this, a float of that width is denormal, and converters flush or round it. */
-static double absolute_tolerance(double epsilon) {
-    return epsilon > qc_dtype_epsilon(QC_F32) ? 0x1p-22 : 0x1p-126;
+static double absolute_tolerance(const QcFormat *format) {
+    return qc_rounding_floor(format, 4);
 }
 
 double qc_weight_tolerance(const QcComparison *comparison, int64_t channel, double expected, double step) {
@@ -22,8 +23,8 @@ double qc_weight_tolerance(const QcComparison *comparison, int64_t channel, doub
                                            ? comparison->expected->gain[channel]
                                            : actual->gain[channel])
                             : 0;
-    return step / 2 * (1 + gain_share) + (relative_tolerance(actual->epsilon) + gain_share) * fabs(expected) +
-           absolute_tolerance(actual->epsilon);
+    return step / 2 * (1 + gain_share) + (relative_tolerance(actual->format) + gain_share) * fabs(expected) +
+           absolute_tolerance(actual->format);
 }
 
 static void note_mismatch(QcMismatch *mismatch, int64_t channel, double difference, double allowed) {
@@ -57,26 +58,20 @@ QC_VECTORIZED static bool row_is_close(const double *expected, const double *act
     return outside == 0;
 }
 
-/* An observer that clips leaves weights at the end of a 7- or 8-bit range, short of their true values. */
-static bool is_pinned(const QcTensor *levels, size_t index, double expected, double actual) {
-    static const double ENDS[] = {-128, -127, -64, 63, 64, 127};
-    bool at_end = false;
-    for (size_t i = 0; levels && levels->dtype == QC_I8 && i < G_N_ELEMENTS(ENDS); i++)
-        at_end |= qc_tensor_get(levels, index) == ENDS[i];
-    if (levels && levels->dtype == QC_U8)
-        at_end = qc_tensor_get(levels, index) == 0 || qc_tensor_get(levels, index) == 127 ||
-                 qc_tensor_get(levels, index) == 255;
-    return at_end && expected * actual >= 0 && fabs(expected) > fabs(actual);
+/* An observer that clips leaves weights at the end of their range, short of their true values. */
+static bool is_pinned(const QcAffine *layer, int64_t channel, int64_t column, double expected,
+                      double actual) {
+    const QcTensor *levels = layer->weight.stored;
+    return layer->weight.scale && expected * actual >= 0 && fabs(expected) > fabs(actual) &&
+           qc_format_may_end_at(qc_format(levels->dtype),
+                                qc_tensor_get(levels, qc_rows_index(&layer->rows, channel, column)));
 }
 
-static RowVerdict judge_row(const QcComparison *comparison, const QcTensor *levels, int64_t c,
-                            double *scratch) {
+static RowVerdict judge_row(const QcComparison *comparison, int64_t c, const double *expected,
+                            const double *actual, const double *steps) {
     size_t width = comparison->actual->width;
-    double *expected = scratch, *actual = scratch + width, *steps = scratch + 2 * width;
-    qc_affine_row(comparison->expected, c, expected, NULL);
-    qc_affine_row(comparison->actual, c, actual, steps);
     RowVerdict verdict;
-    if (row_is_close(expected, actual, steps, width, relative_tolerance(comparison->actual->epsilon),
+    if (row_is_close(expected, actual, steps, width, relative_tolerance(comparison->actual->format),
                      &verdict))
         return verdict;
     double low = 0, high = 0;
@@ -90,7 +85,7 @@ static RowVerdict judge_row(const QcComparison *comparison, const QcTensor *leve
         if (difference <= allowed && isfinite(allowed))
             continue;
         if ((actual[i] == low || actual[i] == high) &&
-            is_pinned(levels, c * width + i, expected[i], actual[i])) {
+            is_pinned(comparison->actual, c, (int64_t)i, expected[i], actual[i])) {
             verdict.pinned++;
         } else if (!(difference <= verdict.difference)) {
             verdict.difference = isnan(difference) ? INFINITY : difference;
@@ -103,27 +98,33 @@ static RowVerdict judge_row(const QcComparison *comparison, const QcTensor *leve
 static void compare_layers(QcComparison *comparison) {
     const QcAffine *expected = comparison->expected, *actual = comparison->actual;
     g_autofree RowVerdict *verdicts = g_new(RowVerdict, actual->channels);
-    g_autoptr(QcTensor) levels =
-        actual->weight.scale ? qc_affine_as_rows(actual, actual->weight.stored) : NULL;
-#pragma omp parallel if (actual->rows->count > QC_PARALLEL_ELEMENTS)
+    int64_t width = actual->width, tile = MIN(TILE_ROWS, actual->channels);
+#pragma omp parallel if (actual->weight.stored->count > QC_PARALLEL_ELEMENTS)
     {
-        double *scratch = g_new(double, 3 * actual->width);
+        double *ours = g_new(double, 3 * tile * width), *theirs = ours + tile * width,
+               *steps = theirs + tile * width;
 #pragma omp for
-        for (int64_t c = 0; c < actual->channels; c++)
-            verdicts[c] = judge_row(comparison, levels, c, scratch);
-        g_free(scratch);
+        for (int64_t first = 0; first < actual->channels; first += tile) {
+            int64_t count = MIN(tile, actual->channels - first);
+            qc_affine_rows(expected, first, count, ours, NULL);
+            qc_affine_rows(actual, first, count, theirs, steps);
+            for (int64_t c = 0; c < count; c++)
+                verdicts[first + c] =
+                    judge_row(comparison, first + c, ours + c * width, theirs + c * width, steps + c * width);
+        }
+        g_free(ours);
     }
     comparison->weights.in_channel = g_new0(bool, actual->channels);
     comparison->biases.in_channel = g_new0(bool, actual->channels);
     for (int64_t c = 0; c < actual->channels; c++) {
         comparison->weight_signal += verdicts[c].signal;
         comparison->weight_noise += verdicts[c].noise;
-        comparison->clipped_share += verdicts[c].pinned / (double)actual->rows->count;
+        comparison->clipped_share += verdicts[c].pinned / (double)actual->weight.stored->count;
         note_mismatch(&comparison->weights, c, verdicts[c].difference, verdicts[c].allowed);
         /* The terms, not their sum, set the rounding of a bias: they cancel. */
         double allowed = actual->bias_slack[c] +
-                         relative_tolerance(actual->epsilon) * expected->bias_terms[c] +
-                         absolute_tolerance(actual->epsilon);
+                         relative_tolerance(actual->format) * expected->bias_terms[c] +
+                         absolute_tolerance(actual->format);
         note_mismatch(&comparison->biases, c, fabs(actual->bias[c] - expected->bias[c]),
                       isfinite(allowed) ? allowed : 0);
     }
@@ -150,17 +151,18 @@ static bool constant_agrees(const QcParameter *actual, const QcTensor *expected,
     *odd = (QcOddConstant){.actual = *actual, .expected = expected};
     if (!actual->scale && qc_tensor_equal(actual->stored, expected))
         return true;
-    g_autoptr(QcTensor) real = qc_parameter_real(actual, QC_F32);
-    double epsilon = qc_parameter_epsilon(actual),
-           largest = qc_dtype_max((actual->scale ? actual->scale : actual->stored)->dtype);
+    const QcFormat *format = qc_parameter_format(actual);
+    double levels = qc_format(actual->stored->dtype)->bits < format->bits
+                        ? qc_format_levels(qc_format(actual->stored->dtype))
+                        : 0;
     bool rounded = qc_parameter_is_rounded(actual);
-    for (size_t i = 0; i < real->count; i++) {
-        double ours = qc_tensor_get(expected, i), theirs = qc_tensor_get(real, i);
-        double step = rounded ? fabs(qc_tensor_get(actual->scale, qc_parameter_slice(actual, i))) : 0;
+    for (size_t i = 0; i < expected->count; i++) {
+        double ours = qc_tensor_get(expected, i), theirs = 0, step = 0;
+        qc_parameter_read(actual, i, 1, &theirs, rounded ? &step : NULL);
         double allowed =
-            step / 2 + relative_tolerance(epsilon) * (fabs(ours) + 255 * step) + absolute_tolerance(epsilon);
+            step / 2 + relative_tolerance(format) * (fabs(ours) + levels * step) + absolute_tolerance(format);
         /* A mask constant that does not fit float16 is replaced by some large number. */
-        bool stands_for_mask = fabs(ours) > largest && ours * theirs > 0 && fabs(theirs) >= 1e4;
+        bool stands_for_mask = fabs(ours) > format->max && ours * theirs > 0 && fabs(theirs) >= 1e4;
         double difference = ours == theirs || stands_for_mask ? 0 : fabs(ours - theirs);
         if (!(difference <= allowed && isfinite(difference)) && !(difference <= odd->difference)) {
             odd->difference = isnan(difference) ? INFINITY : difference;
@@ -183,7 +185,7 @@ static const QcTensor *match_constant(QcComparison *comparison, const QcGraph *s
     size_t count = actual->stored->count;
     const QcTensor *placed =
         twin && twin->op == node->op ? source_constant(source, twin, operand, count) : NULL;
-    if (!placed && qc_node_is_any(node, "Add Mul") && twin)
+    if (!placed && qc_node_has(node, QC_OP_ARITHMETIC) && !qc_node_has(node, QC_OP_ORDERED) && twin)
         placed = source_constant(source, twin, 1 - operand, count);
     QcOddConstant odd, other;
     if (placed && constant_agrees(actual, placed, &odd))
@@ -220,7 +222,7 @@ static void note_rounding(QcComparison *comparison, const QcNode *reader, int op
 static void restore_constants(QcComparison *comparison, const QcGraph *source, const QcNode *node,
                               QcGraph *restored) {
     QcNode *copy = qc_graph_copy_node(restored, node);
-    for (int i = 0; !qc_node_is(node, "DequantizeLinear") && i < node->n_inputs; i++) {
+    for (int i = 0; !qc_node_has(node, QC_OP_DEQUANTIZE) && i < node->n_inputs; i++) {
         QcParameter actual;
         if (!is_real_parameter(comparison->form, node->inputs[i], &actual))
             continue;
@@ -231,7 +233,7 @@ static void restore_constants(QcComparison *comparison, const QcGraph *source, c
                                                     qc_tensor_reshape(expected, actual.stored->shape));
         } else {
             comparison->unmatched |= actual.scale != NULL;
-            comparison->epsilon = fmax(comparison->epsilon, qc_parameter_epsilon(&actual));
+            comparison->format = qc_format_coarser(comparison->format, qc_parameter_format(&actual));
         }
     }
 }
@@ -239,12 +241,12 @@ static void restore_constants(QcComparison *comparison, const QcGraph *source, c
 QcComparison *qc_compare_parameters(const QcGraph *source, const QcGraph *form) {
     QcComparison *comparison = g_new0(QcComparison, 1);
     comparison->form = form;
-    comparison->epsilon = qc_dtype_epsilon(QC_F32);
+    comparison->format = QC_WORKING_FORMAT;
     /* A BatchNorm that the form keeps is judged in its own steps, as ordinary constants. */
-    bool through_norm = !qc_graph_has_any(form, "BatchNormalization");
+    bool through_norm = !qc_graph_has(form, QC_OP_FIXED_NORM);
     const QcAffine *expected = comparison->expected = qc_affine_new(source, through_norm);
     const QcAffine *actual = comparison->actual = qc_affine_new(form, through_norm);
-    if (expected && actual && qc_shape_equal(expected->rows->shape, actual->rows->shape)) {
+    if (expected && actual && expected->channels == actual->channels && expected->width == actual->width) {
         compare_layers(comparison);
     } else {
         g_clear_pointer(&comparison->expected, qc_affine_free);

@@ -8,14 +8,14 @@
 static const double NOISE_ALLOWED = 2, CHANNEL_NOISE_ALLOWED = 16;
 
 static QcTensor *shake(const QcParameter *parameter, QcRandom *random) {
-    g_autoptr(QcTensor) real = qc_parameter_real(parameter, QC_F64);
-    g_autoptr(QcTensor) steps = qc_parameter_steps(parameter);
-    QcTensor *shaken = qc_tensor_copy(real);
-    double *values = shaken->data, relative = 4 * qc_parameter_epsilon(parameter);
-    for (size_t i = 0; i < shaken->count; i++)
+    QcTensor *shaken = qc_tensor_empty(QC_F64, parameter->stored->shape);
+    double *values = shaken->data, relative = 4 * qc_parameter_format(parameter)->epsilon, step = 0;
+    bool rounded = qc_parameter_is_rounded(parameter);
+    for (size_t i = 0; i < shaken->count; i++) {
+        qc_parameter_read(parameter, i, 1, &values[i], rounded ? &step : NULL);
         if (isfinite(values[i]))
-            values[i] += (qc_random_bits(random) & 1 ? 1 : -1) *
-                         (((float *)steps->data)[i] / 2 + relative * fabs(values[i]));
+            values[i] += (qc_random_bits(random) & 1 ? 1 : -1) * (step / 2 + relative * fabs(values[i]));
+    }
     return shaken;
 }
 
@@ -24,9 +24,7 @@ static QcGraph *shake_parameters(const QcGraph *graph, uint64_t seed) {
     QcRandom random = qc_random_new(seed, "shake");
     for (int n = 0; n < graph->n_nodes; n++) {
         QcNode *node = shaken->nodes[n];
-        bool is_arithmetic =
-            qc_node_is_any(node, "Conv ConvTranspose Gemm MatMul Add Sub Mul Div PRelu BatchNormalization "
-                                 "LayerNormalization InstanceNormalization");
+        bool is_arithmetic = qc_node_has(node, QC_OP_LAYER | QC_OP_ARITHMETIC | QC_OP_LEAK | QC_OP_ANY_NORM);
         for (int i = 0; i < node->n_inputs; i++) {
             QcParameter parameter;
             if (node->inputs[i] != QC_NONE && qc_parameter_of(graph, node->inputs[i], &parameter) &&
@@ -78,13 +76,15 @@ bool qc_output_within_rounding(const QcProbe *probe, const QcGraph *graph, QcWin
 static QcGraph *round_to_nearest(const QcComparison *comparison) {
     const QcAffine *actual = comparison->actual;
     QcAffine nearest = *comparison->expected;
-    g_autoptr(QcTensor) rows = nearest.rows = qc_tensor_empty(QC_F64, actual->rows->shape);
+    g_autoptr(QcTensor) rows = qc_tensor_empty(QC_F64, QC_SHAPE(actual->channels, actual->width));
+    nearest.weight = (QcParameter){rows, .axis = QC_NONE};
+    nearest.rows = qc_rows_of(&nearest.weight, 0, 1);
     g_autofree double *steps = g_new(double, actual->width);
     g_autofree double *ones = nearest.gain = g_new(double, actual->channels);
     for (int64_t c = 0; c < actual->channels; c++) {
         double *row = (double *)rows->data + c * actual->width;
-        qc_affine_row(comparison->expected, c, row, NULL);
-        qc_affine_row(actual, c, NULL, steps);
+        qc_affine_rows(comparison->expected, c, 1, row, NULL);
+        qc_affine_rows(actual, c, 1, NULL, steps);
         for (int64_t i = 0; i < actual->width; i++)
             row[i] = steps[i] > 0 ? rint(row[i] / steps[i]) * steps[i] : row[i];
         ones[c] = 1;
@@ -106,8 +106,8 @@ static bool is_another_rounding(const QcComparison *comparison) {
     double *theirs = ours + actual->width, *steps = theirs + actual->width;
     double shift = 0, stretch = 0, squares = 0;
     for (int64_t c = 0; c < actual->channels; c++) {
-        qc_affine_row(comparison->expected, c, ours, NULL);
-        qc_affine_row(actual, c, theirs, steps);
+        qc_affine_rows(comparison->expected, c, 1, ours, NULL);
+        qc_affine_rows(actual, c, 1, theirs, steps);
         for (int64_t i = 0; i < actual->width; i++) {
             double move = (theirs[i] - ours[i]) / steps[i], level = ours[i] / steps[i];
             if (!(fabs(move) <= 1.001))
@@ -118,7 +118,8 @@ static bool is_another_rounding(const QcComparison *comparison) {
         }
     }
     /* Four standard deviations, of moves that have a third of a step each. */
-    return comparison->biases.channels == 0 && fabs(shift) <= 4 * sqrt((double)actual->rows->count) / 3 &&
+    return comparison->biases.channels == 0 &&
+           fabs(shift) <= 4 * sqrt((double)actual->weight.stored->count) / 3 &&
            fabs(stretch) <= 4 * sqrt(squares) / 3;
 }
 
@@ -128,7 +129,7 @@ QcTuning qc_judge_tuning(const QcForm *form) {
     const QcTuning NONE = {.cost_db = NAN};
     const QcProbe *probe = form->probe;
     const QcAffine *actual = form->comparison->actual;
-    if (!probe->check->pipeline->foreign || !actual || !actual->steps)
+    if (!probe->check->pipeline->foreign || !actual || !actual->weight.scale)
         return NONE;
     /* Such methods move most channels. A change to a few is a slip, even if it happens to help. */
     bool rerounded = is_another_rounding(form->comparison);

@@ -1,8 +1,8 @@
 #include "harness/ladder/bounds/form.h"
 
-QcResidual qc_form_residual(const QcForm *form, const QcGraph *graph, double epsilon) {
+QcResidual qc_form_residual(const QcForm *form, const QcGraph *graph, const QcFormat *format) {
     g_autoptr(QcTensor) output = qc_replay(form->probe, graph, NULL);
-    return qc_residual(form->probe, output, form->window, epsilon);
+    return qc_residual(form->probe, output, form->window, format);
 }
 
 bool qc_form_agrees(const QcForm *form, const QcGraph *edited) {
@@ -10,5 +10,5 @@ bool qc_form_agrees(const QcForm *form, const QcGraph *edited) {
     if (comparison->unmatched)
         return qc_output_within_rounding(form->probe, edited, form->window);
     return qc_parameters_agree(comparison) &&
-           qc_form_residual(form, comparison->restored, comparison->epsilon).agrees;
+           qc_form_residual(form, comparison->restored, comparison->format).agrees;
 }

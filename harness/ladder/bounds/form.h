@@ -39,9 +39,9 @@ typedef struct {
     int n_odd;
     QcOddConstant odd; /* the first */
     QcCoarseConstant coarsest;
-    bool unmatched;    /* a rounded parameter has no counterpart */
-    double epsilon;    /* of the constants that have none */
-    QcGraph *restored; /* the form with the source's parameters */
+    bool unmatched;         /* a rounded parameter has no counterpart */
+    const QcFormat *format; /* the coarsest of the constants that have none */
+    QcGraph *restored;      /* the form with the source's parameters */
 } QcComparison;
 
 /* compare.c */
@@ -64,7 +64,7 @@ typedef struct {
 } QcForm;
 
 /* form.c */
-QcResidual qc_form_residual(const QcForm *form, const QcGraph *graph, double epsilon);
+QcResidual qc_form_residual(const QcForm *form, const QcGraph *graph, const QcFormat *format);
 bool qc_form_agrees(const QcForm *form, const QcGraph *edited);
 
 /* excuses.c */

@@ -72,12 +72,12 @@ QC_VECTORIZED static bool all_agree(const double *expected, const double *actual
     return excess == 0;
 }
 
-QcResidual qc_residual(const QcProbe *probe, const QcTensor *actual, QcWindow window, double epsilon) {
+QcResidual qc_residual(const QcProbe *probe, const QcTensor *actual, QcWindow window,
+                       const QcFormat *format) {
     if (!actual || !qc_shape_equal(actual->shape, probe->expected->shape))
         return (QcResidual){false, INFINITY, INFINITY, 0};
     const double *expected = probe->expected->data, *values = actual->data;
-    double relative = (epsilon > qc_dtype_epsilon(QC_F32) ? 4 : ROUNDINGS_ALLOWED) * epsilon,
-           absolute = relative * probe->typical;
+    double relative = qc_rounding_share(format, ROUNDINGS_ALLOWED, 4), absolute = relative * probe->typical;
     QcResidual residual = {true, 0, 0, absolute};
     if (all_agree(expected, values, actual->count, window, relative, absolute))
         return residual;

@@ -1,6 +1,7 @@
 /* One node on one batch, and the replays by which the rungs test a hypothesis. All tensors are float64. */
 #pragma once
 
+#include "harness/ladder/bounds/rounding.h"
 #include "harness/ladder/check/check.h"
 
 typedef struct {
@@ -27,8 +28,8 @@ typedef struct {
     double largest, allowed; /* at the worst element */
 } QcResidual;
 
-/* `epsilon` is that of the narrowest float among the graph's constants. */
-QcResidual qc_residual(const QcProbe *probe, const QcTensor *actual, QcWindow window, double epsilon);
+/* `format` is the coarsest float among the graph's constants. */
+QcResidual qc_residual(const QcProbe *probe, const QcTensor *actual, QcWindow window, const QcFormat *format);
 
 /* Sums skip what is not finite, and magnitudes as large as a mask's. */
 double qc_energy(const QcTensor *tensor);

@@ -52,11 +52,11 @@ bool qc_bias_scales(const QcForm *form, int64_t channel, double *product, double
     const QcAffine *layer = form->comparison->actual;
     const QcParameter *bias = &layer->stored_bias;
     double scale = 0;
-    if (!bias->scale || bias->stored->dtype != QC_I32 || !layer->steps || layer->steps->shape.rank != 1 ||
+    if (!bias->scale || bias->stored->dtype != QC_I32 || isnan(qc_affine_scale(layer, channel)) ||
         qc_node_float(layer->core, "alpha", 1) != 1 || qc_node_float(layer->core, "beta", 1) != 1 ||
         !input_scale(form, &scale))
         return false;
-    *product = scale * qc_tensor_get(layer->steps, channel);
+    *product = scale * qc_affine_scale(layer, channel);
     *declared = qc_tensor_get(bias->scale, channel % bias->scale->count);
     return true;
 }
@@ -67,8 +67,8 @@ bool qc_check_bias_scale(const QcForm *form) {
     int64_t wrong = 0, worst_channel = 0;
     for (int64_t c = 0; c < layer->channels && qc_bias_scales(form, c, &product, &declared); c++) {
         /* Denormal scales have lost digits. */
-        if (fabs(declared - product) <=
-            8 * layer->epsilon * fabs(product) + (layer->epsilon > 1e-6 ? 0x1p-24 : 0x1p-148))
+        if (fabs(declared - product) <= 8 * layer->format->epsilon * fabs(product) +
+                                            fmax(layer->format->smallest, 2 * QC_WORKING_FORMAT->smallest))
             continue;
         if (wrong++ == 0 || fabs(log(fabs(declared / product))) > fabs(log(fabs(worst)))) {
             worst = declared / product;
@@ -99,8 +99,10 @@ static bool overflows(const QcComparison *comparison) {
     int64_t c = comparison->biases.worst_channel;
     double wanted = comparison->expected->bias[c] / qc_tensor_get(bias->scale, c % bias->scale->count);
     double stored = qc_tensor_get(bias->stored, c % bias->stored->count);
-    bool wrapped = fabs(remainder(wanted - stored, 0x1p32)) <= 1 + 1e-6 * fabs(wanted);
-    return fabs(wanted) > INT32_MAX && isfinite(wanted) && (fabs(stored) >= 0x1p31 - 256 || wrapped);
+    const QcFormat *integers = qc_format(bias->stored->dtype);
+    bool wrapped = fabs(remainder(wanted - stored, qc_format_levels(integers))) <= 1 + 1e-6 * fabs(wanted),
+         pinned = fabs(stored) >= -integers->min * (1 - QC_WORKING_FORMAT->epsilon);
+    return fabs(wanted) > integers->max && isfinite(wanted) && (pinned || wrapped);
 }
 
 /* The factor by which the bias is off, if one serves every channel that differs; else NAN. */

@@ -27,8 +27,8 @@ static void weigh_by_reader(const QcProbe *probe, double *variances, int64_t cha
     for (int n = graph->values[value]->producer + 1, end = MIN(n + 16, graph->n_nodes); n < end; n++) {
         const QcNode *reader = graph->nodes[n];
         if (qc_node_input(reader, 0) == value &&
-            (qc_is_activation(reader) ||
-             qc_node_is_any(reader, "MaxPool AveragePool GlobalAveragePool Flatten")))
+            (qc_node_has(reader, QC_OP_ACTIVATION) ||
+             qc_node_has(reader, QC_OP_POOL | QC_OP_GLOBAL_POOL | QC_OP_RESHAPE)))
             value = reader->outputs[0];
         const QcTensor *weight = qc_is_weighted(graph, reader) && reader->inputs[0] == value
                                      ? qc_graph_constant(graph, reader->inputs[1])
@@ -51,7 +51,7 @@ static void weigh_by_reader(const QcProbe *probe, double *variances, int64_t cha
 static double row_energy(const QcAffine *layer, int64_t channel) {
     g_autofree double *row = g_new(double, layer->width);
     double energy = 0;
-    qc_affine_row(layer, channel, row, NULL);
+    qc_affine_rows(layer, channel, 1, row, NULL);
     for (int64_t i = 0; i < layer->width; i++)
         energy += row[i] * row[i];
     return energy;
@@ -84,8 +84,8 @@ static bool *live_channels(const QcProbe *probe, const QcAffine *layer, int64_t 
 static double channel_sqnr_db(const QcComparison *comparison, int64_t channel, double *scratch) {
     int64_t width = comparison->actual->width;
     double signal = 0, noise = 0;
-    qc_affine_row(comparison->expected, channel, scratch, NULL);
-    qc_affine_row(comparison->actual, channel, scratch + width, NULL);
+    qc_affine_rows(comparison->expected, channel, 1, scratch, NULL);
+    qc_affine_rows(comparison->actual, channel, 1, scratch + width, NULL);
     for (int64_t i = 0; i < width; i++) {
         signal += scratch[i] * scratch[i];
         noise += (scratch[i] - scratch[width + i]) * (scratch[i] - scratch[width + i]);
@@ -110,7 +110,7 @@ static bool report_clipped_weights(const QcForm *form) {
 void qc_check_weight_collapse(const QcForm *form) {
     const QcComparison *comparison = form->comparison;
     const QcAffine *layer = comparison->actual;
-    if (!layer->steps || report_clipped_weights(form))
+    if (!layer->weight.scale || report_clipped_weights(form))
         return;
     g_autofree bool *live = NULL;
     g_autofree double *scratch = g_new(double, 2 * layer->width);

@@ -4,13 +4,10 @@
 #include "harness/ladder/causes/detectors.h"
 
 static bool is_added(const QcOddConstant *odd) {
-    if (qc_node_is(odd->reader, "BatchNormalization"))
+    if (qc_node_has(odd->reader, QC_OP_FIXED_NORM))
         return odd->operand == 2 || odd->operand == 3;
-    return qc_node_is_any(odd->reader, "Add Sub") ||
-           (odd->operand == 2 &&
-            qc_node_is_any(
-                odd->reader,
-                "Conv ConvTranspose Gemm LayerNormalization InstanceNormalization GroupNormalization"));
+    return qc_node_has(odd->reader, QC_OP_SHIFT) ||
+           (odd->operand == 2 && qc_node_has(odd->reader, QC_OP_LAYER | QC_OP_NORM));
 }
 
 /* Whether the integers are the source's values under some other scale and zero point: a straight line. */
@@ -34,13 +31,13 @@ static const QcCause *cause_of(const QcOddConstant *odd) {
     for (size_t i = 0; scale && i < scale->count; i++)
         if (!(qc_tensor_get(scale, i) > 0 && isfinite(qc_tensor_get(scale, i))))
             return &QC_UNCALIBRATED;
-    if (qc_is_activation(odd->reader))
+    if (qc_node_has(odd->reader, QC_OP_ACTIVATION))
         return &QC_ACTIVATION_CHANGED;
     if (is_added(odd))
         return &QC_BIAS_MISMATCH;
     if (scale && integers_are_sound(odd))
         return &QC_WEIGHT_QPARAMS;
-    if (qc_node_is_any(odd->reader, "Mul Div") || g_str_has_suffix(odd->reader->op, "Normalization"))
+    if (qc_node_has(odd->reader, QC_OP_SCALE | QC_OP_ANY_NORM))
         return &QC_WEIGHT_FACTOR;
     return odd->expected->count <= QC_MAX_RANK ? &QC_ATTRIBUTE_CHANGED : &QC_UNEXPLAINED;
 }

@@ -5,12 +5,12 @@
 static const QcCause *cause_of(const QcGraph *source, const QcNode *node) {
     bool has_constant =
         qc_graph_constant(source, node->inputs[0]) || qc_graph_constant(source, qc_node_input(node, 1));
-    if (qc_is_activation(node))
+    if (qc_node_has(node, QC_OP_ACTIVATION))
         return &QC_ACTIVATION_CHANGED;
-    if (has_constant && qc_node_is_any(node, "Add Sub"))
+    if (has_constant && qc_node_has(node, QC_OP_SHIFT))
         return &QC_BIAS_MISMATCH;
-    return has_constant && qc_node_is_any(node, "Mul Div BatchNormalization") ? &QC_WEIGHT_FACTOR
-                                                                              : &QC_INPUT_MISWIRED;
+    return has_constant && qc_node_has(node, QC_OP_SCALE | QC_OP_FIXED_NORM) ? &QC_WEIGHT_FACTOR
+                                                                             : &QC_INPUT_MISWIRED;
 }
 
 static QcGraph *skipping(const QcGraph *source, int index, int kept) {

@@ -36,7 +36,7 @@ static void check_scale(QcCheck *check, QcNodeCheck *node, QcQparams qparams) {
     /* What only moves integers inherits their scale. */
     for (guint i = 0; node && i < node->segment->inputs->len; i++) {
         const QcNodeCheck *input = qc_check_input_node(check, node, i);
-        if (input && !qc_scale_is_usable(input->segment->qparams.scale))
+        if (input && !qc_scale_is_usable(input->segment->view.qparams.scale))
             return;
     }
     QcFinding *finding = qc_report(check, node, &QC_UNCALIBRATED, "the tensor's scale is %g", qparams.scale);
@@ -51,7 +51,7 @@ static void check_reader(QcCheck *check, const QcNode *reader, int index, QcQpar
     QcQparams written = qc_written_qparams(graph, reader->inputs[0]);
     QcNodeCheck *writer = qc_check_writer_of(check, reader->inputs[0]);
     bool same = written.zero_point == read.zero_point &&
-                fabs(written.scale - read.scale) <= 4 * qc_dtype_epsilon(QC_F32) * written.scale;
+                fabs(written.scale - read.scale) <= 4 * qc_format(QC_F32)->epsilon * written.scale;
     if (written.dtype == QC_UNDEFINED || !qc_scale_is_usable(written.scale) || same)
         return;
     int segment = check->pairing->of_step[check->pipeline->plan->step_of_node[index]];

@@ -54,7 +54,7 @@ const QcCause QC_ROUNDING_MODE = {
 };
 
 bool qc_quirk_is_legal(const QcStep *step, QcQuirk quirk) {
-    return quirk >= QC_QUIRK_ROUND_DOWN && qc_graph_has_any(step->body, "Resize");
+    return quirk >= QC_QUIRK_ROUND_DOWN && qc_graph_has(step->body, QC_OP_RESAMPLE);
 }
 
 QcFinding *qc_quirk_report(QcCheck *check, QcNodeCheck *node, const QcStep *step, QcQuirk quirk) {
@@ -128,7 +128,7 @@ static bool read_pads(const QcNode *node, const QcFrame *values, int64_t *pads) 
     int count = 0, spatial = input.rank - 2;
     const int64_t *given = qc_node_ints(node, "pads", &count);
     QcConvolution geometry;
-    bool resolved = qc_node_is(node, "Conv") &&
+    bool resolved = qc_node_has(node, QC_OP_CONVOLUTION) &&
                     qc_convolution_of(node, input, values->at[node->inputs[1]]->shape, &geometry, NULL),
          any = false;
     for (int axis = 0; (resolved || count == 2 * spatial) && axis < spatial; axis++) {
@@ -144,9 +144,10 @@ static bool read_pads(const QcNode *node, const QcFrame *values, int64_t *pads) 
 static bool pad_with_integer_zero(const QcGraph *body, const QcNode *node, QcFrame *values) {
     QcQparams qparams;
     int64_t pads[2 * QC_MAX_RANK] = {0};
-    if (!qc_node_is_any(node, "Conv AveragePool MaxPool Pad") ||
+    if (!qc_node_has(node, QC_OP_CONVOLUTION | QC_OP_POOL | QC_OP_PAD) ||
+        qc_node_has(node, QC_OP_TRANSPOSED) ||
         !qc_qparams_of_node(body, qc_graph_producer(body, node->inputs[0]), &qparams) ||
-        qparams.zero_point == 0 || (!qc_node_is(node, "Pad") && !read_pads(node, values, pads)))
+        qparams.zero_point == 0 || (!qc_node_has(node, QC_OP_PAD) && !read_pads(node, values, pads)))
         return false;
     g_autoptr(QcGraph) graph = qc_graph_copy_values(body);
     int filler =
@@ -159,7 +160,7 @@ static bool pad_with_integer_zero(const QcGraph *body, const QcNode *node, QcFra
     copy->inputs[0] = padded;
     qc_node_remove_attribute(copy, "pads");
     qc_node_remove_attribute(copy, "auto_pad");
-    if (qc_node_is(node, "Pad"))
+    if (qc_node_has(node, QC_OP_PAD))
         qc_node_set_input(copy, 2, filler);
     g_autoptr(QcFrame) frame = qc_frame_new(graph->n_values);
     for (int value = 0; value < graph->n_values; value++)

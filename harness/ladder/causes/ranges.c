@@ -72,7 +72,7 @@ QcQuantizerUse *qc_inner_quantizer(QcNodeCheck *node, const char *name, QcQparam
 
 static double error_of(const QcProbe *probe, const QcGraph *graph) {
     g_autoptr(QcTensor) output = qc_replay(probe, graph, NULL);
-    return qc_residual(probe, output, qc_window_of(probe->node->segment->qparams), qc_dtype_epsilon(QC_F32))
+    return qc_residual(probe, output, qc_window_of(probe->node->segment->view.qparams), QC_WORKING_FORMAT)
         .energy;
 }
 
@@ -103,7 +103,7 @@ static const QcNodeCheck *sharer(const QcCheck *check, const QcNodeCheck *node, 
     const QcNodeCheck *found = NULL;
     for (guint i = 0; i < node->segment->inputs->len; i++) {
         const QcNodeCheck *input = qc_check_input_node(check, node, i);
-        if (input && qc_qparams_equal(input->segment->qparams, qparams) &&
+        if (input && qc_qparams_equal(input->segment->view.qparams, qparams) &&
             (!found || input->poor_range > found->poor_range))
             found = input;
     }
@@ -163,7 +163,7 @@ static const QcCause *judge_fit(const QcCheck *check, const QcNodeCheck *node, c
 
 static bool has_two_digits(double value) {
     double unit = pow(10, floor(log10(value * 1.001)) - 1);
-    return fabs(value - rint(value / unit) * unit) <= qc_dtype_epsilon(QC_F32) * value;
+    return fabs(value - rint(value / unit) * unit) <= qc_format(QC_F32)->epsilon * value;
 }
 
 /* A Clip that was dropped for the range leaves its limit as the range's top. An observer of unclipped values
@@ -175,7 +175,7 @@ static double overruled_limit(const QcCheck *check, const QcNodeCheck *node, con
     double top = qc_qparams_high(use->qparams);
     QcActivation activation;
     if (!check->pipeline->foreign || node->form.wrong || use != &node->output ||
-        !qc_node_is_any(last, "Relu Clip") || !qc_activation_of(source, last, &activation) ||
+        !qc_node_has(last, QC_OP_CLAMP) || !qc_activation_of(source, last, &activation) ||
         !(use->range.max > top + use->qparams.scale) || !(top > 0 && has_two_digits(top)) ||
         has_two_digits(use->qparams.scale))
         return NAN;
@@ -209,7 +209,7 @@ static QcFinding *report_other_limit(QcCheck *check, QcNodeCheck *node, double l
 
 static QcFinding *report_range(QcCheck *check, QcNodeCheck *node, const QcCause *cause,
                                const QcQuantizerUse *use, Fit fit) {
-    double levels = qc_dtype_max(use->qparams.dtype) - qc_dtype_min(use->qparams.dtype) + 1;
+    double levels = qc_format_levels(qc_format(use->qparams.dtype));
     if (cause == &QC_UNCALIBRATED)
         return qc_report(check, node, cause,
                          "the tensor has the default scale of 1, which does not suit its values");

@@ -38,17 +38,19 @@ const QcCause QC_INPUT_MISWIRED = {
 
 static const QcNode *closing_activation(const QcGraph *graph) {
     const QcNode *last = qc_graph_producer(graph, graph->outputs[0]);
-    return qc_is_activation(last) ? last : NULL;
+    return qc_node_has(last, QC_OP_ACTIVATION) ? last : NULL;
 }
 
 static char *describe_activation(const QcGraph *graph, const QcNode *node) {
     QcActivation activation;
     if (!node)
         return g_strdup("no activation");
-    if (qc_node_is(node, "Clip") && qc_activation_of(graph, node, &activation))
+    if (qc_node_has(node, QC_OP_SETTINGS) && qc_activation_of(graph, node, &activation))
         return g_strdup_printf("Clip to [%g, %g]", activation.low, activation.high);
-    if (qc_node_is(node, "LeakyRelu") || qc_node_attribute(node, "alpha"))
-        return g_strdup_printf("%s with alpha %g", node->op, qc_node_float(node, "alpha", 0.01));
+    bool leaks = qc_node_has(node, QC_OP_LEAK) && qc_activation_of(graph, node, &activation);
+    if (leaks || qc_node_attribute(node, "alpha"))
+        return g_strdup_printf("%s with alpha %g", node->op,
+                               leaks ? activation.slope : qc_node_float(node, "alpha", 0));
     return g_strdup(node->op);
 }
 
@@ -68,7 +70,7 @@ static void imitate(QcGraph *graph, QcNode *node, const QcGraph *source, const Q
                               constant ? qc_graph_add_constant(graph, "operand", qc_tensor_ref(constant))
                                        : QC_NONE);
     }
-    if (first_operand == 1)
+    if (qc_node_has(twin, QC_OP_ACTIVATION | QC_OP_SETTINGS))
         node->n_inputs = twin->n_inputs;
 }
 
@@ -78,10 +80,10 @@ static void report_activation(const QcForm *form, const QcNode *ours, const QcNo
     g_autofree char *actual = describe_activation(form->graph, theirs);
     QcFinding *finding = qc_report(probe->check, probe->node, &QC_ACTIVATION_CHANGED,
                                    "the source has %s here, and the subject has %s", expected, actual);
-    if (!theirs && form->is_subject && probe->node->segment->qparams.dtype != QC_UNDEFINED)
+    if (!theirs && form->is_subject && probe->node->segment->view.qparams.dtype != QC_UNDEFINED)
         qc_finding_detail(finding, "the output range, %.4g to %.4g, does not imply it",
-                          qc_qparams_low(probe->node->segment->qparams),
-                          qc_qparams_high(probe->node->segment->qparams));
+                          qc_qparams_low(probe->node->segment->view.qparams),
+                          qc_qparams_high(probe->node->segment->view.qparams));
     json_object_set_new(finding->evidence, "expected", json_string(expected));
     json_object_set_new(finding->evidence, "actual", json_string(actual));
     qc_finding_confirm(finding, "putting the source's activation back", form->before, 0);
@@ -113,8 +115,7 @@ static bool is_a_curve(const QcGraph *graph) {
     QcParameter constant;
     for (int n = 0; n < graph->n_nodes; n++) {
         const QcNode *node = graph->nodes[n];
-        curve &= qc_is_activation(node) ||
-                 qc_node_is_any(node, "Add Sub Mul Div Min Max Pow Erf Exp Neg DequantizeLinear");
+        curve &= qc_node_has(node, QC_OP_ACTIVATION) || qc_node_has(node, QC_OP_POINTWISE | QC_OP_DEQUANTIZE);
         for (int i = 0; i < node->n_inputs; i++)
             curve &= node->inputs[i] == QC_NONE || !qc_parameter_of(graph, node->inputs[i], &constant) ||
                      constant.stored->count == 1;
@@ -168,13 +169,8 @@ static void list_attributes(GPtrArray *lines, const QcNode *listed, const QcNode
     }
 }
 
-/* Operators whose later operands are settings rather than parameters. */
 static int first_setting(const QcNode *node) {
-    bool has_settings =
-        qc_is_activation(node) ||
-        qc_node_is_any(node, "Pad Slice Resize Reshape Squeeze Unsqueeze Split Tile Expand Pow") ||
-        g_str_has_prefix(node->op, "Reduce");
-    return has_settings && !qc_node_is(node, "PRelu") ? 1 : G_MAXINT;
+    return qc_node_has(node, QC_OP_SETTINGS) ? 1 : G_MAXINT;
 }
 
 static GPtrArray *list_differences(const QcGraph *source, const QcNode *ours, const QcGraph *graph,
@@ -201,7 +197,7 @@ static bool explain_attributes(const QcForm *form, int index) {
     const QcProbe *probe = form->probe;
     const QcGraph *source = probe->node->segment->source;
     const QcNode *theirs = form->graph->nodes[index], *ours = qc_counterpart(form->graph, theirs, source);
-    if (!ours || (ours->op != theirs->op && qc_node_is_any(ours, "Gemm MatMul")))
+    if (!ours || (ours->op != theirs->op && qc_node_has(ours, QC_OP_MATRIX)))
         return false;
     g_autoptr(GPtrArray) differences = list_differences(source, ours, form->graph, theirs);
     if (differences->len == 0)
@@ -209,11 +205,11 @@ static bool explain_attributes(const QcForm *form, int index) {
     g_autoptr(QcGraph) edited = qc_graph_copy(form->graph);
     imitate(edited, edited->nodes[index], source, ours, first_setting(ours));
     /* Which way a weight is stored is its layout, and is compared with its values. */
-    if (qc_node_is(theirs, "Gemm"))
+    if (qc_node_has(theirs, QC_OP_MATRIX) && !qc_node_has(theirs, QC_OP_BATCHED))
         qc_node_set_int(edited->nodes[index], "transB", qc_node_int(theirs, "transB", 0));
     if (!qc_form_agrees(form, edited))
         return false;
-    if (qc_is_activation(ours)) {
+    if (qc_node_has(ours, QC_OP_ACTIVATION)) {
         report_activation(form, ours, theirs);
         return true;
     }
@@ -255,7 +251,7 @@ static bool leaves_only_the_bias(const QcForm *form, const QcGraph *source, cons
     g_autoptr(QcTensor) output = comparison->actual && comparison->weights.channels == 0
                                      ? qc_replay(form->probe, comparison->restored, NULL)
                                      : NULL;
-    return qc_residual(form->probe, output, form->window, comparison->epsilon).energy < form->before / 1000;
+    return qc_residual(form->probe, output, form->window, comparison->format).energy < form->before / 1000;
 }
 
 static bool explain_sources(const QcForm *form) {
@@ -321,7 +317,7 @@ static bool explain_bypass(const QcForm *form) {
             json_object_set_new(finding->evidence, "reads", json_string(read));
             json_object_set_new(finding->evidence, "skipped", json_string(skipped->name));
             qc_finding_confirm(finding, "wiring it as in the source", form->before,
-                               qc_residual(probe, output, form->window, form->comparison->epsilon).energy);
+                               qc_residual(probe, output, form->window, form->comparison->format).energy);
             return true;
         }
     }
@@ -330,7 +326,7 @@ static bool explain_bypass(const QcForm *form) {
 
 static bool explain_swap(const QcForm *form, int index) {
     const QcNode *node = form->graph->nodes[index];
-    if (!qc_node_is_any(node, "Sub Div Pow Concat MatMul") || node->n_inputs != 2)
+    if (!qc_node_has(node, QC_OP_ORDERED) || node->n_inputs != 2)
         return false;
     g_autoptr(QcGraph) edited = qc_graph_copy(form->graph);
     edited->nodes[index]->inputs[0] = node->inputs[1];

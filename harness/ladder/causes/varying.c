@@ -8,8 +8,7 @@
 static const QcNode *varying_writer(const QcGraph *graph, const QcNode *reader) {
     const QcNode *writer = qc_graph_producer(graph, qc_node_input(reader, 0));
     QcQparams qparams;
-    if (!qc_node_is(reader, "DequantizeLinear") ||
-        !qc_node_is_any(writer, "QuantizeLinear DynamicQuantizeLinear") ||
+    if (!qc_node_has(reader, QC_OP_DEQUANTIZE) || !qc_node_has(writer, QC_OP_QUANTIZE) ||
         writer->outputs[0] != reader->inputs[0])
         return NULL;
     bool fixed = qc_qparams_of_node(graph, writer, &qparams) && qc_qparams_of_node(graph, reader, &qparams);
@@ -107,7 +106,7 @@ void qc_check_varying_quantizers(const QcProbe *probe) {
         check_scales(probe, integers, qc_graph_constant(graph, reader->inputs[1]));
         check_reader(
             probe, integers, meant, read,
-            fmax(qc_dtype_epsilon(graph->values[reader->inputs[1]]->dtype), qc_dtype_epsilon(QC_F32)));
+            fmax(qc_format(graph->values[reader->inputs[1]]->dtype)->epsilon, qc_format(QC_F32)->epsilon));
         QcQparams fixed;
         if (!qc_qparams_of_node(graph, writer, &fixed) && g_hash_table_add(noted, (void *)writer))
             note_use(qc_inner_quantizer(probe->node, integers->name, QC_UNQUANTIZED), &written, real, meant);

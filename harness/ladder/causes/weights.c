@@ -45,6 +45,7 @@ typedef struct {
     const QcComparison *comparison;
     size_t channels, width;
     double *expected, *actual, *steps;
+    double top; /* the highest level of the stored integers, counted from their middle */
 } Weights;
 
 static void clear_weights(Weights *weights) {
@@ -56,11 +57,18 @@ static Weights read_weights(const QcForm *form) {
     const QcComparison *comparison = form->comparison;
     size_t channels = comparison->actual->channels, width = comparison->actual->width;
     double *values = g_new(double, 3 * channels * width);
-    Weights weights = {
-        form, comparison, channels, width, values, values + channels * width, values + 2 * channels * width};
+    Weights weights = {form,
+                       comparison,
+                       channels,
+                       width,
+                       values,
+                       values + channels * width,
+                       values + 2 * channels * width,
+                       qc_format_levels(qc_format(comparison->actual->weight.stored->dtype)) / 2 - 1};
     for (size_t c = 0; c < channels; c++) {
-        qc_affine_row(comparison->expected, (int64_t)c, weights.expected + c * width, NULL);
-        qc_affine_row(comparison->actual, (int64_t)c, weights.actual + c * width, weights.steps + c * width);
+        qc_affine_rows(comparison->expected, (int64_t)c, 1, weights.expected + c * width, NULL);
+        qc_affine_rows(comparison->actual, (int64_t)c, 1, weights.actual + c * width,
+                       weights.steps + c * width);
     }
     return weights;
 }
@@ -76,7 +84,7 @@ static bool predicts(const Weights *weights, const double *predicted, double sla
                 slack * qc_weight_tolerance(weights->comparison, (int64_t)c, predicted[i], weights->steps[i]);
             double miss = fabs(weights->actual[i] - predicted[i]);
             bool may_be_pinned = weights->steps[i] > 0 &&
-                                 fabs(weights->actual[i]) >= 63 * weights->steps[i] &&
+                                 fabs(weights->actual[i]) >= floor(weights->top / 2) * weights->steps[i] &&
                                  predicted[i] / weights->actual[i] > 1;
             missed += !(miss <= allowed) && !may_be_pinned;
             unexplained += miss <= allowed ? 0 : miss * miss;
@@ -93,7 +101,7 @@ static QcFinding *report(const Weights *weights, const QcCause *cause, const cha
     qc_finding_detail(
         finding, "weights differ in %d of %d channels, by up to %.3g (channel %d); %s allows %.2g",
         (int)mismatch->channels, (int)weights->channels, mismatch->difference, (int)mismatch->worst_channel,
-        weights->comparison->actual->steps ? "half a step" : "float rounding", mismatch->allowed);
+        weights->comparison->actual->weight.scale ? "half a step" : "float rounding", mismatch->allowed);
     qc_finding_figure(finding, "channels", (double)mismatch->channels);
     qc_finding_figure(finding, "worst_channel", (double)mismatch->worst_channel);
     qc_finding_figure(finding, "difference", mismatch->difference);
@@ -140,7 +148,7 @@ static bool explain_zero_point(const Weights *weights, double *predicted) {
             predicted[i] = weights->expected[i] + rint(offset) * weights->steps[i];
         worst_offset = c == (size_t)weights->comparison->weights.worst_channel ? rint(offset) : worst_offset;
     }
-    if (!weights->comparison->actual->steps || weights->width < 2 || !predicts(weights, predicted, 1))
+    if (!weights->comparison->actual->weight.scale || weights->width < 2 || !predicts(weights, predicted, 1))
         return false;
     g_autofree char *message = g_strdup_printf("the weight's zero point is off by %.0f", -worst_offset);
     return confirm(weights, report(weights, &QC_WEIGHT_QPARAMS, message), "moving it back");
@@ -148,28 +156,27 @@ static bool explain_zero_point(const Weights *weights, double *predicted) {
 
 static bool explain_axis(const Weights *weights) {
     const QcAffine *actual = weights->comparison->actual;
-    QcParameter other = actual->weight;
-    for (other.axis = 0; actual->weight.axis != QC_NONE && other.axis < other.stored->shape.rank;
-         other.axis++) {
-        if (other.axis == actual->weight.axis ||
-            (size_t)other.stored->shape.dims[other.axis] != other.scale->count)
+    QcAffine turned = *actual;
+    QcParameter *other = &turned.rows.parameter;
+    g_autofree double *row = g_new(double, 2 * weights->width);
+    for (other->axis = 0; actual->weight.axis != QC_NONE && other->axis < other->stored->shape.rank;
+         other->axis++) {
+        if (other->axis == actual->weight.axis ||
+            (size_t)other->stored->shape.dims[other->axis] != other->scale->count)
             continue;
-        g_autoptr(QcTensor) real = qc_parameter_real(&other, QC_F64);
-        g_autoptr(QcTensor) steps = qc_parameter_steps(&other);
-        g_autoptr(QcTensor) real_rows = qc_affine_as_rows(actual, real);
-        g_autoptr(QcTensor) step_rows = qc_affine_as_rows(actual, steps);
         size_t misses = 0;
-        for (size_t i = 0; i < real->count; i++) {
-            int64_t c = (int64_t)(i / weights->width);
-            misses += !(fabs(qc_tensor_get(real_rows, i) * actual->gain[c] - weights->expected[i]) <=
-                        qc_weight_tolerance(weights->comparison, c, weights->expected[i],
-                                            qc_tensor_get(step_rows, i) * fabs(actual->gain[c])));
+        for (int64_t c = 0; c < actual->channels; c++) {
+            const double *expected = weights->expected + c * weights->width, *steps = row + weights->width;
+            qc_affine_rows(&turned, c, 1, row, row + weights->width);
+            for (size_t i = 0; i < weights->width; i++)
+                misses += !(fabs(row[i] - expected[i]) <=
+                            qc_weight_tolerance(weights->comparison, c, expected[i], steps[i]));
         }
-        if (misses > real->count / 100) /* an observer may have clipped a few */
+        if (misses > other->stored->count / 100) /* an observer may have clipped a few */
             continue;
         g_autofree char *message =
             g_strdup_printf("the weight's scales are applied along axis %d, and were made along axis %d",
-                            actual->weight.axis, other.axis);
+                            actual->weight.axis, other->axis);
         return confirm(weights, report(weights, &QC_WEIGHT_QPARAMS, message), "applying them there");
     }
     return false;
@@ -182,7 +189,7 @@ static double fit_factor(const Weights *weights, const double *basis, size_t fir
     double product[2] = {0}, square[2] = {0};
     for (size_t i = first; count-- > 0; i += stride) {
         double level = weights->steps[i] > 0 ? fabs(weights->actual[i]) / weights->steps[i] : 0;
-        bool at_end = fabs(level - 127.5) < 1;
+        bool at_end = fabs(level - weights->top - 0.5) < 1;
         product[at_end] += weights->actual[i] * basis[i];
         square[at_end] += basis[i] * basis[i];
     }
@@ -217,8 +224,8 @@ static bool blames_the_scale(const Weights *weights, const double *factors, bool
     int64_t worst = comparison->weights.worst_channel;
     double factor = factors[worst], product = 0, declared = 0, largest = 0;
     *certain = true;
-    if (!actual->steps || weights->form->probe->node->segment->fused)
-        return actual->steps != NULL;
+    if (!actual->weight.scale || weights->form->probe->node->segment->fused)
+        return actual->weight.scale != NULL;
     if (qc_bias_scales(weights->form, worst, &product, &declared) && fabs(product / declared - 1) > 1e-3)
         return true; /* the bias still has the scale that the weight had */
     for (size_t i = 0; i < weights->channels * weights->width; i++) {
@@ -236,7 +243,7 @@ static bool blames_the_scale(const Weights *weights, const double *factors, bool
     if (actual->weight.axis == QC_NONE && !(uniform = one_factor_fits_all(weights)))
         return false;
     *certain = false;
-    if (fabs(largest / step - 127.25) < 0.3) /* the scale that the right weights call for */
+    if (fabs(largest / step - weights->top - 0.25) < 0.3) /* the scale that the right weights call for */
         return false;
     /* Only an int32 bias has a scale that follows the weight's. */
     bool follows = has_bias && actual->stored_bias.scale && actual->stored_bias.stored->dtype == QC_I32;
@@ -253,7 +260,8 @@ static bool explain_row_factors(const Weights *weights, double *predicted) {
         high = weights->comparison->weights.in_channel[c] ? fmax(high, factors[c]) : high;
     }
     /* With no factor to speak of, the slack alone would explain any small change. */
-    bool is_a_factor = fmax(fabs(low - 1), fabs(high - 1)) > (weights->comparison->actual->steps ? 1e-3 : 0);
+    bool is_a_factor =
+        fmax(fabs(low - 1), fabs(high - 1)) > (weights->comparison->actual->weight.scale ? 1e-3 : 0);
     if (!is_a_factor || !predicts(weights, predicted, 2 + fmin(fmax(fabs(low), fabs(high)), 8)))
         return false;
     bool certain, scale = blames_the_scale(weights, factors, &certain);
@@ -276,7 +284,8 @@ static bool explain_column_factors(const Weights *weights, double *predicted) {
     size_t count = weights->channels * weights->width;
     for (int unfolded = 0; weights->channels > 2 && unfolded < 2; unfolded++) {
         if (unfolded)
-            qc_tensor_read(weights->comparison->expected->rows, 0, count, predicted);
+            qc_rows_read(&weights->comparison->expected->rows, 0, (int64_t)weights->channels, predicted,
+                         NULL);
         else
             memcpy(predicted, weights->expected, count * sizeof(double));
         for (size_t column = 0; column < weights->width; column++) {

@@ -2,8 +2,7 @@
 #include "harness/ladder/check/check.h"
 
 static bool computes(const QcGraph *graph, const QcNode *node) {
-    return !qc_node_is_any(node, "QuantizeLinear DequantizeLinear DynamicQuantizeLinear") &&
-           !qc_is_float_cast(graph, node);
+    return !qc_node_has(node, QC_OP_QDQ) && !qc_is_float_cast(graph, node);
 }
 
 static void append_joined(GString *text, const char *separator, const char *word) {
@@ -38,7 +37,7 @@ static bool step_is_quantized(const QcStep *step) {
         if (input->dtype == QC_F32 && input->shape.rank != 0)
             return false;
     }
-    return qc_node_is(step->body->nodes[0], "DequantizeLinear");
+    return qc_node_has(step->body->nodes[0], QC_OP_DEQUANTIZE);
 }
 
 static void describe_subject(const QcCheck *check, QcNodeCheck *node) {
@@ -59,8 +58,8 @@ static void describe_subject(const QcCheck *check, QcNodeCheck *node) {
         computing++;
         on_integers += step_is_quantized(step);
     }
-    row->qparams = segment->qparams;
-    bool writes_integers = segment->qparams.dtype != QC_UNDEFINED;
+    row->qparams = segment->view.qparams;
+    bool writes_integers = segment->view.qparams.dtype != QC_UNDEFINED;
     int layers = 0, float_layers = 0;
     for (int n = 0; n < segment->subject->n_nodes; n++) {
         const QcNode *layer = segment->subject->nodes[n];
@@ -101,7 +100,7 @@ QcCheck *qc_check_new(const QcJob *job, const QcPipeline *pipeline, const QcPair
         node->row = qc_result_add_node(result, node->segment->tensor);
         node->findings = g_ptr_array_new();
         node->inner = g_ptr_array_new_with_free_func(free_quantizer_use);
-        node->output.qparams = node->segment->qparams;
+        node->output.qparams = node->segment->view.qparams;
         describe_source(node);
         describe_subject(check, node);
     }
@@ -160,9 +159,9 @@ static int channel_axis(const QcCheck *check, const QcNodeCheck *node, int rank)
         return QC_NONE;
     for (int n = source->n_nodes - 1; n >= 0; n--) {
         if (qc_is_linear(source, source->nodes[n]) ||
-            (rank == 3 && qc_node_is_any(source->nodes[n], "Reshape Transpose")))
+            (rank == 3 && qc_node_has(source->nodes[n], QC_OP_MOVER)))
             return rank - 1;
-        if (qc_node_is_any(source->nodes[n], "Conv ConvTranspose BatchNormalization"))
+        if (qc_node_has(source->nodes[n], QC_OP_CONVOLUTION | QC_OP_FIXED_NORM))
             return 1;
     }
     const QcNodeCheck *input = node->row->inputs[0] ? qc_check_node_of(check, node->row->inputs[0]) : NULL;
@@ -173,17 +172,17 @@ static int channel_axis(const QcCheck *check, const QcNodeCheck *node, int rank)
 
 double qc_multiply_adds(const QcStep *step, const QcFrame *floats) {
     const QcNode *node = step->body->nodes[0];
-    if (!qc_node_is_any(node, "Conv ConvTranspose Gemm MatMul") || step->body->n_inputs == 0)
+    if (!qc_node_has(node, QC_OP_LAYER) || step->body->n_inputs == 0)
         return 0;
     const QcTensor *input = floats->at[step->inputs[0]], *output = floats->at[step->outputs[0]];
     const QcTensor *weight = qc_graph_constant(step->body, node->inputs[1]);
-    if (!weight || qc_node_is_any(node, "Gemm MatMul"))
+    if (!weight || qc_node_has(node, QC_OP_MATRIX))
         return input->shape.rank
                    ? (double)output->count *
                          (double)input->shape.dims[qc_node_int(node, "transA", 0) ? 0 : input->shape.rank - 1]
                    : 0;
     double per_element = (double)qc_shape_product(weight->shape, 1, weight->shape.rank);
-    return per_element * (double)(qc_node_is(node, "Conv") ? output : input)->count;
+    return per_element * (double)(qc_node_has(node, QC_OP_TRANSPOSED) ? input : output)->count;
 }
 
 void qc_check_describe(const QcCheck *check, QcNodeCheck *node, const QcFrame *floats, int64_t rows) {

@@ -11,8 +11,8 @@
 QC_VECTORIZED static bool round_floats(const float *real, float *rounded, size_t count, QcQparams qparams,
                                        bool clip) {
     float scale = (float)qparams.scale;
-    float low = (float)(qc_dtype_min(qparams.dtype) - qparams.zero_point),
-          high = (float)(qc_dtype_max(qparams.dtype) - qparams.zero_point);
+    float low = (float)(qc_format(qparams.dtype)->min - qparams.zero_point),
+          high = (float)(qc_format(qparams.dtype)->max - qparams.zero_point);
     int outside = 0;
     for (size_t i = 0; i < count; i++) {
         float level = rintf(real[i] / scale), clipped = level < low ? low : level > high ? high : level;
@@ -35,7 +35,7 @@ static QcTensor *reference_on_rounded_inputs(const QcProbe *probe, bool clip, bo
     }
     for (guint i = 0; segment->reference_steps->len > 0 && i < segment->inputs->len; i++) {
         int input = g_array_index(segment->inputs, int, i), twin = probe->check->pairing->twin[input];
-        QcQparams qparams = qc_written_qparams(pipeline->lowered, input);
+        QcQparams qparams = probe->check->pairing->views[input].qparams;
         const QcTensor *real = probe->floats->at[twin];
         if (qparams.dtype == QC_UNDEFINED || real->dtype != QC_F32 || !values->at[twin])
             continue;
@@ -68,12 +68,12 @@ static QcTensor *without_inner_quantizers(const QcProbe *probe) {
     const GArray *inputs = segment->inputs;
     for (guint i = 0; i < inputs->len; i++) {
         int input = g_array_index(inputs, int, i), twin = probe->check->pairing->twin[input];
-        QcQparams qparams = qc_written_qparams(probe->check->pipeline->lowered, input);
-        g_autoptr(QcTensor) fed =
-            qc_as_subject_value(probe->check->pipeline->lowered, input, probe->floats->at[twin]);
+        QcView view = probe->check->pairing->views[input];
+        view.rank = 0;
+        g_autoptr(QcTensor) fed = qc_view_feed(&view, probe->floats->at[twin]);
         qc_frame_take(values, twin,
-                      qparams.dtype == QC_UNDEFINED ? qc_tensor_ref(fed)
-                                                    : qc_dequantize(fed, qparams, QC_F64));
+                      view.qparams.dtype == QC_UNDEFINED ? qc_tensor_ref(fed)
+                                                         : qc_dequantize(fed, view.qparams, QC_F64));
     }
     QcProbe rounded = *probe;
     rounded.floats = values;
@@ -100,25 +100,24 @@ static QcTensor *through_quantizer(const QcTensor *real, QcQparams qparams) {
 
 /* Fused, the observer would have seen no negative values, and spent the same levels on the rest. */
 static QcQparams qparams_if_fused(const QcProbe *probe, QcWindow limits) {
-    QcQparams qparams = probe->node->segment->qparams;
+    QcQparams qparams = probe->node->segment->view.qparams;
     const QcAssignment *assignment = probe->check->pipeline->assignment;
     const QcQconfig *qconfig = assignment && probe->node->row->nodes[0]
                                    ? qc_assigned_qconfig(assignment, probe->node->row->nodes[0])
                                    : NULL;
     if (qparams.dtype == QC_UNDEFINED || limits.low != 0 || (qconfig && qconfig->activation.symmetric))
         return qparams;
-    double lowest = qc_dtype_min(qparams.dtype), highest = qc_dtype_max(qparams.dtype);
-    if (qconfig && qconfig->activation.bits == 7) {
-        lowest = floor(lowest / 2);
-        highest = floor(highest / 2);
-    }
+    QcFormat integers = *qc_format(qparams.dtype);
+    if (qconfig && qconfig->activation.bits < integers.bits)
+        integers = qc_format_reduced(&integers);
+    double lowest = integers.min, highest = integers.max;
     double top = fmin((highest - qparams.zero_point) * qparams.scale, limits.high);
     return top > 0 ? (QcQparams){qparams.dtype, top / (highest - lowest), (int32_t)lowest} : qparams;
 }
 
 static void itemise_output(const QcProbe *probe, const QcTensor *unrounded, const QcTensor *actual) {
     QcLossSums *loss = &probe->node->loss;
-    QcQparams qparams = probe->node->segment->qparams;
+    QcQparams qparams = probe->node->segment->view.qparams;
     bool quantized = qparams.dtype != QC_UNDEFINED;
     g_autoptr(QcTensor) inside = qc_clamp(unrounded, quantized ? qc_qparams_low(qparams) : -INFINITY,
                                           quantized ? qc_qparams_high(qparams) : INFINITY);

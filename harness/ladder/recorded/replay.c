@@ -74,7 +74,7 @@ static QcTensor *read_tap(const Replay *replay, QcTap *tap, const QcTensor *comp
     if (!qc_dtype_is_float(computed->dtype) && qc_tensor_equal(back, tap->raw))
         return g_steal_pointer(&converted);
     qc_fail(error, "%s: '%s' is %s, and the model computes %s; record it in that dtype", place, tap->name,
-            qc_dtype_name(raw->dtype), qc_dtype_name(computed->dtype));
+            qc_format(raw->dtype)->name, qc_format(computed->dtype)->name);
     return NULL;
 }
 

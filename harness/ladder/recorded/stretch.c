@@ -26,11 +26,10 @@ static bool is_in_scope(const QcPlan *plan, int scope, int index) {
     return scope == EVERY_LAYER ? qc_count_layers(body) > 0 : scope == EVERY_STEP || scope == index;
 }
 
-static bool uses_float16(const QcGraph *graph) {
+static const QcFormat *coarsest_float(const QcGraph *graph, const QcFormat *format) {
     for (int value = 0; value < graph->n_values; value++)
-        if (graph->values[value]->dtype == QC_F16)
-            return true;
-    return false;
+        format = qc_format_coarser(format, qc_format(graph->values[value]->dtype));
+    return format;
 }
 
 /* Two healthy runs have independent noise of one size; the ratio of their energies scatters as 1/sqrt(count).
@@ -38,7 +37,8 @@ static bool uses_float16(const QcGraph *graph) {
 static bool is_clearly_further(const QcTap *tap, const QcGraph *stretch) {
     const QcErrorStats *recorded = &tap->recorded, *exact = &tap->exact;
     double rounding =
-        pow(uses_float16(stretch) || tap->raw->dtype == QC_F16 ? 1e-2 : 1e-4, 2) * recorded->signal;
+        pow(qc_rounding_share(coarsest_float(stretch, qc_format(tap->raw->dtype)), 800, 10), 2) *
+        recorded->signal;
     bool further = recorded->noise > (1.5 + 6 / sqrt(fmax(recorded->count, 1))) * exact->noise + rounding;
     double per_channel = recorded->count / (double)MAX(recorded->channels, 1);
     for (int64_t c = 0; c < recorded->channels && recorded->channels == exact->channels; c++)

@@ -36,7 +36,7 @@ static void trace_back_to_integers(const QcGraph *graph, GArray *taps, bool *tap
         QcTap *tap = &g_array_index(taps, QcTap, i);
         const QcNode *writer = qc_graph_producer(graph, tap->value);
         tap->reading = qc_written_qparams(graph, tap->value);
-        if (qc_node_is(writer, "DequantizeLinear") && !tapped[writer->inputs[0]] &&
+        if (qc_node_has(writer, QC_OP_DEQUANTIZE) && !tapped[writer->inputs[0]] &&
             qc_graph_producer(graph, writer->inputs[0]) && qc_qparams_of_node(graph, writer, &tap->reading)) {
             tapped[tap->value] = false;
             tap->value = writer->inputs[0];
@@ -77,7 +77,7 @@ static int pipeline_value(const QcRecorded *recorded, int value) {
     const QcNode *writer = qc_graph_producer(recorded->graph, value);
     return qc_graph_find_value(
         recorded->check->pipeline->lowered,
-        recorded->graph->values[qc_node_is(writer, "DequantizeLinear") ? writer->inputs[0] : value]->name);
+        recorded->graph->values[qc_node_has(writer, QC_OP_DEQUANTIZE) ? writer->inputs[0] : value]->name);
 }
 
 QcNodeCheck *qc_recorded_node_of(const QcRecorded *recorded, int value) {
@@ -99,10 +99,10 @@ static bool rounds(const QcGraph *body) {
     QcQparams first = QC_UNQUANTIZED, qparams;
     for (int n = 0; n < body->n_nodes; n++) {
         if (qc_qparams_of_node(body, body->nodes[n], &qparams) &&
-            (n == 0 ? qc_node_is(body->nodes[n], "DequantizeLinear") : qc_qparams_equal(first, qparams)))
+            (n == 0 ? qc_node_has(body->nodes[n], QC_OP_DEQUANTIZE) : qc_qparams_equal(first, qparams)))
             first = qparams;
-        else if (!qc_node_is_any(body->nodes[n], "Reshape Flatten Squeeze Unsqueeze Transpose Slice Split "
-                                                 "Concat Gather MaxPool Relu Shape Cast"))
+        else if (!qc_node_has(body->nodes[n], QC_OP_MOVER | QC_OP_PICK | QC_OP_MEASURE | QC_OP_CAST) &&
+                 !(qc_node_has(body->nodes[n], QC_OP_CLAMP) && body->nodes[n]->n_inputs == 1))
             return true;
     }
     return false;

@@ -113,7 +113,7 @@ static void diagnose(QcForm *form, QcResidual restored) {
     const QcComparison *comparison = form->comparison;
     if (is_a_sound_rewrite(form, restored.agrees))
         return;
-    form->before = qc_form_residual(form, form->graph, comparison->epsilon).energy;
+    form->before = qc_form_residual(form, form->graph, comparison->format).energy;
     form->after = restored.agrees ? 0 : restored.energy;
     if (qc_explain_structure(form))
         return;
@@ -132,8 +132,8 @@ static void diagnose(QcForm *form, QcResidual restored) {
 /* A range can stand for a ReLU or a Clip. Any other activation that it seems to imply was lost. */
 static QcWindow window_for(const QcSegment *segment, bool is_subject) {
     const QcNode *last = qc_graph_producer(segment->source, segment->source->outputs[0]);
-    bool bends = qc_node_is_any(last, "LeakyRelu PRelu Elu Selu Celu");
-    return qc_window_of(is_subject && !bends ? segment->qparams : QC_UNQUANTIZED);
+    bool bends = qc_node_has(last, QC_OP_LEAK);
+    return qc_window_of(is_subject && !bends ? segment->view.qparams : QC_UNQUANTIZED);
 }
 
 /* Gives the restored graph if the form is sound. One that equals `known_sound` needs no replay. */
@@ -144,8 +144,8 @@ static QcGraph *judge(const QcProbe *probe, const QcGraph *graph, bool is_subjec
     QcForm form = {probe, graph, is_subject, window_for(segment, is_subject), comparison};
     bool needs_replay = !same_graph(comparison->restored, known_sound);
     probe->node->form.one_structure |= !needs_replay;
-    QcResidual restored = needs_replay ? qc_form_residual(&form, comparison->restored, comparison->epsilon)
-                                       : (QcResidual){true};
+    QcResidual restored =
+        needs_replay ? qc_form_residual(&form, comparison->restored, comparison->format) : (QcResidual){true};
     if (is_subject && comparison->actual && comparison->weight_noise > 0)
         probe->node->row->weight_sqnr_db = qc_sqnr_db(comparison->weight_signal, comparison->weight_noise);
     guint known = probe->node->findings->len;

@@ -11,7 +11,8 @@
 static const double TIE_WINDOW = 4e-3;
 /* In epsilons of a float32 kernel: of the result's own size, and of the terms that were summed into it. */
 static const double OF_RESULT = 64, OF_TERMS = 4;
-static const double FLOAT16_ROUNDINGS = 4;
+static const double OF_RANGE = 1.0 / 1024; /* the most that those may add to an integer output */
+static const double STORED_ROUNDINGS = 4;  /* in a coarser float that the step reads or writes */
 
 /* |actual - exact| may reach absolute + relative * |exact|. For integers, both are in steps. */
 typedef struct {
@@ -28,8 +29,8 @@ static double largest_terms(const QcGraph *body, const QcFrame *values) {
     double terms = 0;
     for (int n = 0; n < body->n_nodes; n++) {
         const QcNode *node = body->nodes[n];
-        bool sums = qc_node_is_any(node, "Add Sub BatchNormalization"),
-             multiplies = qc_node_is_any(node, "Conv ConvTranspose Gemm MatMul");
+        bool sums = qc_node_has(node, QC_OP_SHIFT | QC_OP_FIXED_NORM),
+             multiplies = qc_node_has(node, QC_OP_LAYER);
         for (int i = multiplies ? 2 : 0; (sums || multiplies) && i < node->n_inputs; i++)
             terms = fmax(terms, node->inputs[i] == QC_NONE
                                     ? 0
@@ -38,9 +39,8 @@ static double largest_terms(const QcGraph *body, const QcFrame *values) {
             continue;
         const QcTensor *weight = values->at[node->inputs[1]];
         g_autoptr(QcTensor) wide = qc_tensor_cast(weight, QC_F64);
-        int axis = qc_node_is(node, "MatMul") ? weight->shape.rank - 1
-                                              : qc_layer_weight_axis(node, weight->shape.rank);
-        double width = qc_node_is(node, "MatMul")
+        int axis = qc_layer_weight_axis(node, weight->shape.rank);
+        double width = qc_node_has(node, QC_OP_BATCHED)
                            ? (double)weight->shape.dims[MAX(axis - 1, 0)]
                            : (double)weight->count / (double)MAX(weight->shape.dims[axis], 1);
         terms += width * qc_mean_magnitude(wide) * qc_tensor_max_abs(values->at[node->inputs[0]]);
@@ -51,41 +51,35 @@ static double largest_terms(const QcGraph *body, const QcFrame *values) {
 static Bound strict_bound(const QcKernelCase *subject, const QcFrame *exact, const QcTensor *unrounded,
                           QcQparams qparams) {
     const QcGraph *body = subject->step->body;
-    double epsilon = qc_dtype_epsilon(QC_F32), typical = qc_mean_magnitude(unrounded);
+    const QcFormat *output = qc_format(subject->actual->dtype),
+                   *stored = subject->inputs->count > 0
+                                 ? qc_format_coarser(output, qc_format(subject->inputs->at[0]->dtype))
+                                 : output;
     /* A variance loses digits in float32 whenever the mean is large beside it. */
-    bool normalizes = qc_graph_has_any(
-        body,
-        "LayerNormalization InstanceNormalization GroupNormalization Softmax LogSoftmax Gelu Erf Resize");
-    Bound bound = {0, epsilon * OF_RESULT * (subject->recorded && normalizes ? 16 : 1)};
-    if (subject->actual->dtype == QC_F16 ||
-        (subject->inputs->count > 0 && subject->inputs->at[0]->dtype == QC_F16))
-        bound.relative = FLOAT16_ROUNDINGS * qc_dtype_epsilon(QC_F16);
-    bound.absolute = bound.relative * typical + epsilon * OF_TERMS * largest_terms(body, exact) +
-                     (subject->actual->dtype == QC_F16 ? 0x1p-24 : 0x1p-126);
+    bool normalizes = qc_graph_has(body, QC_OP_NORM | QC_OP_TRANSCENDENTAL | QC_OP_RESAMPLE);
+    Bound bound = {0, qc_rounding_share(stored, OF_RESULT * (subject->recorded && normalizes ? 16 : 1),
+                                        STORED_ROUNDINGS)};
+    bound.absolute = bound.relative * qc_mean_magnitude(unrounded) +
+                     QC_WORKING_FORMAT->epsilon * OF_TERMS * largest_terms(body, exact) +
+                     qc_rounding_floor(output, 1);
     if (qparams.dtype != QC_UNDEFINED)
-        return (Bound){
-            0.5 + TIE_WINDOW +
-                fmin(bound.absolute / qparams.scale, qc_dtype_size(qparams.dtype) == 1 ? 0.25 : INFINITY),
-            bound.relative};
+        return (Bound){0.5 + TIE_WINDOW +
+                           fmin(bound.absolute / qparams.scale, OF_RANGE * qc_format_levels(output)),
+                       bound.relative};
     /* Where qparams vary, the integers themselves are compared, and a tie may fall either way. */
     if (!qc_dtype_is_float(subject->actual->dtype))
-        return (Bound){qc_graph_has_any(body, "QuantizeLinear DynamicQuantizeLinear") ? 1 : 0, 0};
+        return (Bound){qc_graph_has(body, QC_OP_QUANTIZE) ? 1 : 0, 0};
     return bound;
 }
 
 /* What devices may add, in steps, by class of operator. A layer's accumulator is exact, so it gets nothing.
  */
 static double recording_allowance(const QcGraph *body) {
-    if (qc_graph_has_any(body, "Conv ConvTranspose Gemm MatMul"))
+    if (qc_graph_has(body, QC_OP_LAYER))
         return 0;
-    if (qc_graph_has_any(body,
-                         "Sigmoid Tanh Softmax LogSoftmax Exp Gelu Erf HardSwish Elu LayerNormalization "
-                         "InstanceNormalization"))
+    if (qc_graph_has(body, QC_OP_TRANSCENDENTAL | QC_OP_NORM))
         return 1.5; /* look-up tables and polynomials */
-    return qc_graph_has_any(
-               body, "Add Sub Mul Div AveragePool GlobalAveragePool ReduceMean Resize LeakyRelu PRelu Concat")
-               ? 0.5
-               : 0;
+    return qc_graph_has(body, QC_OP_ARITHMETIC | QC_OP_BLEND | QC_OP_LEAK | QC_OP_JOIN) ? 0.5 : 0;
 }
 
 /* Between two quantizers, a runtime may round float weights to 8 bits itself, as ONNX Runtime does. Such
@@ -96,13 +90,13 @@ static double late_weight_rounding(const QcGraph *body, const QcFrame *values) {
         layer.input_qparams.dtype == QC_UNDEFINED)
         return 0;
     return sqrt((double)layer.weight.stored->count / (double)layer.channels) *
-           qc_tensor_max_abs(layer.weight.stored) / 127 *
+           qc_tensor_max_abs(layer.weight.stored) / qc_format(QC_I8)->max *
            qc_tensor_max_abs(values->at[layer.core->inputs[0]]);
 }
 
 QC_VECTORIZED static void to_levels(double *levels, size_t count, QcQparams qparams) {
-    double low = qc_dtype_min(qparams.dtype) - qparams.zero_point,
-           high = qc_dtype_max(qparams.dtype) - qparams.zero_point;
+    double low = qc_format(qparams.dtype)->min - qparams.zero_point,
+           high = qc_format(qparams.dtype)->max - qparams.zero_point;
     for (size_t i = 0; i < count; i++) {
         double level = levels[i] / qparams.scale;
         levels[i] = level < low ? low : level > high ? high : level;
@@ -124,7 +118,7 @@ static bool is_excused(double exact, double actual, QcDtype dtype) {
     if (!qc_dtype_is_float(dtype))
         return isnan(exact);
     return exact == actual || (isnan(exact) && isnan(actual)) ||
-           (fabs(exact) > qc_dtype_max(dtype) && exact * actual == INFINITY);
+           (fabs(exact) > qc_format(dtype)->max && exact * actual == INFINITY);
 }
 
 /* May excuse an element; `deviation` is actual - exact. */

@@ -38,8 +38,8 @@ static QcTensor *descend_kernels(const QcProbe *probe, const QcFrame *shadow) {
         }
         if (exact)
             qc_note_inner_quantizers(probe->node, step->body, exact, own_output, harmless_floors);
-        if (own_output != QC_NONE)
-            unrounded = qc_unrounded(step->body, exact, own_output);
+        g_autoptr(QcTensor) held = own_output != QC_NONE ? qc_unrounded(step->body, exact, own_output) : NULL;
+        unrounded = held ? qc_view_align(&segment->view, held) : unrounded;
     }
     return unrounded;
 }
@@ -60,7 +60,7 @@ void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats,
     QcProbe probe = {check, node, floats};
     /* A cast to float16 inside the model rounds on both sides, and the forms are compared without it. */
     const QcGraph *source = node->segment->source;
-    g_autoptr(QcGraph) uncast = qc_graph_has_any(source, "Cast") ? qc_strip_quantizers(source, false) : NULL;
+    g_autoptr(QcGraph) uncast = qc_graph_has(source, QC_OP_CAST) ? qc_strip_quantizers(source, false) : NULL;
     g_autoptr(QcTensor) expected = probe.expected = qc_replay(&probe, uncast ? uncast : source, &problem);
     if (!expected) {
         node->unchecked = node->unchecked ? node->unchecked : g_strdup(problem->message);

@@ -62,13 +62,13 @@ static QcGraph *merged_subject(const Search *search, int index, int spared) {
 
 static double error_of(const QcProbe *probe, const QcGraph *graph, QcWindow window) {
     g_autoptr(QcTensor) output = qc_replay(probe, graph, NULL);
-    return qc_residual(probe, output, window, qc_dtype_epsilon(QC_F32)).energy;
+    return qc_residual(probe, output, window, QC_WORKING_FORMAT).energy;
 }
 
 /* Two small faults may stay within rounding together, but then each is no worse alone. */
 static bool cancels(const Search *search, const QcProbe *probe, int input) {
     const QcSegment *segment = probe->node->segment;
-    QcWindow window = qc_window_of(segment->qparams);
+    QcWindow window = qc_window_of(segment->view.qparams);
     g_autoptr(QcGraph) merged = merged_subject(search, segment->index, QC_NONE);
     g_autoptr(QcGraph) alone = merged_subject(search, segment->index, input);
     double apart = error_of(probe, alone, window);
@@ -77,7 +77,7 @@ static bool cancels(const Search *search, const QcProbe *probe, int input) {
 }
 
 static bool ends_in_activation(const QcGraph *graph) {
-    return qc_is_activation(qc_graph_producer(graph, graph->outputs[0]));
+    return qc_node_has(qc_graph_producer(graph, graph->outputs[0]), QC_OP_ACTIVATION);
 }
 
 static bool differs(QcProbe *probe) {
@@ -96,7 +96,7 @@ static bool differs(QcProbe *probe) {
     bool may_differ =
         !qc_parameters_agree(comparison) || segment->reference_steps->len > 1 || !comparison->actual;
     return may_differ && probe->expected &&
-           !qc_output_within_rounding(probe, with_floors, qc_window_of(segment->qparams));
+           !qc_output_within_rounding(probe, with_floors, qc_window_of(segment->view.qparams));
 }
 
 /* Joins the segment to the regions of its altered inputs. Gives one of those, or QC_NONE. */

@@ -43,7 +43,7 @@ static void predict(QcCheck *check, QcNodeCheck *node, const WatchedStep *watche
     for (QcPairOrder order = 0; order < QC_PAIRS_COUNT; order++) {
         g_autoptr(QcTensor) error = qc_saturation_error(watched->saturation, input, order);
         double step = quantized ? watched->layer.output_qparams.scale
-                      : error   ? qc_tensor_max_abs(output) / 128
+                      : error   ? qc_tensor_max_abs(output) * 2 / qc_format_levels(qc_format(input->dtype))
                                 : 0;
         size_t moved = 0;
         for (size_t i = 0; error && i < error->count; i++)

@@ -6,7 +6,7 @@
 
 static bool has_unsound_qparams(const QcNodeCheck *node) {
     return qc_reported(node, &QC_UNCALIBRATED) || qc_reported(node, &QC_QPARAMS_MISMATCH) ||
-           (node && !qc_scale_is_usable(node->segment->qparams.scale));
+           (node && !qc_scale_is_usable(node->segment->view.qparams.scale));
 }
 
 static void withdraw_all(QcCheck *check, QcNodeCheck *node, const QcCause *const *causes) {
@@ -31,8 +31,9 @@ static void sift_qparams_echoes(QcCheck *check, QcNodeCheck *node, bool *unsound
         if (!input || !unsound[input->segment->index])
             continue;
         reads_unsound = true;
-        reads_unusable |= !qc_scale_is_usable(input->segment->qparams.scale);
-        unsound[node->segment->index] |= qc_qparams_equal(input->segment->qparams, node->segment->qparams);
+        reads_unusable |= !qc_scale_is_usable(input->segment->view.qparams.scale);
+        unsound[node->segment->index] |=
+            qc_qparams_equal(input->segment->view.qparams, node->segment->view.qparams);
     }
     if (reads_unsound && check->pipeline->foreign)
         withdraw_all(check, node, (const QcCause *[]){&QC_BIAS_MISMATCH, &QC_BIAS_OVERFLOW, NULL});

@@ -65,7 +65,8 @@ static bool move_zero_point(const QcSite *site, QcNode *dequantizer) {
     QcTensor *zero = dequantizer ? qc_site_edit(site, &dequantizer->inputs[ZERO_POINT]) : NULL;
     for (size_t i = 0; zero && i < zero->count; i++)
         qc_tensor_set(zero, i,
-                      qc_tensor_get(zero, i) + (qc_tensor_get(zero, i) < qc_dtype_max(zero->dtype) ? 1 : -1));
+                      qc_tensor_get(zero, i) +
+                          (qc_tensor_get(zero, i) < qc_format(zero->dtype)->max ? 1 : -1));
     return zero != NULL;
 }
 

@@ -150,9 +150,8 @@ static QcGraph *fold_candidate(QcPipeline *pipeline, const QcGraph *candidate, G
 
 /* QLinearConv has no operand for it, and QGemm's was made up when the file was loaded. */
 static bool implies_bias_scale(const QcGraph *graph, const QcNode *node) {
-    const QcNode *bias = qc_node_is_any(node, "Conv ConvTranspose Gemm")
-                             ? qc_graph_producer(graph, qc_node_input(node, 2))
-                             : NULL;
+    const QcNode *bias =
+        qc_node_has(node, QC_OP_LAYER) ? qc_graph_producer(graph, qc_node_input(node, 2)) : NULL;
     return qc_node_is(node, "QLinearConv") ||
            (qc_node_is(bias, "DequantizeLinear") &&
             qc_node_is(qc_graph_producer(graph, qc_node_input(bias, 1)), "Mul"));
@@ -192,7 +191,7 @@ static bool build_subject(QcPipeline *pipeline, const QcJob *job, QcStage stage,
 static bool require_float_model(const QcJob *job, GError **error) {
     for (int n = 0; n < job->model->n_nodes; n++) {
         const QcNode *node = job->model->nodes[n];
-        if (qc_node_is_any(node, "QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul"))
+        if (qc_node_has(node, QC_OP_QUANTIZE) || qc_node_is_any(node, "QLinearConv QLinearMatMul"))
             return qc_fail(error,
                            "%s is quantized already, at node '%s'; name the float model that it was made "
                            "from, and pass this one as --candidate",

@@ -91,7 +91,7 @@ char *qc_gap_describe(const QcGap *gap, QcShape shape) {
 }
 
 double qc_gap_rounding(QcDtype a, QcDtype b) {
-    double epsilon = MAX(qc_dtype_epsilon(a), qc_dtype_epsilon(b));
+    double epsilon = MAX(qc_format(a)->epsilon, qc_format(b)->epsilon);
     return qc_dtype_is_float(a) && qc_dtype_is_float(b) ? MAX(QC_DIFF_ROUNDING, 4 * epsilon) : 0;
 }
 

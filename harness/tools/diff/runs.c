@@ -258,7 +258,8 @@ static void say_first(const Comparison *comparison, const Row *row) {
     if (a && b) {
         say_if_changed(diff, "its qconfig", a->qconfig, b->qconfig);
         say_if_changed(diff, "its kernel", a->kernel, b->kernel);
-        say_if_changed(diff, "its input type", qc_dtype_name(a->input_dtype), qc_dtype_name(b->input_dtype));
+        say_if_changed(diff, "its input type", qc_format(a->input_dtype)->name,
+                       qc_format(b->input_dtype)->name);
     }
 }
 

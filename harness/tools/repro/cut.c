@@ -193,13 +193,10 @@ static bool list_inputs(const QcScene *scene, QcCut *cut, const QcGraph *source,
     return true;
 }
 
-static void end_in_floats(QcGraph *graph, int value, const char *tensor, QcQparams qparams) {
+static void end_in_floats(QcGraph *graph, int value, const char *tensor, const QcView *view) {
     int taken = qc_graph_find_value(graph, tensor);
     g_autofree char *other = g_strconcat(tensor, "_inner", NULL);
-    if (qparams.dtype != QC_UNDEFINED && !qc_dtype_is_float(graph->values[value]->dtype))
-        value =
-            qc_qparams_add_node(graph, "DequantizeLinear", qparams, value, qc_graph_add_value(graph, other))
-                ->outputs[0];
+    value = view ? qc_view_append_real(view, graph, value, other) : value;
     if (taken != value) {
         if (taken != QC_NONE)
             qc_graph_rename_value(graph, taken, other);
@@ -218,16 +215,16 @@ static QcGraph *assemble(const QcScene *scene, const QcCut *cut, const QcGraph *
         qc_graph_add_input(graph, real->name, real->dtype, real->shape);
     }
     for (int i = 0; i < part->n_inputs; i++) {
+        const char *name = part->values[part->inputs[i]]->name;
         fed[i] = qc_graph_find_value(graph, reference->values[real_input(scene, lowered, part, i)]->name);
         if (lowered)
-            fed[i] = qc_feed_subject_value(graph, fed[i], lowered,
-                                           qc_graph_find_value(lowered, part->values[part->inputs[i]]->name));
+            fed[i] = qc_view_append_feed(&scene->pairing->views[qc_graph_find_value(lowered, name)], graph,
+                                         fed[i], name);
     }
     g_autofree int *ids = qc_graph_inline(graph, part, fed);
     for (guint i = 0; i < cut->outputs->len; i++) {
         const QcSegment *segment = cut->outputs->pdata[i];
-        end_in_floats(graph, ids[part->outputs[i]], segment->tensor,
-                      lowered ? segment->qparams : QC_UNQUANTIZED);
+        end_in_floats(graph, ids[part->outputs[i]], segment->tensor, lowered ? &segment->view : NULL);
     }
     return qc_graph_prune(graph);
 }

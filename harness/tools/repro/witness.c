@@ -33,10 +33,11 @@ static bool open_reader(Reader *reader, const QcScene *scene, GError **error) {
 }
 
 static QcTensor *as_real(const QcScene *scene, const QcSegment *segment, const QcTensor *tensor,
-                         QcQparams qparams) {
+                         const QcView *view) {
     QcDtype dtype = scene->pipeline->reference->values[segment->reference_value]->dtype;
-    return qparams.dtype == QC_UNDEFINED ? qc_tensor_cast(tensor, dtype)
-                                         : qc_dequantize(tensor, qparams, dtype);
+    g_autoptr(QcTensor) aligned = qc_view_align(view, tensor);
+    return view->qparams.dtype == QC_UNDEFINED ? qc_tensor_cast(aligned, dtype)
+                                               : qc_dequantize(aligned, view->qparams, dtype);
 }
 
 static bool take_recording(Reader *reader, const QcBatch *batch, QcFrame *given, GError **error) {
@@ -49,7 +50,8 @@ static bool take_recording(Reader *reader, const QcBatch *batch, QcFrame *given,
         const QcTensor *tensor = qc_recorded_tensor(reader->recorded, &reader->check->nodes[s], &qparams);
         reader->scene->recorded[s] = tensor != NULL;
         if (tensor)
-            qc_frame_take(given, segment->reference_value, as_real(reader->scene, segment, tensor, qparams));
+            qc_frame_take(given, segment->reference_value,
+                          as_real(reader->scene, segment, tensor, &(QcView){.qparams = qparams}));
     }
     return true;
 }
@@ -89,7 +91,7 @@ static QcFrame *quantized_run(const Reader *reader, const QcFrame *floats, GErro
         const QcSegment *segment = scene->pairing->segments->pdata[s];
         if (values->at[segment->subject_value])
             qc_frame_take(given, segment->reference_value,
-                          as_real(scene, segment, values->at[segment->subject_value], segment->qparams));
+                          as_real(scene, segment, values->at[segment->subject_value], &segment->view));
     }
     return given;
 }
@@ -107,7 +109,7 @@ static bool run_segment(const QcScene *scene, const QcSegment *segment, const Qc
         int value = g_array_index(segment->inputs, int, i);
         if (!values->at[value])
             values->at[value] =
-                qc_as_subject_value(scene->pipeline->lowered, value, given->at[scene->pairing->twin[value]]);
+                qc_view_feed(&scene->pairing->views[value], given->at[scene->pairing->twin[value]]);
     }
     for (guint i = 0; i < segment->steps->len; i++)
         if (!qc_step_run(&scene->pipeline->plan->steps[g_array_index(segment->steps, int, i)], values, error))
@@ -128,7 +130,7 @@ QcFrame *qc_cut_actual(const QcScene *scene, const QcCut *cut, const QcFrame *gi
         actual->at[i] = scene->recorded ? qc_tensor_ref(given->at[segment->reference_value])
                                         : as_real(scene, segment,
                                                   constant ? constant : values->at[segment->subject_value],
-                                                  segment->qparams);
+                                                  &segment->view);
     }
     return actual;
 }

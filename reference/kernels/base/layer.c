@@ -35,20 +35,6 @@ bool qc_activation_of(const QcGraph *graph, const QcNode *node, QcActivation *ac
     return true;
 }
 
-int qc_layer_weight_axis(const QcNode *core, int weight_rank) {
-    if (qc_node_is(core, "Conv"))
-        return 0;
-    if (qc_node_is(core, "ConvTranspose"))
-        return 1;
-    if (qc_node_is(core, "Gemm"))
-        return qc_node_int(core, "transB", 0) ? 0 : 1;
-    return weight_rank - 1;
-}
-
-bool qc_is_layer_core(const QcNode *node) {
-    return qc_node_is_any(node, "Conv ConvTranspose Gemm MatMul");
-}
-
 bool qc_body_input_of(const QcGraph *body, int value, int *index, QcQparams *qparams) {
     const QcNode *node = qc_graph_producer(body, value);
     *qparams = QC_UNQUANTIZED;
@@ -76,14 +62,10 @@ static bool real_parameter_of(const QcGraph *body, int value, QcParameter *param
            (parameter->scale || qc_dtype_is_float(parameter->stored->dtype));
 }
 
-static bool convolves(const QcNode *core) {
-    return qc_node_is_any(core, "Conv ConvTranspose");
-}
-
 /* Whether broadcasting lays `bias` along the output's channels, and leaves the output's rank alone. */
 static bool lies_along_channels(const QcGraph *body, const QcLayer *layer, const QcTensor *bias) {
     int rank = layer->weight.stored->shape.rank;
-    int after_channels = convolves(layer->core) ? rank - 2 : 0;
+    int after_channels = qc_node_has(layer->core, QC_OP_CONVOLUTION) ? rank - 2 : 0;
     if (qc_node_is(layer->core, "MatMul"))
         rank = MAX(body->values[body->inputs[layer->input]]->shape.rank, 1);
     int axis = bias->shape.rank - 1 - after_channels;
@@ -97,9 +79,9 @@ static bool match_core(const QcGraph *body, const QcNode *core, QcLayer *layer) 
         !real_parameter_of(body, qc_node_input(core, 1), &layer->weight))
         return false;
     QcShape shape = layer->weight.stored->shape;
-    if (convolves(core) ? shape.rank < 3 || shape.rank > 5 : shape.rank != 2)
+    if (qc_node_has(core, QC_OP_CONVOLUTION) ? shape.rank < 3 || shape.rank > 5 : shape.rank != 2)
         return false;
-    int64_t groups = qc_node_is(core, "ConvTranspose") ? qc_node_int(core, "group", 1) : 1;
+    int64_t groups = qc_layer_weight_groups(core);
     if (groups < 1 || groups > MAX(shape.dims[0], 1) || qc_node_float(core, "alpha", 1) != 1)
         return false;
     layer->channels = shape.dims[qc_layer_weight_axis(core, shape.rank)] * groups;
@@ -108,8 +90,8 @@ static bool match_core(const QcGraph *body, const QcNode *core, QcLayer *layer) 
     if (!real_parameter_of(body, core->inputs[2], &layer->bias) || qc_node_float(core, "beta", 1) != 1)
         return false;
     const QcTensor *bias = layer->bias.stored;
-    return convolves(core) ? qc_shape_equal(bias->shape, QC_SHAPE(layer->channels))
-                           : lies_along_channels(body, layer, bias);
+    return qc_node_has(core, QC_OP_CONVOLUTION) ? qc_shape_equal(bias->shape, QC_SHAPE(layer->channels))
+                                                : lies_along_channels(body, layer, bias);
 }
 
 static bool match_addend(const QcGraph *body, int value, QcLayer *layer) {
@@ -126,7 +108,7 @@ static bool match_addend(const QcGraph *body, int value, QcLayer *layer) {
 /* The core, followed by at most `adds` Add nodes. */
 static bool match_sum(const QcGraph *body, int value, int adds, QcLayer *layer) {
     const QcNode *node = qc_graph_producer(body, value);
-    if (qc_is_layer_core(node))
+    if (qc_node_has(node, QC_OP_LAYER))
         return match_core(body, node, layer);
     if (adds == 0 || !qc_node_is(node, "Add") || node->n_inputs != 2)
         return false;

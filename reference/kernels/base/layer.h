@@ -4,6 +4,7 @@
 #pragma once
 
 #include "reference/graph/qparams.h"
+#include "reference/ops/traits.h"
 
 /* y = clamp(x < 0 ? slope * x : x, low, high): Relu, Clip, LeakyRelu, or with 1, -inf and inf, nothing.
  * Relu has a slope of 1 and a low limit of 0, like the Clip that it equals. */
@@ -25,10 +26,6 @@ static inline double qc_activation_apply(QcActivation activation, double x) {
 bool qc_body_input_of(const QcGraph *body, int value, int *index, QcQparams *qparams);
 /* The value from which an activation and a per-tensor QuantizeLinear, both optional, lead to `output`. */
 int qc_body_tail_of(const QcGraph *body, int output, QcActivation *activation, QcQparams *qparams);
-
-bool qc_is_layer_core(const QcNode *node); /* Conv, ConvTranspose, Gemm or MatMul; false for NULL */
-/* The axis of the weight that runs over output channels. A grouped ConvTranspose has one group's there. */
-int qc_layer_weight_axis(const QcNode *core, int weight_rank);
 
 typedef struct {
     const QcNode *core;

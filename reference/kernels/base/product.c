@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "reference/kernels.h"
+#include "reference/ops/traits.h"
 #include "reference/tensor/random.h"
 
 static bool convolution_product(const QcNode *core, QcProduct *product) {
@@ -56,7 +57,7 @@ static bool has_usable_size(QcShape shape) {
 
 bool qc_product_of(const QcNode *core, QcShape input, QcShape weight, QcProduct *product) {
     *product = (QcProduct){.input = input, .weight = weight};
-    bool convolves = qc_node_is_any(core, "Conv ConvTranspose");
+    bool convolves = qc_node_has(core, QC_OP_CONVOLUTION);
     if (!has_usable_size(input) || !has_usable_size(weight) ||
         !(convolves ? convolution_product(core, product) : matrix_product(core, product)) ||
         !has_usable_size(product->output))

@@ -104,7 +104,7 @@ static bool offer_to_specialist(Stepwise *self, QcFrame *constants, const bool *
 }
 
 static bool is_heavy(const QcNode *node) {
-    return node->n_outputs == 1 && (qc_is_layer_core(node) || qc_node_is(node, "MaxPool"));
+    return node->n_outputs == 1 && (qc_node_has(node, QC_OP_LAYER) || qc_node_is(node, "MaxPool"));
 }
 
 static bool *find_varying(const QcGraph *body) {
@@ -192,7 +192,7 @@ static bool plan(Stepwise *self, GError **error) {
 }
 
 static bool ran_slowly(const QcNode *node, const QcFrame *values) {
-    if (!qc_is_layer_core(node))
+    if (!qc_node_has(node, QC_OP_LAYER))
         return false;
     const QcTensor *weight = values->at[node->inputs[1]], *output = values->at[node->outputs[0]];
     int rank = weight->shape.rank, axis = qc_layer_weight_axis(node, rank);

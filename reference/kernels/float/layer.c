@@ -245,7 +245,7 @@ QcKernel *qc_kernel_float_product(const QcGraph *body) {
     const QcNode *core = body->n_outputs == 1 ? qc_graph_producer(body, body->outputs[0]) : NULL;
     FloatLayer fields = {
         .body = body, .core = core, .residual = QC_NONE, .activation = qc_activation_identity()};
-    if (!core || !qc_is_layer_core(core) || qc_node_input(core, 0) == QC_NONE ||
+    if (!core || !qc_node_has(core, QC_OP_LAYER) || qc_node_input(core, 0) == QC_NONE ||
         qc_node_input(core, 1) == QC_NONE || !operand_of(body, core->inputs[0], &fields.input) ||
         !operand_of(body, core->inputs[1], &fields.weight) ||
         !operand_of(body, qc_node_input(core, 2), &fields.bias))

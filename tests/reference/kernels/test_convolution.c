@@ -44,7 +44,7 @@ static void check_convolution(QcRandom *random, const QcNode *node, QcDtype dtyp
         double magnitude = 0;
         double sum =
             qc_convolution_element(&g, x, w, i, &magnitude) + qc_tensor_get(bias, i / area % g.out_channels);
-        double rounding = qc_dtype_epsilon(dtype) / 2 * MAX(fabs(sum), 0x1p-14);
+        double rounding = qc_format(dtype)->epsilon / 2 * MAX(fabs(sum), 0x1p-14);
         assert_near(qc_tensor_get(y, i), sum, rounding + 1e-14 * (magnitude + 4));
     }
 }

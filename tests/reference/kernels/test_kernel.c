@@ -190,7 +190,7 @@ static void half_and_double_models_keep_their_precision(G_GNUC_UNUSED void **sta
         int core = qc_graph_apply(test.body, "Conv", "core", QC_IDS(x, w))->outputs[0];
         test_case_finish(&test, qc_graph_apply(test.body, "Relu", "y", QC_IDS(core))->outputs[0],
                          QC_UNDEFINED);
-        assert_contains(test_kernel_check(qc_kernel_float, &test, 1e-14, qc_dtype_name(dtype)),
+        assert_contains(test_kernel_check(qc_kernel_float, &test, 1e-14, qc_format(dtype)->name),
                         i ? "plain" : "onednn:");
     }
 }

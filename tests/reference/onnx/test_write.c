@@ -34,7 +34,7 @@ static QcGraph *grouped_graph(void) {
 }
 
 static QcTensor *random_bits(QcDtype dtype) {
-    QcRandom random = qc_random_new(1, qc_dtype_name(dtype));
+    QcRandom random = qc_random_new(1, qc_format(dtype)->name);
     QcTensor *tensor = qc_tensor_empty(dtype, QC_SHAPE(20, 50));
     for (size_t i = 0; i < qc_tensor_bytes(tensor); i++)
         ((uint8_t *)tensor->data)[i] = (uint8_t)qc_random_int(&random, 0, dtype == QC_BOOL ? 1 : 255);
@@ -49,7 +49,7 @@ static void constants_keep_every_bit(G_GNUC_UNUSED void **state) {
     for (QcDtype dtype = QC_F32; dtype <= QC_U64; dtype++)
         if (qc_dtype_size(dtype))
             qc_graph_mark_output(graph,
-                                 qc_graph_add_constant(graph, qc_dtype_name(dtype), random_bits(dtype)));
+                                 qc_graph_add_constant(graph, qc_format(dtype)->name, random_bits(dtype)));
     qc_graph_mark_output(graph, qc_graph_add_constant(graph, "none", qc_tensor_empty(QC_F32, QC_SHAPE(0))));
     for (size_t f = 0; f < G_N_ELEMENTS(FILES); f++) {
         g_autoptr(QcGraph) again = save_and_load(graph, FILES[f], (QcOnnxStyle){0});

@@ -49,8 +49,8 @@ static QcFrame *load_tensors(const char *folder, const char *role, int count, GE
 /* Floats get the tolerance of ONNX's own runner, and 1e-6 more for the float32 sums that made the data. */
 static bool check_output(const QcTensor *actual, const QcTensor *expected, bool same_dtype, GError **error) {
     if ((same_dtype && actual->dtype != expected->dtype) || !qc_shape_equal(actual->shape, expected->shape))
-        return qc_fail(error, "got %s %s, not %s %s", qc_dtype_name(actual->dtype),
-                       qc_shape_text(actual->shape).text, qc_dtype_name(expected->dtype),
+        return qc_fail(error, "got %s %s, not %s %s", qc_format(actual->dtype)->name,
+                       qc_shape_text(actual->shape).text, qc_format(expected->dtype)->name,
                        qc_shape_text(expected->shape).text);
     double relative = expected->dtype == QC_F16 ? 2e-3 : 1e-3;
     for (size_t i = 0; i < actual->count; i++) {
@@ -70,7 +70,7 @@ static bool check_inferred(const QcValue *value, const QcTensor *tensor, GError 
         value->dtype == tensor->dtype && (value->shape.rank < 0 || value->shape.rank == tensor->shape.rank);
     for (int axis = 0; agrees && axis < value->shape.rank; axis++)
         agrees = value->shape.dims[axis] == QC_UNKNOWN || value->shape.dims[axis] == tensor->shape.dims[axis];
-    return agrees || qc_fail(error, "'%s' was inferred as %s %s", value->name, qc_dtype_name(value->dtype),
+    return agrees || qc_fail(error, "'%s' was inferred as %s %s", value->name, qc_format(value->dtype)->name,
                              qc_shape_text(value->shape).text);
 }
 

@@ -176,8 +176,8 @@ static void check_promise(const char *op, const QcValue *value, const QcTensor *
     for (int axis = 0; kept && axis < value->shape.rank; axis++)
         kept = !qc_dims_differ(value->shape.dims[axis], tensor->shape.dims[axis]);
     if (!kept)
-        fail_msg("%s was inferred as %s %s, and gave %s %s", op, qc_dtype_name(value->dtype),
-                 qc_shape_text(value->shape).text, qc_dtype_name(tensor->dtype),
+        fail_msg("%s was inferred as %s %s, and gave %s %s", op, qc_format(value->dtype)->name,
+                 qc_shape_text(value->shape).text, qc_format(tensor->dtype)->name,
                  qc_shape_text(tensor->shape).text);
 }
 

@@ -1,0 +1,125 @@
+#include "reference/graph/parameter.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "reference/tensor/simd.h"
+
+enum { CHUNK = 2048 };
+
+bool qc_parameter_of(const QcGraph *graph, int value, QcParameter *parameter) {
+    *parameter = (QcParameter){.stored = qc_graph_constant(graph, value), .axis = QC_NONE};
+    const QcNode *node = qc_graph_producer(graph, value);
+    if (!qc_node_is(node, "DequantizeLinear"))
+        return parameter->stored != NULL;
+    const QcTensor *stored = qc_graph_constant(graph, qc_node_input(node, 0));
+    const QcTensor *scale = qc_graph_constant(graph, qc_node_input(node, 1));
+    const QcTensor *zero = qc_graph_constant(graph, qc_node_input(node, 2));
+    if (!stored || !scale || (qc_node_input(node, 2) != QC_NONE && (!zero || zero->count != scale->count)))
+        return false;
+    int64_t axis = qc_node_int(node, "axis", 1);
+    axis += axis < 0 ? stored->shape.rank : 0;
+    bool per_axis = scale->shape.rank == 1 && axis >= 0 && axis < stored->shape.rank &&
+                    (size_t)stored->shape.dims[axis] == scale->count;
+    if (scale->count != 1 && !per_axis)
+        return false;
+    *parameter = (QcParameter){stored, scale, zero, scale->count == 1 ? QC_NONE : (int)axis};
+    return true;
+}
+
+/* How many neighbouring elements share a scale. */
+static size_t slice_run(const QcParameter *parameter) {
+    QcShape shape = parameter->stored->shape;
+    return qc_shape_product(shape, parameter->axis + 1, shape.rank);
+}
+
+size_t qc_parameter_slice(const QcParameter *parameter, size_t index) {
+    return parameter->axis == QC_NONE ? 0 : index / slice_run(parameter) % parameter->scale->count;
+}
+
+QC_VECTORIZED static void dequantize_doubles(double *values, size_t count, double scale, double zero) {
+    for (size_t i = 0; i < count; i++)
+        values[i] = (values[i] - zero) * scale;
+}
+
+void qc_parameter_read(const QcParameter *parameter, size_t first, size_t count, double *values,
+                       double *steps) {
+    if (values)
+        qc_tensor_read(parameter->stored, first, count, values);
+    if (steps && !parameter->scale)
+        memset(steps, 0, count * sizeof *steps);
+    size_t run = slice_run(parameter);
+    for (size_t done = 0, length = 0; parameter->scale && done < count; done += length) {
+        /* Along the last axis, each element has a scale of its own. */
+        size_t slice = qc_parameter_slice(parameter, first + done);
+        size_t slices = run == 1 ? MIN(MIN(parameter->scale->count - slice, count - done), CHUNK / 8) : 1;
+        double scales[CHUNK / 8], zeros[CHUNK / 8];
+        length = run == 1 ? slices : MIN(run - (first + done) % run, count - done);
+        qc_tensor_read(parameter->scale, slice, slices, scales);
+        if (parameter->zero_point)
+            qc_tensor_read(parameter->zero_point, slice, slices, zeros);
+        else
+            memset(zeros, 0, slices * sizeof *zeros);
+        if (values && run > 1)
+            dequantize_doubles(values + done, length, scales[0], zeros[0]);
+        for (size_t i = 0; values && run == 1 && i < length; i++)
+            values[done + i] = (values[done + i] - zeros[i]) * scales[i];
+        for (size_t i = 0; steps && i < length; i++)
+            steps[done + i] = fabs(scales[run == 1 ? i : 0]);
+    }
+}
+
+QcTensor *qc_parameter_real(const QcParameter *parameter, QcDtype dtype) {
+    const QcTensor *stored = parameter->stored;
+    if (!parameter->scale)
+        return qc_tensor_cast(stored, dtype);
+    QcTensor *result = qc_tensor_empty(dtype, stored->shape);
+#pragma omp parallel for if (stored->count > QC_PARALLEL_ELEMENTS)
+    for (size_t first = 0; first < stored->count; first += CHUNK) {
+        double buffer[CHUNK], *values = dtype == QC_F64 ? (double *)result->data + first : buffer;
+        size_t count = MIN((size_t)CHUNK, stored->count - first);
+        qc_parameter_read(parameter, first, count, values, NULL);
+        if (values == buffer)
+            qc_tensor_write(result, first, count, values);
+    }
+    return result;
+}
+
+QcRows qc_rows_of(const QcParameter *weight, int axis, int64_t groups) {
+    QcShape shape = weight->stored->shape;
+    int64_t count = shape.dims[axis] * groups;
+    return (QcRows){*weight, count, count ? (int64_t)weight->stored->count / count : 0, shape.dims[axis],
+                    (int64_t)qc_shape_product(shape, axis + 1, shape.rank)};
+}
+
+size_t qc_rows_index(const QcRows *rows, int64_t row, int64_t column) {
+    int64_t within = row % rows->per_group;
+    return (row - within) * rows->width + (column / rows->run * rows->per_group + within) * rows->run +
+           column % rows->run;
+}
+
+void qc_rows_read(const QcRows *rows, int64_t first, int64_t count, double *values, double *steps) {
+    int64_t width = rows->width, run = rows->run;
+    if (run == width) {
+        qc_parameter_read(&rows->parameter, first * width, count * width, values, steps);
+        return;
+    }
+    /* Neighbouring rows of a group lie side by side, a run of each. */
+    g_autofree double *strip = g_new(double, 2 * count * run);
+    for (int64_t row = 0, together = 0; row < count; row += together) {
+        together = MIN(count - row, rows->per_group - (first + row) % rows->per_group);
+        double *strip_steps = strip + together * run;
+        for (int64_t column = 0; column < width; column += run) {
+            qc_parameter_read(&rows->parameter, qc_rows_index(rows, first + row, column), together * run,
+                              values ? strip : NULL, steps ? strip_steps : NULL);
+            for (int64_t r = 0; r < together; r++) {
+                for (int64_t i = 0; i < run; i++) {
+                    if (values)
+                        values[(row + r) * width + column + i] = strip[r * run + i];
+                    if (steps)
+                        steps[(row + r) * width + column + i] = strip_steps[r * run + i];
+                }
+            }
+        }
+    }
+}
