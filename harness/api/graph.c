@@ -17,6 +17,10 @@ qcheck_graph *qc_api_graph(QcGraph *inside, char *const *leaves) {
     static int last_serial;
     qcheck_graph *graph = g_new0(qcheck_graph, 1);
     graph->inside = inside;
+    /* The caller may keep the graph, and write to its file meanwhile. */
+    for (int id = 0; id < inside->n_values; id++)
+        if (qc_tensor_is_mapped(inside->values[id]->constant))
+            qc_value_hold(inside->values[id], qc_tensor_copy(inside->values[id]->constant));
     graph->serial = (uint32_t)g_atomic_int_add(&last_serial, 1) + 1;
     graph->scopes = g_ptr_array_new_with_free_func(g_free);
     graph->leaves = g_ptr_array_new_with_free_func(g_free);

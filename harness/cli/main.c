@@ -19,12 +19,21 @@ static void restart_with_brief_spinning(char **argv) {
         execv(program, argv);
 }
 
+/* Weights are mapped, and a page that their file no longer has is a signal. */
+static void report_lost_page(G_GNUC_UNUSED int number) {
+    static const char TEXT[] =
+        "error: a model's file was cut short during the run; run again once it is whole\n";
+    (void)!write(STDERR_FILENO, TEXT, sizeof TEXT - 1);
+    _exit(QC_EXIT_COULD_NOT_RUN);
+}
+
 int main(G_GNUC_UNUSED int argc, char **argv) {
     restart_with_brief_spinning(argv);
     /* Only the character set: numbers in files keep their point in every locale. */
     (void)setlocale(LC_CTYPE, "");
     /* A file past its size limit is then an error that can be reported. */
     (void)signal(SIGXFSZ, SIG_IGN);
+    (void)signal(SIGBUS, report_lost_page);
 #ifdef __GLIBC__
     /* Activations are freed and made again for every batch; returning them to the system costs page faults.
      */

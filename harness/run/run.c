@@ -145,5 +145,5 @@ QcResult *qc_job_run(const QcJob *job, QcRunFolder *folder, GError **error) {
     qc_expectations_apply(&job->suite->expect, result);
     settle_verdict(result, constant_outputs, asks_to_quantize(job, pipeline));
     result->seconds = (double)(g_get_monotonic_time() - start) / G_USEC_PER_SEC;
-    return g_steal_pointer(&result);
+    return qc_job_check_files(job, error) ? g_steal_pointer(&result) : NULL;
 }

@@ -5,9 +5,10 @@
 #include <math.h>
 
 #include "quantized/config/histogram.h"
+#include "reference/graph/parameter.h"
 #include "reference/tensor/simd.h"
 
-enum { CHUNK = 8192 };
+enum { CHUNK = 8192, TILE = 32 };
 #define MASK_MAGNITUDE 1e30F
 #define EMPTY_RANGE ((QcRange){INFINITY, -INFINITY})
 
@@ -157,15 +158,16 @@ QcQparams qc_observer_qparams(const QcObserver *observer) {
     return qparams_of_range(scheme, observer->range);
 }
 
-/* As float32, with each slice of `axis` in one piece. */
-static QcTensor *slices_first(const QcTensor *weight, int axis) {
-    g_autoptr(QcTensor) floats = qc_tensor_cast(weight, QC_F32);
-    if (axis == 0)
-        return g_steal_pointer(&floats);
-    int order[QC_MAX_RANK] = {axis};
-    for (int i = 1; i < weight->shape.rank; i++)
-        order[i] = i <= axis ? i - 1 : i;
-    return qc_tensor_transpose(floats, order);
+/* Rows that lie in one piece as float32 are not copied. */
+static QcTensor *float_rows(const QcRows *rows, int64_t first, int64_t count) {
+    g_autoptr(QcTensor) matrix =
+        qc_tensor_reshape(rows->parameter.stored, QC_SHAPE(rows->count, rows->width));
+    g_autoptr(QcTensor) tile = rows->run == rows->width
+                                   ? qc_tensor_rows(matrix, first, count)
+                                   : qc_tensor_empty(QC_F64, QC_SHAPE(count, rows->width));
+    if (rows->run != rows->width)
+        qc_rows_read(rows, first, count, tile->data, NULL);
+    return qc_tensor_cast(tile, QC_F32);
 }
 
 void qc_weight_qparams(const QcScheme *scheme, const QcTensor *weight, int axis, QcTensor **scale,
@@ -174,15 +176,19 @@ void qc_weight_qparams(const QcScheme *scheme, const QcTensor *weight, int axis,
     QcShape shape = per_channel ? QC_SHAPE(weight->shape.dims[axis]) : QC_SCALAR;
     *scale = qc_tensor_empty(QC_F32, shape);
     *zero_point = qc_tensor_empty(scheme->dtype, shape);
-    g_autoptr(QcTensor) sliced = slices_first(weight, per_channel ? axis : 0);
-    size_t slices = (*scale)->count, length = weight->count / MAX(slices, 1);
-#pragma omp parallel for if (slices > 1 && weight->count > QC_PARALLEL_ELEMENTS)
-    for (size_t slice = 0; slice < slices; slice++) {
-        g_autoptr(QcObserver) observer = qc_observer_new(scheme);
-        see_values(observer, (const float *)sliced->data + slice * length, length);
-        QcQparams qparams = qc_observer_qparams(observer);
-        qc_tensor_set(*scale, slice, qparams.scale);
-        qc_tensor_set(*zero_point, slice, qparams.zero_point);
+    g_autoptr(QcTensor) whole =
+        qc_tensor_reshape(weight, per_channel ? weight->shape : QC_SHAPE(1, (int64_t)weight->count));
+    QcRows rows = qc_rows_of(&(QcParameter){whole, .axis = QC_NONE}, per_channel ? axis : 0, 1);
+#pragma omp parallel for if (rows.count > TILE && weight->count > QC_PARALLEL_ELEMENTS)
+    for (int64_t first = 0; first < rows.count; first += TILE) {
+        g_autoptr(QcTensor) tile = float_rows(&rows, first, MIN(TILE, rows.count - first));
+        for (int64_t row = 0; row < tile->shape.dims[0]; row++) {
+            g_autoptr(QcObserver) observer = qc_observer_new(scheme);
+            see_values(observer, (const float *)tile->data + row * rows.width, rows.width);
+            QcQparams qparams = qc_observer_qparams(observer);
+            qc_tensor_set(*scale, first + row, qparams.scale);
+            qc_tensor_set(*zero_point, first + row, qparams.zero_point);
+        }
     }
 }
 

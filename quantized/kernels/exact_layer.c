@@ -32,7 +32,7 @@ typedef struct {
     QcDtype dtype;
     QcTensor *units, *bias;
     QcTensor *ones;
-    QcParameter integers; /* the weight with scales of 1 */
+    QcParameter integers; /* the weight with scales of 1; with none if it is int8 about 0 */
     Split in_int8, in_float;
     QcSampler sampler;
 } ExactLayer;
@@ -49,11 +49,6 @@ typedef struct {
     QcTensor *sums[MAX_DIGITS * MAX_PARTS];
 } Pass;
 
-static bool is_bare_int8(const QcParameter *integers) {
-    return integers->stored->dtype == QC_I8 &&
-           (!integers->zero_point || qc_tensor_max_abs(integers->zero_point) == 0);
-}
-
 QC_VECTORIZED static int largest_magnitude(const int8_t *values, size_t count) {
     int8_t low = 0, high = 0;
     for (size_t i = 0; i < count; i++) {
@@ -61,10 +56,6 @@ QC_VECTORIZED static int largest_magnitude(const int8_t *values, size_t count) {
         high = MAX(high, values[i]);
     }
     return MAX(-low, high);
-}
-
-static QcTensor *centred_weights(const QcParameter *integers) {
-    return is_bare_int8(integers) ? qc_tensor_ref(integers->stored) : qc_parameter_real(integers, QC_I16);
 }
 
 /* floor((w + i) / n), summed over i from 0 to n - 1, is w. */
@@ -75,15 +66,14 @@ QC_VECTORIZED static void take_part(double *values, size_t length, int index, in
 
 static QcTensor *weights_of_part(const void *context) {
     const Part *part = context;
-    g_autoptr(QcTensor) centred = centred_weights(part->integers);
     if (part->count == 1)
-        return qc_tensor_cast(centred, part->dtype);
-    QcTensor *weights = qc_tensor_empty(part->dtype, centred->shape);
-#pragma omp parallel for if (centred->count > QC_PARALLEL_ELEMENTS)
-    for (size_t first = 0; first < centred->count; first += QC_CHUNK) {
+        return qc_parameter_real(part->integers, part->dtype);
+    QcTensor *weights = qc_tensor_empty(part->dtype, part->integers->stored->shape);
+#pragma omp parallel for if (weights->count > QC_PARALLEL_ELEMENTS)
+    for (size_t first = 0; first < weights->count; first += QC_CHUNK) {
         double values[QC_CHUNK];
-        size_t length = MIN((size_t)QC_CHUNK, centred->count - first);
-        qc_tensor_read(centred, first, length, values);
+        size_t length = MIN((size_t)QC_CHUNK, weights->count - first);
+        qc_parameter_read(part->integers, first, length, values, NULL);
         take_part(values, length, part->index, part->count);
         qc_tensor_write(weights, first, length, values);
     }
@@ -91,23 +81,26 @@ static QcTensor *weights_of_part(const void *context) {
 }
 
 /* Each weight of a part is within 1 of its share, which the bounds below allow for by adding `terms`. */
-static void size_for_float(Split *split, const QcTensor *centred, const QcProduct *product) {
+static void size_for_float(const ExactLayer *self, Split *split, const QcProduct *product) {
     double terms = (double)(product->taps * product->depth), room = QC_WHOLE_FLOATS / UINT8_MAX - terms;
-    double count = floor(qc_weight_sums(centred, product).magnitudes / room) + 1;
+    double count =
+        floor(qc_weight_sums(self->layer.core, &self->integers, product->taps).magnitudes / room) + 1;
     split->count = room > 0 && count <= MAX_PARTS ? (int)count : QC_NONE;
 }
 
-static void size_for_int8(Split *split, const QcTensor *centred, const QcProduct *product,
+static void size_for_int8(const ExactLayer *self, Split *split, const QcProduct *product,
                           bool has_zero_point) {
     double terms = (double)(product->taps * product->depth);
-    int largest = centred->dtype == QC_I8 ? largest_magnitude(centred->data, centred->count)
-                                          : (int)qc_tensor_max_abs(centred);
+    int largest = self->integers.scale
+                      ? (int)qc_parameter_max_abs(&self->integers)
+                      : largest_magnitude(self->integers.stored->data, self->integers.stored->count);
     int count = MAX((largest + SAFE_WEIGHT - 1) / SAFE_WEIGHT, 1);
     split->count = terms * SAFE_WEIGHT * UINT8_MAX < INT32_MAX ? count : QC_NONE;
     /* Some kernels take the zero point's share off only after the raw sum has become a float. */
     double share = has_zero_point ? terms * SAFE_WEIGHT * UINT8_MAX : 0;
     if (share > QC_WHOLE_FLOATS / 2)
-        share = (qc_weight_sums(centred, product).imbalance / count + terms) * UINT8_MAX;
+        share = (qc_weight_sums(self->layer.core, &self->integers, product->taps).imbalance / count + terms) *
+                UINT8_MAX;
     split->trusted_below = (int32_t)MAX(QC_WHOLE_FLOATS - share, 0);
 }
 
@@ -115,11 +108,10 @@ static void prepare(ExactLayer *self, Split *split, const QcProduct *product) {
     QcQparams input = self->layer.input_qparams;
     bool in_float = split == &self->in_float;
     bool has_zero_point = !in_float && input.zero_point != qc_format(input.dtype)->min;
-    g_autoptr(QcTensor) centred = centred_weights(&self->integers);
     if (in_float)
-        size_for_float(split, centred, product);
+        size_for_float(self, split, product);
     else
-        size_for_int8(split, centred, product, has_zero_point);
+        size_for_int8(self, split, product, has_zero_point);
     for (int i = 0; i < split->count; i++) {
         Part *part = &split->parts[i];
         *part = (Part){&self->integers, in_float ? QC_F32 : QC_I8, i, split->count};
@@ -304,7 +296,9 @@ QcKernel *qc_kernel_exact_layer(const QcGraph *body) {
     };
     for (size_t i = 0; i < self->ones->count; i++)
         ((float *)self->ones->data)[i] = 1;
-    self->integers.scale = self->ones;
+    const QcTensor *zero = layer.weight.zero_point;
+    bool is_bare = layer.weight.stored->dtype == QC_I8 && (!zero || qc_tensor_max_abs(zero) == 0);
+    self->integers.scale = is_bare ? NULL : self->ones;
     /* Node by node, the core would come back here; so a body that is only the core falls back for good. */
     bool only_core = qc_graph_producer(body, body->outputs[0]) == layer.core;
     return qc_shortcut_init(&self->base, attempt, clear,

@@ -21,7 +21,8 @@ QcTensor *qc_layer_units(const QcLayer *layer) {
     const QcParameter *weight = &layer->weight;
     size_t input_size = qc_dtype_size(layer->input_qparams.dtype);
     if (input_size < 1 || input_size > 2 || qc_dtype_is_float(layer->input_qparams.dtype) || !weight->scale ||
-        (weight->stored->dtype != QC_I8 && weight->stored->dtype != QC_U8) || weight->stored->count == 0 ||
+        weight->block || (weight->stored->dtype != QC_I8 && weight->stored->dtype != QC_U8) ||
+        weight->stored->count == 0 ||
         (weight->zero_point && weight->zero_point->dtype != weight->stored->dtype))
         return NULL;
     g_autoptr(QcTensor) units = qc_tensor_empty(QC_F64, QC_SHAPE(layer->channels));
@@ -48,19 +49,22 @@ bool qc_layer_product(const QcLayer *layer, QcTensor *const *inputs, QcProduct *
            (layer->residual == QC_NONE || qc_shape_equal(inputs[layer->residual]->shape, product->output));
 }
 
-QcWeightSums qc_weight_sums(const QcTensor *integers, const QcProduct *product) {
-    g_autoptr(QcTensor) wide = qc_tensor_cast(integers, QC_I16);
-    const int16_t *weights = wide->data;
+QcWeightSums qc_weight_sums(const QcNode *core, const QcParameter *integers, int64_t taps) {
+    enum { TILE = 32 };
+    QcRows rows = qc_rows_of(integers, qc_layer_weight_axis(core, integers->stored->shape.rank),
+                             qc_layer_weight_groups(core));
+    g_autofree double *tile = g_new(double, MIN(TILE, rows.count) * rows.width);
     QcWeightSums largest = {0};
-    for (int64_t channel = 0; channel < product->channels; channel++) {
+    for (int64_t row = 0; row < rows.count; row++) {
+        if (row % TILE == 0)
+            qc_rows_read(&rows, row, MIN(TILE, rows.count - row), tile, NULL);
+        const double *weights = tile + row % TILE * rows.width;
         int64_t magnitudes = 0, imbalance = 0;
-        for (int64_t tap = 0; tap < product->taps; tap++) {
-            size_t unused, at;
-            qc_product_tap(product, channel * product->plane, tap, &unused, &at);
+        for (int64_t tap = 0; tap < taps; tap++) {
             int64_t sum = 0;
-            for (int64_t i = 0; i < product->depth; i++, at += product->weight_step) {
-                sum += weights[at];
-                magnitudes += abs(weights[at]);
+            for (int64_t at = tap; at < rows.width; at += taps) {
+                sum += (int64_t)weights[at];
+                magnitudes += llabs((int64_t)weights[at]);
             }
             imbalance += llabs(sum);
         }

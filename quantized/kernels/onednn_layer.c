@@ -38,7 +38,10 @@ static bool zero_point_cancels_digits(OnednnLayer *self, const QcProduct *produc
     if (zero_point * (double)(product->taps * product->depth) * 128 < limit)
         return false;
     if (self->imbalance < 0)
-        self->imbalance = qc_weight_sums(self->layer.weight.stored, product).imbalance;
+        self->imbalance =
+            qc_weight_sums(self->layer.core, &(QcParameter){self->layer.weight.stored, .axis = QC_NONE},
+                           product->taps)
+                .imbalance;
     return zero_point * self->imbalance >= limit;
 }
 

@@ -46,4 +46,4 @@ typedef struct {
      * afterwards, so its raw sum is up to this times the zero point away from the true one. */
     double imbalance;
 } QcWeightSums;
-QcWeightSums qc_weight_sums(const QcTensor *integers, const QcProduct *product);
+QcWeightSums qc_weight_sums(const QcNode *core, const QcParameter *integers, int64_t taps);

@@ -19,22 +19,44 @@ bool qc_parameter_of(const QcGraph *graph, int value, QcParameter *parameter) {
         return false;
     int64_t axis = qc_node_int(node, "axis", 1);
     axis += axis < 0 ? stored->shape.rank : 0;
-    bool per_axis = scale->shape.rank == 1 && axis >= 0 && axis < stored->shape.rank &&
-                    (size_t)stored->shape.dims[axis] == scale->count;
-    if (scale->count != 1 && !per_axis)
+    if (scale->count == 1) {
+        *parameter = (QcParameter){stored, scale, zero, QC_NONE};
+        return true;
+    }
+    int64_t block = qc_node_int(node, "block_size", 0);
+    if (axis < 0 || axis >= stored->shape.rank || block < 0)
         return false;
-    *parameter = (QcParameter){stored, scale, zero, scale->count == 1 ? QC_NONE : (int)axis};
+    QcShape wanted = block ? stored->shape : QC_SHAPE(stored->shape.dims[axis]);
+    if (block)
+        wanted.dims[axis] = wanted.dims[axis] / block + (wanted.dims[axis] % block != 0);
+    if (!qc_shape_equal(scale->shape, wanted))
+        return false;
+    *parameter = (QcParameter){stored, scale, zero, (int)axis, block};
     return true;
 }
 
-/* How many neighbouring elements share a scale. */
+/* How many neighbouring elements have the same place along the axis. */
 static size_t slice_run(const QcParameter *parameter) {
     QcShape shape = parameter->stored->shape;
     return qc_shape_product(shape, parameter->axis + 1, shape.rank);
 }
 
 size_t qc_parameter_slice(const QcParameter *parameter, size_t index) {
-    return parameter->axis == QC_NONE ? 0 : index / slice_run(parameter) % parameter->scale->count;
+    if (parameter->axis == QC_NONE)
+        return 0;
+    size_t run = slice_run(parameter), length = parameter->stored->shape.dims[parameter->axis];
+    size_t along = index / run % length,
+           blocks = parameter->block ? parameter->scale->shape.dims[parameter->axis] : 0;
+    return blocks ? (index / run / length * blocks + along / parameter->block) * run + index % run : along;
+}
+
+/* How many elements from `index` on share one scale, or else have neighbouring scales. */
+static size_t stretch_at(const QcParameter *parameter, size_t run, size_t index) {
+    if (run > 1 || parameter->axis == QC_NONE)
+        return run - index % run;
+    size_t length = parameter->stored->shape.dims[parameter->axis], along = index % length,
+           block = parameter->block;
+    return block ? MIN(block - along % block, length - along) : length - along;
 }
 
 QC_VECTORIZED static void dequantize_doubles(double *values, size_t count, double scale, double zero) {
@@ -49,23 +71,24 @@ void qc_parameter_read(const QcParameter *parameter, size_t first, size_t count,
     if (steps && !parameter->scale)
         memset(steps, 0, count * sizeof *steps);
     size_t run = slice_run(parameter);
+    /* Neighbours have scales of their own along the last axis, and across blocks. */
+    bool each = parameter->block ? run > 1 : run == 1;
     for (size_t done = 0, length = 0; parameter->scale && done < count; done += length) {
-        /* Along the last axis, each element has a scale of its own. */
-        size_t slice = qc_parameter_slice(parameter, first + done);
-        size_t slices = run == 1 ? MIN(MIN(parameter->scale->count - slice, count - done), CHUNK / 8) : 1;
         double scales[CHUNK / 8], zeros[CHUNK / 8];
-        length = run == 1 ? slices : MIN(run - (first + done) % run, count - done);
+        length = MIN(stretch_at(parameter, run, first + done), count - done);
+        length = each ? MIN(length, G_N_ELEMENTS(scales)) : length;
+        size_t slice = qc_parameter_slice(parameter, first + done), slices = each ? length : 1;
         qc_tensor_read(parameter->scale, slice, slices, scales);
         if (parameter->zero_point)
             qc_tensor_read(parameter->zero_point, slice, slices, zeros);
         else
             memset(zeros, 0, slices * sizeof *zeros);
-        if (values && run > 1)
+        if (values && !each)
             dequantize_doubles(values + done, length, scales[0], zeros[0]);
-        for (size_t i = 0; values && run == 1 && i < length; i++)
+        for (size_t i = 0; values && each && i < length; i++)
             values[done + i] = (values[done + i] - zeros[i]) * scales[i];
         for (size_t i = 0; steps && i < length; i++)
-            steps[done + i] = fabs(scales[run == 1 ? i : 0]);
+            steps[done + i] = fabs(scales[each ? i : 0]);
     }
 }
 
@@ -83,6 +106,16 @@ QcTensor *qc_parameter_real(const QcParameter *parameter, QcDtype dtype) {
             qc_tensor_write(result, first, count, values);
     }
     return result;
+}
+
+double qc_parameter_max_abs(const QcParameter *parameter) {
+    double largest = 0, values[CHUNK];
+    for (size_t first = 0; first < parameter->stored->count; first += CHUNK) {
+        QcTensor chunk = {QC_F64, .count = MIN((size_t)CHUNK, parameter->stored->count - first), values};
+        qc_parameter_read(parameter, first, chunk.count, values, NULL);
+        largest = fmax(largest, qc_tensor_max_abs(&chunk));
+    }
+    return largest;
 }
 
 QcRows qc_rows_of(const QcParameter *weight, int axis, int64_t groups) {

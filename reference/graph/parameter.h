@@ -9,11 +9,14 @@ typedef struct {
     const QcTensor *scale;      /* NULL for a plain constant; else one element, or one per slice of `axis` */
     const QcTensor *zero_point; /* may be NULL */
     int axis;                   /* not negative; QC_NONE with one scale */
+    /* If not 0, `scale` has the stored shape, but with one element for every `block` along `axis`. */
+    int64_t block;
 } QcParameter;
 
 bool qc_parameter_of(const QcGraph *graph, int value, QcParameter *parameter);
 size_t qc_parameter_slice(const QcParameter *parameter, size_t index); /* which scale an element has */
 QcTensor *qc_parameter_real(const QcParameter *parameter, QcDtype dtype);
+double qc_parameter_max_abs(const QcParameter *parameter); /* over the finite real values */
 /* The real values of some elements, and the size of their steps (0 for floats); either may be NULL. */
 void qc_parameter_read(const QcParameter *parameter, size_t first, size_t count, double *values,
                        double *steps);

@@ -42,7 +42,7 @@ static bool fail_to_open(const char *location, GError **error) {
                       g_strerror(errno));
 }
 
-static bool open_data(const char *model, const char *location, int *file, GError **error) {
+static bool open_data(const char *model, const char *location, char **found, int *file, GError **error) {
     g_autofree char *folder = g_path_get_dirname(model), *root = realpath(folder, NULL);
     g_autofree char *named = g_canonicalize_filename(location, root ? root : "/");
     if (!root || g_path_is_absolute(location) || !is_inside(named, root))
@@ -62,6 +62,7 @@ static bool open_data(const char *model, const char *location, int *file, GError
                        location, data);
     /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
     *file = open(data, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    *found = g_steal_pointer(&data);
     return *file >= 0 || fail_to_open(location, error);
 }
 
@@ -70,8 +71,8 @@ static bool parse_count(const char *text, const char *what, guint64 *count, GErr
            qc_fail(error, "the %s of its external data is '%s', which is no number of bytes", what, text);
 }
 
-static bool read_from(int file, QcExternal external, QcDtype dtype, QcShape shape, QcTensor **tensor,
-                      GError **error) {
+static bool read_from(int file, const char *found, QcExternal external, QcDtype dtype, QcShape shape,
+                      QcTensor **tensor, GError **error) {
     size_t bytes = qc_claimed_count(dtype, shape) * qc_dtype_size(dtype);
     if (bytes == 0 && !(*tensor = qc_tensor_new(dtype, shape, error)))
         return false;
@@ -92,16 +93,7 @@ static bool read_from(int file, QcExternal external, QcDtype dtype, QcShape shap
     if (offset + bytes > (guint64)status.st_size)
         return qc_fail(error, "its external data '%s' is cut short; copy or download it again",
                        external.location);
-    if (bytes > 0 && !(*tensor = qc_tensor_new(dtype, shape, error)))
-        return false;
-    for (size_t done = 0; done < bytes;) {
-        ssize_t got = pread(file, (char *)(*tensor)->data + done, bytes - done, (off_t)(offset + done));
-        if (got <= 0)
-            return qc_fail_as(error, QC_ERROR_IO, "cannot read its external data '%s': %s", external.location,
-                              g_strerror(got ? errno : EIO));
-        done += (size_t)got;
-    }
-    return true;
+    return bytes == 0 || (*tensor = qc_tensor_of_file(file, found, offset, dtype, shape, error));
 }
 
 QcTensor *qc_external_read(QcExternal external, const char *path, QcDtype dtype, QcShape shape,
@@ -112,10 +104,11 @@ QcTensor *qc_external_read(QcExternal external, const char *path, QcDtype dtype,
         return NULL;
     }
     g_autoptr(QcTensor) tensor = NULL;
+    g_autofree char *found = NULL;
     int file = -1;
-    if (!open_data(path, external.location, &file, error))
+    if (!open_data(path, external.location, &found, &file, error))
         return NULL;
-    bool filled = read_from(file, external, dtype, shape, &tensor, error);
+    bool filled = read_from(file, found, external, dtype, shape, &tensor, error);
     close(file);
     return filled ? g_steal_pointer(&tensor) : NULL;
 }

@@ -5,6 +5,8 @@
 
 #include "reference/onnx.h"
 #include "reference/onnx/wire.h"
+#include <fcntl.h>
+#include <unistd.h>
 
 #define EXPORT_FROM_PYTORCH "export the model with torch.onnx.export"
 #define CONVERT "convert the model to ONNX"
@@ -75,32 +77,41 @@ QcGraph *qc_onnx_parse_text(const char *text, GError **error) {
 QcGraph *qc_onnx_parse_binary(const void *bytes, size_t size, const char *path, GError **error) {
     if (!refuse_other_formats((QcSpan){bytes, size}, error))
         return NULL;
-    return link_model(qc_model_read_binary(bytes, size, false, path, error), error);
+    return link_model(qc_model_read_binary(bytes, size, (QcOrigin){path}, error), error);
 }
 
-static GMappedFile *map_file(const char *path, QcSpan *span, GError **error) {
+static void close_origin(QcOrigin *origin) {
+    if (origin->file >= 0)
+        close(origin->file);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcOrigin, close_origin)
+
+static GMappedFile *map_file(QcOrigin *origin, QcSpan *span, GError **error) {
     struct stat status;
-    bool exists = stat(path, &status) == 0;
+    bool exists = stat(origin->path, &status) == 0;
     if (exists && !S_ISREG(status.st_mode)) {
         qc_fail_as(error, QC_ERROR_IO, "this is %s; give the path of a file",
                    S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
         return NULL;
     }
-    GMappedFile *file = exists ? g_mapped_file_new(path, FALSE, NULL) : NULL;
+    origin->file = exists ? open(origin->path, O_RDONLY | O_CLOEXEC) : -1;
+    GMappedFile *file = origin->file >= 0 ? g_mapped_file_new_from_fd(origin->file, FALSE, NULL) : NULL;
     if (file)
         *span = (QcSpan){(const uint8_t *)g_mapped_file_get_contents(file), g_mapped_file_get_length(file)};
     else
         qc_fail_as(error, QC_ERROR_IO, "cannot read the file: %s", g_strerror(errno));
+    origin->start = span->data;
     return file;
 }
 
 static QcModel *read_file(const char *path, GError **error) {
     QcSpan span = {0};
-    g_autoptr(GMappedFile) file = map_file(path, &span, error);
+    g_auto(QcOrigin) origin = {path, .file = -1};
+    g_autoptr(GMappedFile) file = map_file(&origin, &span, error);
     if (!file || !refuse_other_formats(span, error))
         return NULL;
     if (!is_text(span))
-        return qc_model_read_binary(span.data, span.size, true, path, error);
+        return qc_model_read_binary(span.data, span.size, origin, error);
     if (memchr(span.data, 0, span.size)) {
         qc_fail(error, "the file is neither ONNX's binary form nor text; copy or export the model again");
         return NULL;
@@ -128,8 +139,9 @@ QcGraph *qc_onnx_load(const char *path, GError **error) {
 
 QcTensor *qc_onnx_load_tensor(const char *path, char **name, GError **error) {
     QcSpan span = {0};
-    g_autoptr(GMappedFile) file = map_file(path, &span, error);
-    QcTensor *tensor = file ? qc_wire_read_tensor(span, true, path, name, error) : NULL;
+    g_auto(QcOrigin) origin = {path, .file = -1};
+    g_autoptr(GMappedFile) file = map_file(&origin, &span, error);
+    QcTensor *tensor = file ? qc_wire_read_tensor(span, origin, name, error) : NULL;
     if (!tensor)
         g_prefix_error(error, "%s: ", path);
     return tensor;

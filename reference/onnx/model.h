@@ -54,10 +54,16 @@ const char *qc_element_type_name(int type);                 /* "unknown" for a n
 int qc_element_type_named(const char *name, size_t length); /* or QC_NONE */
 bool qc_element_type_check(int type, GError **error);
 
-/* The readers. `path` is the file's, for external data, or NULL. If `mapped`, the bytes are a read-only
- * mapping of a file, whose pages are given back once copied. */
+/* Where a binary form comes from. */
+typedef struct {
+    const char *path;     /* for external data; may be NULL */
+    const uint8_t *start; /* of the file's bytes in memory; NULL if they are in no file */
+    int file;
+} QcOrigin;
+
+/* The readers. `path` is the file's, for external data, or NULL. */
 QcModel *qc_model_read_text(const char *text, const char *path, GError **error);
-QcModel *qc_model_read_binary(const void *bytes, size_t size, bool mapped, const char *path, GError **error);
+QcModel *qc_model_read_binary(const void *bytes, size_t size, QcOrigin origin, GError **error);
 
 typedef struct {
     const char *location, *offset, *length; /* as in the file; each may be NULL */

@@ -6,8 +6,7 @@
 
 typedef struct {
     QcModel *model;
-    bool mapped;
-    const char *path;
+    QcOrigin origin;
 } Reader;
 
 /* Files from before IR version 2 leave the type out. */
@@ -50,7 +49,7 @@ static bool read_attribute(const Reader *reader, const Qcpb__Attribute *proto, Q
         qc_node_set_ints(node, name, proto->ints, (int)proto->n_ints);
     } else if (type == ATTRIBUTE_TENSOR) {
         QcSpan span = {proto->t.data, proto->t.len};
-        QcTensor *tensor = qc_wire_read_tensor(span, false, reader->path, NULL, error);
+        QcTensor *tensor = qc_wire_read_tensor(span, (QcOrigin){reader->origin.path}, NULL, error);
         if (!tensor) {
             g_prefix_error(error, "attribute '%s': ", name);
             return false;
@@ -88,7 +87,7 @@ static bool read_node(const Reader *reader, QcSpan span, GError **error) {
 
 static bool read_initializer(const Reader *reader, QcSpan span, GError **error) {
     g_autofree char *name = NULL;
-    QcTensor *tensor = qc_wire_read_tensor(span, reader->mapped, reader->path, &name, error);
+    QcTensor *tensor = qc_wire_read_tensor(span, reader->origin, &name, error);
     return tensor && qc_body_add_initializer(reader->model->main, name, tensor, error);
 }
 
@@ -193,9 +192,9 @@ static bool read_model_field(const Reader *reader, QcField field, GError **error
     }
 }
 
-QcModel *qc_model_read_binary(const void *bytes, size_t size, bool mapped, const char *path, GError **error) {
+QcModel *qc_model_read_binary(const void *bytes, size_t size, QcOrigin origin, GError **error) {
     g_autoptr(QcModel) model = qc_model_new();
-    if (!read_fields(&(Reader){model, mapped, path}, (QcSpan){bytes, size}, read_model_field, error))
+    if (!read_fields(&(Reader){model, origin}, (QcSpan){bytes, size}, read_model_field, error))
         return NULL;
     if (model->main->graph->n_values > 0)
         return g_steal_pointer(&model);

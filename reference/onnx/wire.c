@@ -1,10 +1,8 @@
 #include "reference/onnx/wire.h"
 
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-enum { COPY_STEP = 1 << 20, DATA_IS_EXTERNAL = 1 };
+enum { DATA_IS_EXTERNAL = 1 };
 
 static bool fail_damaged(GError **error) {
     return qc_fail(error, "the file is damaged, cut short or not in ONNX's format; copy or export it again");
@@ -83,24 +81,6 @@ static Qcpb__Tensor *unpack_description(QcSpan span, QcSpan *raw, GError **error
     return qc_wire_unpack(&qcpb__tensor__descriptor, (QcSpan){joined, before.size + after.size}, error);
 }
 
-static void give_pages_back(const uint8_t *data, size_t size) {
-    size_t into_page = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
-    madvise((void *)(data - into_page), size + into_page, MADV_DONTNEED);
-}
-
-static bool copy_raw(QcTensor *tensor, QcSpan raw, bool mapped, GError **error) {
-    if (raw.size != qc_tensor_bytes(tensor))
-        return qc_fail(error, "it has %zu bytes, and its shape %s needs %zu", raw.size,
-                       qc_shape_text(tensor->shape).text, qc_tensor_bytes(tensor));
-    for (size_t done = 0; done < raw.size; done += COPY_STEP) {
-        size_t size = MIN(raw.size - done, (size_t)COPY_STEP);
-        memcpy((char *)tensor->data + done, raw.data + done, size);
-        if (mapped && size >= COPY_STEP / 16)
-            give_pages_back(raw.data + done, size);
-    }
-    return true;
-}
-
 typedef struct {
     const void *data;
     size_t count, width;
@@ -123,18 +103,13 @@ static Elements typed_elements(const Qcpb__Tensor *proto) {
 }
 
 /* A narrow element is the low bytes of its wider field. */
-static bool copy_typed(QcTensor *tensor, Elements elements, GError **error) {
-    if (elements.count != tensor->count)
-        return qc_fail(error, "it has %zu values, and its shape %s needs %zu", elements.count,
-                       qc_shape_text(tensor->shape).text, tensor->count);
+static void copy_typed(QcTensor *tensor, Elements elements) {
     size_t width = qc_dtype_size(tensor->dtype);
     for (size_t i = 0; i < tensor->count; i++)
         memcpy((char *)tensor->data + i * width, (const char *)elements.data + i * elements.width, width);
-    return true;
 }
 
-static QcTensor *tensor_of(const Qcpb__Tensor *proto, QcSpan raw, bool mapped, const char *path,
-                           GError **error) {
+static QcTensor *tensor_of(const Qcpb__Tensor *proto, QcSpan raw, QcOrigin origin, GError **error) {
     if (!qc_element_type_check(proto->data_type, error))
         return NULL;
     QcDtype dtype = (QcDtype)proto->data_type;
@@ -145,27 +120,35 @@ static QcTensor *tensor_of(const Qcpb__Tensor *proto, QcSpan raw, bool mapped, c
         QcExternal external = {0};
         for (size_t i = 0; i < proto->n_external_data; i++)
             qc_external_set(&external, proto->external_data[i]->key, proto->external_data[i]->value);
-        return qc_external_read(external, path, dtype, shape, error);
+        return qc_external_read(external, origin.path, dtype, shape, error);
     }
     size_t claimed = qc_claimed_count(dtype, shape) * (raw.size ? qc_dtype_size(dtype) : 1);
     size_t held = raw.size ? raw.size : typed_elements(proto).count;
-    if (claimed > held) {
+    if (raw.size && origin.start && claimed == held)
+        return qc_tensor_of_file(origin.file, origin.path, raw.data - origin.start, dtype, shape, error);
+    /* The claim is tested before memory is spent on it, but a shape past the limits has an error of its own.
+     */
+    g_autoptr(QcTensor) tensor = NULL;
+    if (claimed <= held && !(tensor = qc_tensor_new(dtype, shape, error)))
+        return NULL;
+    if (claimed != held) {
         qc_fail(error, "it has %zu %s, and its shape %s needs %zu", held, raw.size ? "bytes" : "values",
                 qc_shape_text(shape).text, claimed);
         return NULL;
     }
-    g_autoptr(QcTensor) tensor = qc_tensor_new(dtype, shape, error);
-    bool filled = tensor && (raw.size ? copy_raw(tensor, raw, mapped, error)
-                                      : copy_typed(tensor, typed_elements(proto), error));
-    return filled ? g_steal_pointer(&tensor) : NULL;
+    if (raw.size)
+        memcpy(tensor->data, raw.data, raw.size);
+    else
+        copy_typed(tensor, typed_elements(proto));
+    return g_steal_pointer(&tensor);
 }
 
-QcTensor *qc_wire_read_tensor(QcSpan span, bool mapped, const char *path, char **name, GError **error) {
+QcTensor *qc_wire_read_tensor(QcSpan span, QcOrigin origin, char **name, GError **error) {
     QcSpan raw = {0};
     g_autoptr(Qcpb__Tensor) proto = unpack_description(span, &raw, error);
     if (!proto)
         return NULL;
-    QcTensor *tensor = tensor_of(proto, raw, mapped, path, error);
+    QcTensor *tensor = tensor_of(proto, raw, origin, error);
     if (!tensor && proto->name && *proto->name)
         g_prefix_error(error, "tensor '%s': ", proto->name);
     for (size_t i = 0; tensor && tensor->dtype == QC_BOOL && i < tensor->count; i++)

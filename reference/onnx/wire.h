@@ -1,4 +1,4 @@
-/* The outer layers of the binary form, which are walked in place so that weights are copied only once. The
+/* The outer layers of the binary form, which are walked in place so that weights can stay in the file. The
  * messages inside them are protobuf-c's to unpack (schema.proto). */
 #pragma once
 
@@ -48,5 +48,5 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Qcpb__Node, qc_wire_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Qcpb__ValueInfo, qc_wire_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Qcpb__Function, qc_wire_free)
 
-/* A TensorProto. `mapped` and `path` are as for qc_model_read_binary, and `name` may be NULL. */
-QcTensor *qc_wire_read_tensor(QcSpan span, bool mapped, const char *path, char **name, GError **error);
+/* A TensorProto. `name` may be NULL. */
+QcTensor *qc_wire_read_tensor(QcSpan span, QcOrigin origin, char **name, GError **error);

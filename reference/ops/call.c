@@ -172,7 +172,8 @@ bool qc_call_infer(QcCall *call) {
 static bool compute_results(QcCall *call) {
     for (int i = 0; i < call->node->n_inputs; i++) {
         g_autoptr(QcTensor) given = call->x[i];
-        call->x[i] = given ? qc_tensor_cast(given, call->in[i].dtype) : NULL;
+        bool is_weight = i == 1 && (call->op->traits & QC_OP_LAYER); /* the product widens it by tiles */
+        call->x[i] = given && !is_weight ? qc_tensor_cast(given, call->in[i].dtype) : qc_tensor_ref(given);
     }
     if (!call->op->run) {
         call->y[0] = qc_tensor_reshape(call->x[0], call->out[0].shape);

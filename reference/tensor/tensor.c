@@ -6,8 +6,19 @@
 #include <string.h>
 
 #include "reference/tensor/simd.h"
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-enum { ALIGNMENT = 64, CHUNK = 1024 };
+enum { ALIGNMENT = 64, CHUNK = 1024, LEAST_MAPPED_BYTES = 64 << 10 };
+
+struct QcMapping {
+    void *start;
+    size_t size;
+    struct stat status;
+    char path[];
+};
 
 bool qc_shape_equal(QcShape a, QcShape b) {
     return a.rank == b.rank && (a.rank <= 0 || memcmp(a.dims, b.dims, a.rank * sizeof a.dims[0]) == 0);
@@ -105,6 +116,58 @@ QcTensor *qc_tensor_copy(const QcTensor *tensor) {
     return copy;
 }
 
+static QcTensor *map(int file, const char *path, size_t offset, QcTensor tensor) {
+    size_t into_page = offset % (size_t)sysconf(_SC_PAGESIZE), length = strlen(path) + 1;
+    struct QcMapping mapping = {.size = into_page + qc_tensor_bytes(&tensor)};
+    if (fstat(file, &mapping.status) != 0 ||
+        (mapping.start = mmap(NULL, mapping.size, PROT_READ, MAP_PRIVATE, file,
+                              (off_t)(offset - into_page))) == MAP_FAILED)
+        return NULL;
+    tensor.data = (char *)mapping.start + into_page;
+    tensor.mapping = memcpy(g_malloc(sizeof mapping + length), &mapping, sizeof mapping);
+    memcpy(tensor.mapping->path, path, length);
+    return g_memdup2(&tensor, sizeof tensor);
+}
+
+/* Kernels need each element at a multiple of its size, which a mapping has only if the file has. Bools are
+ * copied so that their reader can make them 0 or 1. */
+QcTensor *qc_tensor_of_file(int file, const char *path, size_t offset, QcDtype dtype, QcShape shape,
+                            GError **error) {
+    if (!check_size(dtype, shape, error))
+        return NULL;
+    size_t count = qc_shape_product(shape, 0, shape.rank), bytes = count * qc_dtype_size(dtype);
+    bool maps = bytes >= LEAST_MAPPED_BYTES && offset % qc_dtype_size(dtype) == 0 && dtype != QC_BOOL;
+    g_autoptr(QcTensor) tensor =
+        maps ? map(file, path, offset, (QcTensor){dtype, shape, count, .references = 1}) : NULL;
+    tensor = tensor ? tensor : qc_tensor_new(dtype, shape, error);
+    for (size_t done = 0; tensor && !tensor->mapping && done < bytes;) {
+        ssize_t got = pread(file, (char *)tensor->data + done, bytes - done, (off_t)(offset + done));
+        if (got <= 0) {
+            qc_fail_as(error, QC_ERROR_IO, "cannot read %s: %s", path, g_strerror(got ? errno : EIO));
+            return NULL;
+        }
+        done += (size_t)got;
+    }
+    return g_steal_pointer(&tensor);
+}
+
+static const struct QcMapping *mapping_of(const QcTensor *tensor) {
+    return tensor ? (tensor->owner ? tensor->owner : tensor)->mapping : NULL;
+}
+
+bool qc_tensor_is_mapped(const QcTensor *tensor) {
+    return mapping_of(tensor) != NULL;
+}
+
+bool qc_tensor_check_file(const QcTensor *tensor, GError **error) {
+    const struct QcMapping *mapping = mapping_of(tensor);
+    struct stat now;
+    return !mapping || stat(mapping->path, &now) != 0 || now.st_ino != mapping->status.st_ino ||
+           memcmp(&now.st_mtim, &mapping->status.st_mtim, sizeof now.st_mtim) == 0 ||
+           qc_fail_as(error, QC_ERROR_IO, "%s was written to during the run; run again once it is whole",
+                      mapping->path);
+}
+
 QcTensor *qc_tensor_ref(const QcTensor *tensor) {
     QcTensor *counted = (QcTensor *)tensor;
     if (counted)
@@ -116,6 +179,9 @@ void qc_tensor_unref(QcTensor *tensor) {
     if (!tensor || !g_atomic_int_dec_and_test(&tensor->references))
         return;
     qc_tensor_unref(tensor->owner);
+    if (tensor->mapping)
+        munmap(tensor->mapping->start, tensor->mapping->size);
+    g_free(tensor->mapping);
     free(tensor);
 }
 

@@ -36,6 +36,7 @@ typedef struct QcTensor {
     void *data;
     struct QcTensor *owner; /* of the data, when this is a view */
     int references;
+    struct QcMapping *mapping; /* when the data is a stretch of a file */
 } QcTensor;
 
 /* Uninitialised. Checks the shape, so this is the way in for sizes that come from a file. */
@@ -46,6 +47,12 @@ QcTensor *qc_tensor_zeros(QcDtype dtype, QcShape shape);
 QcTensor *qc_tensor_from(QcDtype dtype, QcShape shape, const double *values);
 QcTensor *qc_tensor_scalar(QcDtype dtype, double value);
 QcTensor *qc_tensor_copy(const QcTensor *tensor);
+/* The elements at `offset` of an open file. Large ones stay there, mapped for as long as the tensor or a view
+ * of it lives. The file may be replaced or removed meanwhile, but not written to. */
+QcTensor *qc_tensor_of_file(int file, const char *path, size_t offset, QcDtype dtype, QcShape shape,
+                            GError **error);
+bool qc_tensor_is_mapped(const QcTensor *tensor);                  /* both accept NULL */
+bool qc_tensor_check_file(const QcTensor *tensor, GError **error); /* fails if its file was written to */
 
 QcTensor *qc_tensor_ref(const QcTensor *tensor); /* both accept NULL */
 void qc_tensor_unref(QcTensor *tensor);

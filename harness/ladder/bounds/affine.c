@@ -190,8 +190,9 @@ double qc_affine_scale(const QcAffine *affine, int64_t channel) {
     const QcParameter *weight = &affine->weight;
     bool by_channel = weight->axis == QC_NONE ||
                       weight->axis == qc_layer_weight_axis(affine->core, weight->stored->shape.rank);
-    return weight->scale && by_channel ? fabs(qc_tensor_get(weight->scale, channel % weight->scale->count))
-                                       : NAN;
+    return weight->scale && by_channel && !weight->block
+               ? fabs(qc_tensor_get(weight->scale, channel % weight->scale->count))
+               : NAN;
 }
 
 /* The source's own bytes, unless the layer wants them in another order. */

@@ -161,7 +161,7 @@ static bool explain_axis(const Weights *weights) {
     g_autofree double *row = g_new(double, 2 * weights->width);
     for (other->axis = 0; actual->weight.axis != QC_NONE && other->axis < other->stored->shape.rank;
          other->axis++) {
-        if (other->axis == actual->weight.axis ||
+        if (other->axis == actual->weight.axis || other->block ||
             (size_t)other->stored->shape.dims[other->axis] != other->scale->count)
             continue;
         size_t misses = 0;

@@ -56,6 +56,15 @@ QcJob *qc_job_open(const QcSuite *suite, bool need_inputs, GError **error) {
     return job->model && qc_job_open_rest(job, need_inputs, error) ? g_steal_pointer(&job) : NULL;
 }
 
+bool qc_job_check_files(const QcJob *job, GError **error) {
+    const QcGraph *graphs[] = {job->model, job->candidate, NULL};
+    for (const QcGraph **graph = graphs; *graph; graph++)
+        for (int id = 0; id < (*graph)->n_values; id++)
+            if (!qc_tensor_check_file((*graph)->values[id]->constant, error))
+                return false;
+    return true;
+}
+
 void qc_job_free(QcJob *job) {
     if (!job)
         return;

@@ -25,6 +25,8 @@ QcJob *qc_job_open(const QcSuite *suite, bool need_inputs, GError **error);
 bool qc_job_open_rest(QcJob *job, bool need_inputs, GError **error);
 /* Just the inputs, which it must have. */
 bool qc_job_open_inputs(QcJob *job, GError **error);
+/* Weights stay in their files, so a result holds only if nobody has written to those. */
+bool qc_job_check_files(const QcJob *job, GError **error);
 void qc_job_free(QcJob *job);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcJob, qc_job_free)
 

@@ -16,7 +16,9 @@ bool qc_node_eval(const QcNode *node, QcFrame *values, QcPrecision precision, GE
     g_autoptr(QcFrame) outputs = qc_frame_new(node->n_outputs);
     for (int i = 0; i < node->n_inputs; i++) {
         const QcTensor *input = node->inputs[i] == QC_NONE ? NULL : values->at[node->inputs[i]];
-        bool widen = input && precision == QC_IN_DOUBLE && qc_dtype_is_float(input->dtype);
+        /* A layer computes in its widest operand's type, and widens its weight a tile at a time. */
+        bool widen = input && precision == QC_IN_DOUBLE && qc_dtype_is_float(input->dtype) &&
+                     !(i == 1 && qc_node_has(node, QC_OP_LAYER));
         inputs->at[i] = widen ? qc_tensor_cast(input, QC_F64) : qc_tensor_ref(input);
     }
     if (!qc_operator_run(node, inputs->at, outputs->at, error))

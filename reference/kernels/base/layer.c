@@ -17,8 +17,7 @@ static bool read_limit(const QcGraph *graph, int value, double *limit) {
     QcParameter parameter;
     if (!qc_parameter_of(graph, value, &parameter) || parameter.stored->count != 1)
         return false;
-    g_autoptr(QcTensor) real = qc_parameter_real(&parameter, QC_F64);
-    *limit = qc_tensor_get(real, 0);
+    qc_parameter_read(&parameter, 0, 1, limit, NULL);
     return !isnan(*limit);
 }
 

@@ -143,9 +143,9 @@ static void read_real(const QcParameter *operand, size_t first, size_t step, siz
         values[i] = stored_at(operand->stored, first + i * step);
     if (!operand->scale)
         return;
-    /* The terms of a sum run along one axis: either they share a scale, or no two neighbours do. */
-    bool shared =
-        count < 2 || qc_parameter_slice(operand, first) == qc_parameter_slice(operand, first + step);
+    /* The terms of a sum run along one axis. Blocks aside, they share a scale, or no two neighbours do. */
+    bool shared = !operand->block && (count < 2 || qc_parameter_slice(operand, first) ==
+                                                       qc_parameter_slice(operand, first + step));
     double scale = 0, zero = 0;
     for (size_t i = 0; i < count; i++) {
         if (i == 0 || !shared) {

@@ -75,34 +75,33 @@ static void finish_span(void *context, size_t first, size_t count) {
         g_atomic_int_set(&pass->saw_non_finite, true);
 }
 
-QC_VECTORIZED static bool are_finite(const float *values, size_t count) {
+QC_VECTORIZED static bool is_finite_as_float(const QcParameter *weight) {
     int finite = 1;
-    for (size_t i = 0; i < count; i++)
-        finite &= fabsf(values[i]) < INFINITY;
+    double values[1024];
+    for (size_t first = 0; first < weight->stored->count; first += G_N_ELEMENTS(values)) {
+        size_t count = MIN(G_N_ELEMENTS(values), weight->stored->count - first);
+        qc_parameter_read(weight, first, count, values, NULL);
+        for (size_t i = 0; i < count; i++)
+            finite &= fabsf((float)values[i]) < INFINITY;
+    }
     return finite;
 }
 
 /* Kernels differ in whether they multiply padding by the weights, which shows once a weight is not finite. */
 static bool padding_matters(FloatLayer *self, const Pass *pass) {
     if (pass->product.convolves && (!self->weights_met || self->weight.input != QC_NONE)) {
-        g_autoptr(QcTensor) weight = qc_parameter_real(&pass->weight, QC_F32);
-        self->non_finite_filter = !are_finite(weight->data, weight->count);
+        self->non_finite_filter = !is_finite_as_float(&pass->weight);
         self->weights_met = true;
     }
     return self->non_finite_filter;
 }
 
-static double largest_finite(const QcParameter *operand) {
-    g_autoptr(QcTensor) real = qc_parameter_real(operand, operand->scale ? QC_F64 : operand->stored->dtype);
-    return qc_tensor_max_abs(real);
-}
-
 /* NaN and infinity spread alike in any order of summation. Only an overflow of float32 differs. */
 static bool may_have_overflowed(FloatLayer *self, const Pass *pass) {
     if (self->largest_weight == 0 || self->weight.input != QC_NONE)
-        self->largest_weight = fmax(largest_finite(&pass->weight), 1);
+        self->largest_weight = fmax(qc_parameter_max_abs(&pass->weight), 1);
     double terms = (double)(pass->product.taps * pass->product.depth);
-    return fmax(largest_finite(&pass->input), 1) * self->largest_weight * terms *
+    return fmax(qc_parameter_max_abs(&pass->input), 1) * self->largest_weight * terms *
                fmaxf(fabsf(self->alpha), 1) >
            FLT_MAX / 2;
 }

@@ -1,5 +1,6 @@
 #include "reference/graph/parameter.h"
 #include "tests/support/testing.h"
+#include <math.h>
 
 static QcTensor *counting(QcDtype dtype, QcShape shape, double first) {
     QcTensor *tensor = qc_tensor_empty(dtype, shape);
@@ -30,6 +31,42 @@ static void rows_follow_the_output_channels(G_GNUC_UNUSED void **state) {
     }
 }
 
+/* Blocks of 4 along each axis in turn. None divides its axis, and the last is longer than one read of scales.
+ */
+static void blocks_have_their_own_scales(G_GNUC_UNUSED void **state) {
+    enum { BLOCK = 4, FIRST = 3 };
+    QcShape shape = QC_SHAPE(5, 6, 301);
+    for (int axis = 0; axis < 3; axis++) {
+        QcShape blocks = shape;
+        blocks.dims[axis] = (shape.dims[axis] + BLOCK - 1) / BLOCK;
+        g_autoptr(QcGraph) graph = qc_graph_new("g");
+        int stored = qc_graph_add_constant(graph, "w", counting(QC_I16, shape, -20));
+        int scale = qc_graph_add_constant(graph, "s", counting(QC_F32, blocks, 0.5));
+        int zero = qc_graph_add_constant(graph, "z", counting(QC_I16, blocks, 1));
+        QcNode *node = qc_graph_apply(graph, "DequantizeLinear", "real", QC_IDS(stored, scale, zero));
+        qc_node_set_int(node, "axis", axis - 3);
+        qc_node_set_int(node, "block_size", BLOCK);
+        QcParameter parameter;
+        assert_true(qc_parameter_of(graph, node->outputs[0], &parameter));
+        size_t count = parameter.stored->count;
+        g_autofree double *values = g_new(double, count), *steps = g_new(double, count);
+        qc_parameter_read(&parameter, FIRST, count - FIRST, values + FIRST, steps + FIRST);
+        double largest = 0;
+        for (size_t i = 0; i < count; i++) {
+            size_t at[] = {i / 301 / 6, i / 301 % 6, i % 301};
+            at[axis] /= BLOCK;
+            size_t slice = (at[0] * blocks.dims[1] + at[1]) * blocks.dims[2] + at[2];
+            double step = 0.5 + (double)slice, real = ((double)i - 20 - (1 + (double)slice)) * step;
+            largest = fmax(largest, fabs(real));
+            assert_int_equal(qc_parameter_slice(&parameter, i), slice);
+            assert_true(i < FIRST || (steps[i] == step && values[i] == real));
+        }
+        assert_near(qc_parameter_max_abs(&parameter), largest, 0);
+        qc_node_set_int(node, "block_size", BLOCK / 2);
+        assert_false(qc_parameter_of(graph, node->outputs[0], &parameter));
+    }
+}
+
 static void formats_know_their_ends(G_GNUC_UNUSED void **state) {
     const QcFormat *int8 = qc_format(QC_I8);
     assert_near(qc_format_levels(int8), 256, 0);
@@ -44,6 +81,7 @@ static void formats_know_their_ends(G_GNUC_UNUSED void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rows_follow_the_output_channels),
+        cmocka_unit_test(blocks_have_their_own_scales),
         cmocka_unit_test(formats_know_their_ends),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
