@@ -34,5 +34,9 @@ typedef struct {
 
 /* Goes as far as `stage`. *invalid, if asked for, tells that the error is the candidate breaking the spec. */
 QcPipeline *qc_pipeline_new(const QcJob *job, QcStage stage, bool *invalid, GError **error);
+const QcGraph *qc_pipeline_graph(const QcPipeline *pipeline, QcStage stage); /* NULL if it has none */
 void qc_pipeline_free(QcPipeline *pipeline);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcPipeline, qc_pipeline_free)
+
+/* Runs the job's calibration data through the observers, and takes their qparams. */
+bool qc_job_calibrate(const QcJob *job, QcObserved *observed, GError **error);

@@ -9,8 +9,3 @@ QcKernel *qc_kernel_exact(const QcGraph *body);
 /* One oneDNN int8 primitive for a layer, with whatever that does on this CPU, saturation included. Other
  * bodies go to qc_kernel_exact. */
 QcKernel *qc_kernel_onednn(const QcGraph *body);
-
-/* Whether qc_kernel_onednn saturates pairs of products on this CPU. Found by trying, once. */
-bool qc_onednn_saturates(void);
-/* Of a kernel from either maker: true unless its last run was one oneDNN int8 primitive. */
-bool qc_kernel_was_exact(const QcKernel *kernel);

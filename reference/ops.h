@@ -7,8 +7,6 @@
 
 #include "reference/ops/traits.h"
 
-bool qc_operator_exists(const char *op);
-GPtrArray *qc_operator_names(void); /* sorted; the strings are static */
 /* Their names and kinds; the nodes of unknown operators pass. Errors do not name the node. */
 bool qc_operator_check_attributes(const QcNode *node, GError **error);
 

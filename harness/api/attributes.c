@@ -13,8 +13,7 @@ static bool read_attributes(QcNode *node, const char *text, GError **error) {
                        "cannot read the attributes '%s'; write them as in: axis = 1, pads = [1, 1], "
                        "mode = \"edge\"",
                        text);
-    for (int i = 0; i < parsed->nodes[0]->n_attributes; i++)
-        qc_node_copy_attribute(node, &parsed->nodes[0]->attributes[i]);
+    qc_node_copy_attributes(node, parsed->nodes[0]);
     return qc_operator_check_attributes(node, error);
 }
 

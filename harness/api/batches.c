@@ -1,7 +1,5 @@
 #include "harness/api/batches.h"
 
-#include <string.h>
-
 struct QcBatches {
     GPtrArray *names;    /* in the order of their first batches */
     GHashTable *by_name; /* arrays of QcTensor */
@@ -23,16 +21,11 @@ void qc_batches_free(QcBatches *batches) {
     g_free(batches);
 }
 
-static bool can_follow(const QcTensor *first, const QcTensor *next) {
-    QcShape shape = next->shape;
-    shape.dims[0] = first->shape.dims[0];
-    return first->dtype == next->dtype && shape.rank > 0 && qc_shape_equal(first->shape, shape);
-}
-
 bool qc_batches_add(QcBatches *batches, const char *name, const QcTensor *batch, GError **error) {
     GPtrArray *parts = g_hash_table_lookup(batches->by_name, name);
     const QcTensor *first = parts ? parts->pdata[0] : NULL;
-    if (first && !can_follow(first, batch))
+    if (first && (first->dtype != batch->dtype || batch->shape.rank == 0 ||
+                  !qc_shape_equal_but_rows(first->shape, batch->shape)))
         return qc_fail(error,
                        "'%s': a batch of %s%s cannot follow one of %s%s; only the first axis may differ",
                        name, qc_format(batch->dtype)->name, qc_shape_text(batch->shape).text,
@@ -55,25 +48,15 @@ static QcTensor *join(const QcBatches *batches, const char *name, GError **error
     QcShape shape = first->shape;
     for (guint i = 1; i < parts->len; i++)
         shape.dims[0] += ((const QcTensor *)parts->pdata[i])->shape.dims[0];
-    QcTensor *whole = qc_tensor_new(first->dtype, shape, error);
-    size_t filled = 0;
-    for (guint i = 0; whole && whole->count > 0 && i < parts->len; i++) {
-        const QcTensor *part = parts->pdata[i];
-        if (part->count > 0)
-            memcpy((char *)whole->data + filled, part->data, qc_tensor_bytes(part));
-        filled += qc_tensor_bytes(part);
-    }
-    return whole;
+    return qc_tensor_join((QcTensor **)parts->pdata, parts->len, shape, error);
 }
 
 QcDataset *qc_batches_dataset(const QcBatches *batches, const QcGraph *model, GError **error) {
     g_autoptr(QcFrame) inputs = qc_frame_new(model->n_inputs);
     for (guint n = 0; n < batches->names->len; n++) {
         const char *name = batches->names->pdata[n];
-        int value = qc_graph_find_value(model, name), index = 0;
-        while (index < model->n_inputs && model->inputs[index] != value)
-            index++;
-        if (index == model->n_inputs) {
+        int index = qc_ids_find(model->inputs, model->n_inputs, qc_graph_find_value(model, name));
+        if (index == QC_NONE) {
             qc_fail(error, "a batch is given for '%s', and the model has no such input", name);
             return NULL;
         }

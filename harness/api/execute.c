@@ -40,20 +40,14 @@ static QcGraph *cut_out(const QcGraph *whole, QcPrepared *prepared, GError **err
     return pruned ? qc_graph_fold(pruned, error) : NULL;
 }
 
-static bool is_qdq(const QcGraph *graph) {
-    for (int n = 0; n < graph->n_nodes; n++)
-        if (qc_node_is(graph->nodes[n], "DequantizeLinear"))
-            return true;
-    return false;
-}
-
 static QcPrepared *prepare(const QcGraph *whole, const int *wanted, int n_wanted, GError **error) {
     g_autoptr(QcPrepared) prepared = g_new0(QcPrepared, 1);
     *prepared = (QcPrepared){g_memdup2(wanted, n_wanted * sizeof(int)), n_wanted, qc_ids_new(n_wanted)};
     if (!(prepared->graph = cut_out(whole, prepared, error)))
         return NULL;
     /* What cannot be imported still runs, operator by operator. */
-    g_autoptr(QcGraph) imported = is_qdq(prepared->graph) ? qc_qdq_import(prepared->graph, NULL) : NULL;
+    g_autoptr(QcGraph) imported =
+        qc_graph_has(prepared->graph, QC_OP_DEQUANTIZE) ? qc_qdq_import(prepared->graph, NULL) : NULL;
     const QcBackend *exact = qc_backend_find("exact");
     if (imported) {
         g_autoptr(QcGraph) grouped = qc_label_groups(imported, exact->patterns);

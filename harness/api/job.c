@@ -74,7 +74,7 @@ void qcheck_job_free(qcheck_job *job) {
     g_free(job);
 }
 
-const QcSuite *qc_api_job_suite(const qcheck_job *job) {
+QcSuite *qc_api_job_suite(const qcheck_job *job) {
     return job->suite;
 }
 
@@ -192,10 +192,7 @@ qcheck_graph *qcheck_job_graph(qcheck_job *job, const char *stage, qcheck_error 
         return NULL;
     if (last == QC_STAGE_QUANTIZED)
         qc_job_add_data_notes(opened, job->notes);
-    const QcGraph *fused = pipeline->fused ? pipeline->fused : pipeline->reference;
-    g_autoptr(QcGraph) graph = qc_graph_copy(last == QC_STAGE_QUANTIZED ? pipeline->quantized
-                                             : last == QC_STAGE_FUSED   ? fused
-                                                                        : pipeline->source);
+    g_autoptr(QcGraph) graph = qc_graph_copy(qc_pipeline_graph(pipeline, last));
     /* As in a file, groups are left for whoever runs the graph to find. */
     for (int n = 0; n < graph->n_nodes; n++) {
         graph->nodes[n]->group = QC_NONE;

@@ -48,8 +48,7 @@ static void append(qcheck_graph *graph, const QcCall *call, const QcApplication 
     }
     QcNode *node = qc_graph_add_node(graph->inside, draft->op, draft->name, draft->inputs, draft->n_inputs,
                                      application->outputs, draft->n_outputs);
-    for (int i = 0; i < draft->n_attributes; i++)
-        qc_node_copy_attribute(node, &draft->attributes[i]);
+    qc_node_copy_attributes(node, draft);
 }
 
 static bool names_are_free(qcheck_graph *graph, const QcApplication *application) {

@@ -27,7 +27,7 @@ bool qc_api_type(qcheck_dtype dtype, int rank, const int64_t *dims, QcShape *sha
 qcheck_tensor *qc_api_tensor(const QcTensor *tensor);                              /* shares it */
 const QcTensor *qc_api_tensor_inside(const qcheck_tensor *tensor, GError **error); /* NULL unless ours */
 
-const QcSuite *qc_api_job_suite(const qcheck_job *job);
+QcSuite *qc_api_job_suite(const qcheck_job *job);
 void qc_api_job_set_command(qcheck_job *job, const char *command);
 
 qcheck_result *qc_api_result(QcResult *result, const char *folder); /* takes the result */

@@ -1,5 +1,4 @@
 /* Tracing's names, scopes, inputs, parameters and outputs. Nodes are made in node.c. */
-#include <string.h>
 
 #include "harness/api/graph.h"
 #include "reference/ops/op.h"
@@ -125,13 +124,10 @@ void qcheck_output(qcheck_graph *graph, const char *name, qcheck_value value) {
         !qc_trace_node(graph,
                        &(QcApplication){"Identity", NULL, &id, 1, (char *[]){(char *)name}, &output, 1}))
         return;
-    for (int i = 0; i < graph->inside->n_outputs; i++) {
-        if (graph->inside->outputs[i] == output) {
-            qc_fail(&graph->mistake, "'%s' is an output already", graph->inside->values[output]->name);
-            return;
-        }
-    }
-    qc_graph_mark_output(graph->inside, output);
+    if (qc_ids_find(graph->inside->outputs, graph->inside->n_outputs, output) == QC_NONE)
+        qc_graph_mark_output(graph->inside, output);
+    else
+        qc_fail(&graph->mistake, "'%s' is an output already", graph->inside->values[output]->name);
 }
 
 void qcheck_clear_outputs(qcheck_graph *graph) {

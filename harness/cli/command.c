@@ -37,15 +37,6 @@ const char *qc_suite_flag(const QcSuiteFlags *flags, const char *key) {
     return NULL;
 }
 
-QcSuite *qc_suite_open_with_flags(const char *path, const QcSuiteFlags *flags, GError **error) {
-    g_autofree char *located = qc_suite_locate(path);
-    g_autoptr(QcSuite) suite = qc_suite_open(located, error);
-    for (int i = 0; suite && i < QC_SUITE_FLAG_COUNT; i++)
-        if (flags->values[i] && !qc_suite_override(suite, SUITE_FLAGS[i].key, flags->values[i], error))
-            return NULL;
-    return g_steal_pointer(&suite);
-}
-
 qcheck_job *qc_job_open_with_flags(const char *path, const QcSuiteFlags *flags, GError **error) {
     g_autofree char *located = qc_suite_locate(path);
     g_autoptr(qcheck_job) job = qcheck_job_open(located, QC_API_ERROR(error));

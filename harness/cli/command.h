@@ -32,7 +32,6 @@ typedef struct {
 void qc_suite_flags_clear(QcSuiteFlags *flags);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcSuiteFlags, qc_suite_flags_clear)
 const char *qc_suite_flag(const QcSuiteFlags *flags, const char *key);
-QcSuite *qc_suite_open_with_flags(const char *path, const QcSuiteFlags *flags, GError **error);
 qcheck_job *qc_job_open_with_flags(const char *path, const QcSuiteFlags *flags, GError **error);
 
 void qc_command_note(FILE *stream, const char *note);

@@ -18,13 +18,6 @@ static bool parse_stage(const char *name, QcStage *stage, GError **error) {
     return qc_fail(error, "--stage %s: choose source, fused, observed, quantized or lowered", name);
 }
 
-static const QcGraph *graph_at(const QcPipeline *pipeline, QcStage stage) {
-    const QcGraph *graphs[] = {pipeline->source, pipeline->fused ? pipeline->fused : pipeline->reference,
-                               pipeline->observed ? pipeline->observed->graph : NULL, pipeline->quantized,
-                               pipeline->lowered};
-    return graphs[stage];
-}
-
 /* To stderr, as the graph may be what stdout gets. */
 static void print_data_notes(const QcJob *job) {
     g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
@@ -48,14 +41,15 @@ static int graph_main(const QcCommand *command, char **argv, GError **error) {
     g_auto(GStrv) paths = qc_command_parse(command, argv, entries, &flags, error);
     if (!paths || (stage_name && !parse_stage(stage_name, &stage, error)))
         return QC_EXIT_COULD_NOT_RUN;
-    g_autoptr(QcSuite) suite = qc_suite_open_with_flags(paths[0], &flags, error);
+    g_autoptr(qcheck_job) request = qc_job_open_with_flags(paths[0], &flags, error);
+    const QcSuite *suite = request ? qc_api_job_suite(request) : NULL;
     if (!suite || (out && !qc_check_out_model(suite, out, error)))
         return QC_EXIT_COULD_NOT_RUN;
     g_autoptr(QcJob) job = qc_job_open(suite, false, error);
     g_autoptr(QcPipeline) pipeline = job ? qc_pipeline_new(job, stage, NULL, error) : NULL;
     if (!pipeline)
         return QC_EXIT_COULD_NOT_RUN;
-    const QcGraph *graph = graph_at(pipeline, stage);
+    const QcGraph *graph = qc_pipeline_graph(pipeline, stage);
     if (!graph)
         return qc_fail(
             error, "a candidate is quantized already, so it has no observed stage; try --stage quantized");

@@ -8,7 +8,6 @@
 #include "harness/data/files.h"
 #include "harness/subject/inject.h"
 #include "reports/render/summary.h"
-#include "reports/render/terminal.h"
 #include "reports/store/staging.h"
 
 typedef struct {

@@ -61,7 +61,8 @@ static int tune_main(const QcCommand *command, char **argv, GError **error) {
     if (!sqnr && !gain && !drop)
         return qc_fail(error, "`qcheck tune` needs --min-sqnr, --min-gain or --max-top1-drop, as in:\n%s",
                        command->example);
-    g_autoptr(QcSuite) suite = qc_suite_open_with_flags(paths[0], &flags, error);
+    g_autoptr(qcheck_job) request = qc_job_open_with_flags(paths[0], &flags, error);
+    const QcSuite *suite = request ? qc_api_job_suite(request) : NULL;
     if (!suite)
         return QC_EXIT_COULD_NOT_RUN;
     g_autofree char *folder =

@@ -360,9 +360,8 @@ static bool bind_test_set(QcDataset *dataset, const char *set, GHashTable *files
         if (array == QC_NONE && numbered != QC_NONE) {
             int owner = qc_graph_find_value(
                 dataset->graph, qc_archive_info(dataset->archive, numbered)->name + strlen(prefix));
-            array = numbered;
-            for (int other = 0; other < dataset->graph->n_inputs; other++)
-                array = dataset->graph->inputs[other] == owner ? QC_NONE : array;
+            array = qc_ids_find(dataset->graph->inputs, dataset->graph->n_inputs, owner) == QC_NONE ? numbered
+                                                                                                    : QC_NONE;
         }
         if (array == QC_NONE)
             return fail_missing(dataset, i, prefix, error);

@@ -1,7 +1,5 @@
 /* From what a file holds to what the model takes: the layout, then preprocessing, then the dtype. */
-#include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "harness/data/dataset.h"
 #include "harness/data/preprocess.h"

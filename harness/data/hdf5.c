@@ -1,7 +1,6 @@
 /* HDF5 files: each dataset of numbers is an array, named by its path without the leading slash. */
-#include <hdf5.h>
-
 #include "harness/data/archive.h"
+#include "reports/store/hdf5_file.h"
 
 enum { MOST_CACHE_BYTES = 256 << 20, CACHE_SLOTS = 65521, MOST_DEPTH = 64 };
 
@@ -32,41 +31,25 @@ static QcDtype dtype_of(hid_t type) {
     return size <= 8 ? INTEGERS[H5Tget_sign(type) == H5T_SGN_2][size] : QC_UNDEFINED;
 }
 
-static bool shape_of(hid_t dataset, QcShape *shape) {
-    hid_t space = H5Dget_space(dataset);
-    hsize_t dims[QC_MAX_RANK] = {0};
-    shape->rank = H5Sget_simple_extent_ndims(space);
-    bool usable = shape->rank >= 0 && shape->rank <= QC_MAX_RANK &&
-                  H5Sget_simple_extent_type(space) != H5S_NULL &&
-                  H5Sget_simple_extent_dims(space, dims, NULL) >= 0;
-    for (int axis = 0; usable && axis < shape->rank; axis++)
-        shape->dims[axis] = (int64_t)dims[axis];
-    H5Sclose(space);
-    return usable;
-}
-
 static const char *storage_problem(hid_t dataset, QcShape shape) {
-    hid_t creation = H5Dget_create_plist(dataset);
-    const char *problem = NULL;
+    g_auto(QcHandle) creation = H5Dget_create_plist(dataset);
     if (H5Pget_external_count(creation) > 0 || H5Pget_layout(creation) == H5D_VIRTUAL)
-        problem = "its values lie in other files";
-    else if (H5Pall_filters_avail(creation) <= 0)
-        problem = "its compression needs a plug-in; write it with gzip or none";
-    else if (qc_shape_product(shape, 0, shape.rank) > 0 && H5Dget_storage_size(dataset) == 0)
-        problem = "it was created and never written"; /* HDF5 would give zeros */
-    H5Pclose(creation);
-    return problem;
+        return "its values lie in other files";
+    if (H5Pall_filters_avail(creation) <= 0)
+        return "its compression needs a plug-in; write it with gzip or none";
+    if (qc_shape_product(shape, 0, shape.rank) > 0 && H5Dget_storage_size(dataset) == 0)
+        return "it was created and never written"; /* HDF5 would give zeros */
+    return NULL;
 }
 
 static bool list_dataset(QcArchive *archive, hid_t dataset, const char *name, GError **error) {
-    hid_t type = H5Dget_type(dataset);
+    g_auto(QcHandle) type = H5Dget_type(dataset);
     QcDtype dtype = dtype_of(type);
     bool bfloat16 = is_bfloat16(type), big_endian = H5Tget_order(type) == H5T_ORDER_BE;
-    H5Tclose(type);
     QcShape shape = {0};
-    const char *problem = dtype == QC_UNDEFINED        ? "strings or records"
-                          : !shape_of(dataset, &shape) ? "no shape, or too many axes"
-                                                       : storage_problem(dataset, shape);
+    const char *problem = dtype == QC_UNDEFINED             ? "strings or records"
+                          : !qc_hdf5_shape(dataset, &shape) ? "no shape, or too many axes"
+                                                            : storage_problem(dataset, shape);
     if (problem) {
         qc_archive_skip(archive, name, problem);
         return true;
@@ -93,33 +76,28 @@ static herr_t visit(hid_t root, const char *name, const H5L_info_t *link, void *
         qc_archive_skip(listing->archive, name, "a link; store the array itself under that name");
         return 0;
     }
-    hid_t object = H5Oopen(root, name, H5P_DEFAULT);
+    g_auto(QcHandle) object = H5Oopen(root, name, H5P_DEFAULT);
     if (object < 0)
         return -1;
     listing->failed =
         H5Iget_type(object) == H5I_DATASET && !list_dataset(listing->archive, object, name, listing->error);
-    H5Oclose(object);
     return listing->failed ? -1 : 0;
 }
 
 /* A chunk may span many rows. The cache holds one layer of chunks, so that none is unpacked twice. */
 static hid_t open_dataset(const QcArchive *archive, const QcArray *array) {
     hid_t dataset = H5Dopen2(archive->handle, array->info.name, H5P_DEFAULT);
-    hid_t creation = H5Dget_create_plist(dataset);
+    g_auto(QcHandle) creation = H5Dget_create_plist(dataset);
     hsize_t chunk[QC_MAX_RANK] = {0};
-    bool chunked = H5Pget_layout(creation) == H5D_CHUNKED && H5Pget_chunk(creation, QC_MAX_RANK, chunk) > 0;
-    H5Pclose(creation);
-    if (!chunked)
+    if (H5Pget_layout(creation) != H5D_CHUNKED || H5Pget_chunk(creation, QC_MAX_RANK, chunk) <= 0)
         return dataset;
     double bytes = (double)chunk[0] * (double)qc_dtype_size(array->info.dtype);
     for (int axis = 1; axis < array->info.shape.rank; axis++)
         bytes *= (double)(array->info.shape.dims[axis] + chunk[axis] - 1);
     H5Dclose(dataset);
-    hid_t access = H5Pcreate(H5P_DATASET_ACCESS);
+    g_auto(QcHandle) access = H5Pcreate(H5P_DATASET_ACCESS);
     H5Pset_chunk_cache(access, CACHE_SLOTS, (size_t)MIN(bytes, MOST_CACHE_BYTES), 1);
-    dataset = H5Dopen2(archive->handle, array->info.name, access);
-    H5Pclose(access);
-    return dataset;
+    return H5Dopen2(archive->handle, array->info.name, access);
 }
 
 static void close_dataset(QcArray *array) {
@@ -131,19 +109,10 @@ static void close_dataset(QcArray *array) {
 static bool read_rows(QcArchive *archive, QcArray *array, int64_t first, QcTensor *rows, GError **error) {
     if (array->handle <= 0)
         array->handle = open_dataset(archive, array);
-    hsize_t start[QC_MAX_RANK] = {(hsize_t)first}, count[QC_MAX_RANK] = {0};
-    int rank = rows->shape.rank;
-    for (int axis = 0; axis < rank; axis++)
-        count[axis] = (hsize_t)rows->shape.dims[axis];
     /* Read in the file's own type, since HDF5 1.10 has no float16. */
-    hid_t type = H5Dget_type(array->handle), space = H5Dget_space(array->handle);
-    hid_t memory = rank ? H5Screate_simple(rank, count, NULL) : H5Screate(H5S_SCALAR);
-    bool done = (rank == 0 || H5Sselect_hyperslab(space, H5S_SELECT_SET, start, NULL, count, NULL) >= 0) &&
-                H5Dread(array->handle, type, memory, space, H5P_DEFAULT, rows->data) >= 0;
-    H5Sclose(memory);
-    H5Sclose(space);
-    H5Tclose(type);
-    if (rank == 0 || first + rows->shape.dims[0] == array->info.shape.dims[0])
+    g_auto(QcHandle) type = H5Dget_type(array->handle);
+    bool done = qc_hdf5_transfer(array->handle, type, first, rows, false);
+    if (rows->shape.rank == 0 || first + rows->shape.dims[0] == array->info.shape.dims[0])
         close_dataset(array);
     if (!done)
         return qc_fail(error, "the dataset is damaged; write or fetch the file again");

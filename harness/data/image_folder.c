@@ -1,6 +1,4 @@
 /* Samples from a folder of images, or from one image. Threads decode the images of a batch side by side. */
-#include <string.h>
-
 #include "harness/data/dataset.h"
 #include "harness/data/files.h"
 #include "harness/data/image.h"

@@ -151,11 +151,7 @@ QcTensor *qc_stack(QcTensor *const *samples, int64_t count, GError **error) {
     QcShape shape = {samples[0]->shape.rank + 1, {count}};
     g_assert(shape.rank <= QC_MAX_RANK);
     memcpy(shape.dims + 1, samples[0]->shape.dims, samples[0]->shape.rank * sizeof *shape.dims);
-    QcTensor *stack = qc_tensor_new(samples[0]->dtype, shape, error);
-    size_t bytes = qc_tensor_bytes(samples[0]);
-    for (int64_t i = 0; stack && i < count; i++)
-        memcpy((char *)stack->data + i * bytes, samples[i]->data, bytes);
-    return stack;
+    return qc_tensor_join(samples, count, shape, error);
 }
 
 QcTensor *qc_move_axis(const QcTensor *tensor, int from, int to) {

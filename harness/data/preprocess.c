@@ -1,6 +1,5 @@
 #include "harness/data/preprocess.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 

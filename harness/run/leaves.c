@@ -1,7 +1,6 @@
 #include "harness/run/leaves.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "harness/run/outputs.h"
 #include "harness/subject/job/scope.h"

@@ -6,7 +6,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "harness/data/files.h"
 #include "harness/suite/weights.h"
 #include "reports/store/checksum.h"
 

@@ -4,7 +4,7 @@
 
 #include "reference/ops/traits.h"
 
-QcMoments qc_moments_of_tensor(const QcTensor *tensor) {
+static QcMoments moments_of_tensor(const QcTensor *tensor) {
     double sum = 0, squares = 0, count = (double)MAX(tensor->count, 1);
     for (size_t i = 0; i < tensor->count; i++) {
         double value = qc_tensor_get(tensor, i);
@@ -30,7 +30,7 @@ static QcMoments after_activation(QcMoments x, double slope, double low, double 
 static QcMoments operand(const QcGraph *graph, const QcNode *node, int index, const QcMoments *values) {
     int value = qc_node_input(node, index);
     const QcTensor *constant = qc_graph_constant(graph, value);
-    return constant ? qc_moments_of_tensor(constant) : value == QC_NONE ? (QcMoments){0, 1} : values[value];
+    return constant ? moments_of_tensor(constant) : value == QC_NONE ? (QcMoments){0, 1} : values[value];
 }
 
 static double limit(const QcGraph *graph, const QcNode *node, int index, double fallback) {

@@ -8,6 +8,5 @@ typedef struct {
     double mean, variance; /* over all elements */
 } QcMoments;
 
-QcMoments qc_moments_of_tensor(const QcTensor *tensor);
 /* Of the outputs of a node without parameters, given those of the values before it, by id. */
 QcMoments qc_moments_after(const QcGraph *graph, const QcNode *node, const QcMoments *values);

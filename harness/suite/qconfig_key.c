@@ -7,13 +7,10 @@ static const char *const RULE_KEYS[] = {[QC_RULE_GLOBAL] = "global",
                                         [QC_RULE_FLOAT_FROM] = "float_from"};
 
 static bool read_observer(const QcSetting *setting, QcScheme *scheme, GError **error) {
-    const char *names[QC_OBSERVER_COUNT + 1] = {0};
-    for (int i = 0; i < QC_OBSERVER_COUNT; i++)
-        names[i] = QC_OBSERVER_NAMES[i];
     const QcSetting *percentile = qc_setting_get(setting, "percentile");
     const QcSetting *averaging = qc_setting_get(setting, "averaging_constant");
     int observer = (int)scheme->observer;
-    if (!qc_setting_choice(qc_setting_get(setting, "observer"), names, &observer, error) ||
+    if (!qc_setting_choice(qc_setting_get(setting, "observer"), QC_OBSERVER_NAMES, &observer, error) ||
         !qc_setting_number(percentile, &scheme->percentile, error) ||
         !qc_setting_number(averaging, &scheme->averaging_constant, error))
         return false;

@@ -278,32 +278,29 @@ bool qc_suite_override(QcSuite *suite, const char *key, const char *value, GErro
     return true;
 }
 
-static void put(json_t *json, const char *key, json_t *value) {
-    if (value)
-        json_object_set_new(json, key, value);
-}
-
 static void put_path(json_t *json, const char *key, const char *path) {
-    put(json, key, path ? qc_path_json(path) : NULL);
+    json_object_set_new(json, key, path ? qc_path_json(path) : NULL);
 }
 
+/* A key whose value is NULL is left out. */
 json_t *qc_suite_to_json(const QcSuite *suite) {
     json_t *json = json_pack("{si}", "format", FORMAT), *leaf = suite->leaf ? json_array() : NULL;
     for (int i = 0; suite->leaf && suite->leaf[i]; i++)
         json_array_append_new(leaf, json_string(suite->leaf[i]));
     put_path(json, "model", suite->model);
-    put(json, "weights", qc_weights_json(&suite->weights));
-    put(json, "inputs", suite->inputs ? qc_data_json(suite->inputs) : NULL);
-    put(json, "calibration", suite->calibration ? qc_data_json(suite->calibration) : NULL);
+    json_object_set_new(json, "weights", qc_weights_json(&suite->weights));
+    json_object_set_new(json, "inputs", suite->inputs ? qc_data_json(suite->inputs) : NULL);
+    json_object_set_new(json, "calibration", suite->calibration ? qc_data_json(suite->calibration) : NULL);
     put_path(json, "labels", suite->labels);
-    put(json, "preprocess", suite->preprocess ? qc_preprocess_json(suite->preprocess) : NULL);
-    put(json, "qconfig", qc_rules_json(suite->rules));
-    put(json, "backend", json_string(suite->backend));
+    json_object_set_new(json, "preprocess", suite->preprocess ? qc_preprocess_json(suite->preprocess) : NULL);
+    json_object_set_new(json, "qconfig", qc_rules_json(suite->rules));
+    json_object_set_new(json, "backend", json_string(suite->backend));
     put_path(json, "candidate", suite->candidate);
     put_path(json, "recorded", suite->recorded);
-    put(json, "inject", json_string(suite->inject));
-    put(json, "leaf", leaf);
-    put(json, "keep", suite->keep == QC_KEEP_ALL ? json_string("all") : json_integer(suite->keep));
-    put(json, "expect", qc_expectations_json(&suite->expect));
+    json_object_set_new(json, "inject", json_string(suite->inject));
+    json_object_set_new(json, "leaf", leaf);
+    json_object_set_new(json, "keep",
+                        suite->keep == QC_KEEP_ALL ? json_string("all") : json_integer(suite->keep));
+    json_object_set_new(json, "expect", qc_expectations_json(&suite->expect));
     return json;
 }

@@ -1,8 +1,6 @@
 /* Loads a suite's model, and binds its parameters by name. */
 #include "harness/suite/weights.h"
 
-#include <string.h>
-
 #include "harness/data/roles.h"
 #include "harness/data/suggest.h"
 #include "reference/onnx.h"
@@ -62,7 +60,7 @@ static bool check_names(const QcGraph *graph, const QcArchive *archive, GError *
     return text->len == 0 || qc_fail(error, "%s", text->str);
 }
 
-QcFrame *qc_weights_of_file(const QcGraph *graph, const char *path, GError **error) {
+static QcFrame *weights_of_file(const QcGraph *graph, const char *path, GError **error) {
     g_autoptr(QcArchive) archive = qc_archive_open(path, error);
     if (!archive)
         return NULL;
@@ -89,7 +87,7 @@ bool qc_weights_bind(QcGraph *graph, const QcWeightsSpec *spec, GError **error) 
         return true;
     g_autofree char *path = spec->url ? qc_download(spec->url, spec->sha256, error) : g_strdup(spec->path);
     g_autoptr(QcFrame) weights = spec->seeded ? qc_weights_seeded(graph, spec->seed, error)
-                                 : path       ? qc_weights_of_file(graph, path, error)
+                                 : path       ? weights_of_file(graph, path, error)
                                               : NULL;
     if (!weights)
         return false;

@@ -4,7 +4,6 @@
 #include "harness/suite.h"
 
 QcFrame *qc_weights_seeded(const QcGraph *graph, uint64_t seed, GError **error);
-QcFrame *qc_weights_of_file(const QcGraph *graph, const char *path, GError **error);
 /* The path of the file in the user's cache, fetched first if it is not there whole. */
 char *qc_download(const char *url, const char *sha256, GError **error);
 /* Makes the parameters constants of the graph, in place. */

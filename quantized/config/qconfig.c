@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-const char *const QC_OBSERVER_NAMES[QC_OBSERVER_COUNT] = {"minmax", "moving_average", "histogram",
-                                                          "percentile"};
+const char *const QC_OBSERVER_NAMES[QC_OBSERVER_COUNT + 1] = {"minmax", "moving_average", "histogram",
+                                                              "percentile"};
 const char *const QC_PRESET_NAMES[] = {"default", "fbgemm", "x86", "onednn", "qnnpack", NULL};
 
 QcQconfig qc_qconfig_defaults(void) {

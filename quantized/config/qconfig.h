@@ -12,7 +12,7 @@ typedef enum {
     QC_OBSERVER_COUNT,
 } QcObserverKind;
 
-extern const char *const QC_OBSERVER_NAMES[QC_OBSERVER_COUNT]; /* as a suite spells them */
+extern const char *const QC_OBSERVER_NAMES[QC_OBSERVER_COUNT + 1]; /* as a suite spells them; then NULL */
 
 typedef struct {
     QcObserverKind observer;

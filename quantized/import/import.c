@@ -16,8 +16,7 @@ static bool is_single(const QcGraph *graph, int value) {
 
 static QcNode *copy_as(QcExpansion *e, const char *op, int output, const int *inputs, int n_inputs) {
     QcNode *node = qc_expand_core(e, op, output, inputs, n_inputs);
-    for (int i = 0; i < e->node->n_attributes; i++)
-        qc_node_copy_attribute(node, &e->node->attributes[i]);
+    qc_node_copy_attributes(node, e->node);
     return node;
 }
 
@@ -116,8 +115,7 @@ static void wrap_carrier(QcExpansion *e, const Carrier *carrier, const QcNode *w
         outputs[i] = qc_graph_add_value(e->graph, real_name);
     QcNode *core =
         qc_graph_add_node(e->graph, node->op, node->name, inputs, node->n_inputs, outputs, node->n_outputs);
-    for (int i = 0; i < node->n_attributes; i++)
-        qc_node_copy_attribute(core, &node->attributes[i]);
+    qc_node_copy_attributes(core, node);
     keep_integer_zero(e, core, qparams);
     for (int i = 0; i < MIN(node->n_outputs, carrier->outputs); i++) {
         QcNode *quantize = qc_expand_node(e, "QuantizeLinear", node->outputs[i],
@@ -240,23 +238,15 @@ static void read_past_twin_quantizers(QcGraph *graph) {
     }
 }
 
-static QcGraph *import_operators(const QcGraph *graph) {
+/* Tables are found in a second pass, among the operators that the first has written. */
+static QcGraph *import_nodes(const QcGraph *graph, bool tables) {
     g_autoptr(QcReaders) readers = qc_readers_new(graph);
     QcExpansion e = {.graph = qc_graph_copy_values(graph)};
     for (int n = 0; n < graph->n_nodes; n++) {
         e.node = graph->nodes[n];
-        if (!import_qlinear(&e) && !qc_import_rescale(&e, graph, readers) && !import_carrier(&e) &&
-            !import_moved_parameter(&e))
-            qc_graph_copy_node(e.graph, e.node);
-    }
-    return e.graph;
-}
-
-static QcGraph *import_tables(const QcGraph *graph) {
-    QcExpansion e = {.graph = qc_graph_copy_values(graph)};
-    for (int n = 0; n < graph->n_nodes; n++) {
-        e.node = graph->nodes[n];
-        if (!import_table(&e))
+        if (!(tables ? import_table(&e)
+                     : import_qlinear(&e) || qc_import_rescale(&e, graph, readers) || import_carrier(&e) ||
+                           import_moved_parameter(&e)))
             qc_graph_copy_node(e.graph, e.node);
     }
     return e.graph;
@@ -266,8 +256,8 @@ QcGraph *qc_qdq_import(const QcGraph *graph, GError **error) {
     g_autoptr(QcGraph) direct = qc_graph_copy(graph);
     read_past_idle_casts(direct);
     read_past_twin_quantizers(direct);
-    g_autoptr(QcGraph) with_operators = import_operators(direct);
-    g_autoptr(QcGraph) with_tables = import_tables(with_operators);
+    g_autoptr(QcGraph) with_operators = import_nodes(direct, false);
+    g_autoptr(QcGraph) with_tables = import_nodes(with_operators, true);
     g_autoptr(QcGraph) pruned = qc_graph_prune(with_tables);
     qc_graph_name_nodes_uniquely(pruned);
     return qc_graph_fold(pruned, error);

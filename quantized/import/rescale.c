@@ -148,7 +148,6 @@ bool qc_import_rescale(QcExpansion *e, const QcGraph *source, const QcReaders *r
                                       qc_node_input(core, 3), is_conv(&chain) ? 0 : -1);
     QcNode *node = qc_expand_core(e, is_conv(&chain) ? "Conv" : "MatMul", output,
                                   QC_IDS(input, weight, flattened(e, chain.bias, "bias")));
-    for (int i = 0; i < core->n_attributes; i++)
-        qc_node_copy_attribute(node, &core->attributes[i]);
+    qc_node_copy_attributes(node, core);
     return true;
 }

@@ -1,6 +1,6 @@
 /* Light lowered operators in one pass, in double, with no tensor in between. */
 #include "quantized/kernels/specialists.h"
-#include "reference/tensor/simd.h"
+#include "reference/ops/op.h"
 
 typedef enum { CONVERT, ADD, SUBTRACT, MULTIPLY, AVERAGE } Operation;
 
@@ -21,14 +21,6 @@ static QcTensor *convert(const Arithmetic *self, const QcTensor *input) {
     return qc_requantize(input, self->qparams[0], self->tail, self->dtype);
 }
 
-QC_VECTORIZED static double total_of(const double *values, size_t count) {
-    double total = 0;
-#pragma omp simd reduction(+ : total) /* of integers, so the order is free */
-    for (size_t i = 0; i < count; i++)
-        total += values[i];
-    return total;
-}
-
 static QcTensor *average(const Arithmetic *self, const QcTensor *input) {
     QcShape shape = input->shape;
     if (shape.rank < 3 || input->count == 0)
@@ -44,7 +36,7 @@ static QcTensor *average(const Arithmetic *self, const QcTensor *input) {
         for (size_t first = 0; first < plane; first += QC_CHUNK) {
             size_t count = MIN((size_t)QC_CHUNK, plane - first);
             qc_read_real(input, centring, i * plane + first, count, values);
-            total += total_of(values, count);
+            total += qc_sum(values, count);
         }
         ((double *)means->data)[i] = total * qparams.scale / (double)plane;
     }

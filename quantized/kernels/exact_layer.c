@@ -9,7 +9,6 @@
 
 #include "quantized/kernels/specialists.h"
 #include "reference/kernels/onednn/dnn.h"
-#include "reference/tensor/simd.h"
 
 enum { MAX_PARTS = 8, MAX_DIGITS = 2, SAFE_WEIGHT = 64 };
 

@@ -1,7 +1,6 @@
 /* A lowered layer as one oneDNN int8 primitive. Every factor is given in steps of the output, and whatever
  * float32 could not carry to a thousandth of a step is left to the exact kernel. */
 #include <math.h>
-#include <string.h>
 
 #include "quantized/kernels.h"
 #include "quantized/kernels/specialists.h"
@@ -16,7 +15,6 @@ typedef struct {
     QcDtype dtype;
     QcTensor *scales, *bias;
     QcDnn *dnn;
-    bool ran_in_int8;
     double imbalance; /* of the weights; negative until measured */
 } OnednnLayer;
 
@@ -49,7 +47,6 @@ static QcTensor *attempt(QcShortcut *shortcut, QcTensor *const *inputs, GError *
     OnednnLayer *self = (OnednnLayer *)shortcut;
     const QcLayer *layer = &self->layer;
     QcProduct product;
-    self->ran_in_int8 = false;
     if (!qc_layer_product(layer, inputs, &product) || zero_point_cancels_digits(self, &product))
         return NULL;
     g_autoptr(QcTensor) output = qc_tensor_new(self->dtype, product.output, error);
@@ -68,7 +65,6 @@ static QcTensor *attempt(QcShortcut *shortcut, QcTensor *const *inputs, GError *
     if (!implementation)
         return NULL;
     shortcut->kernel.implementation = implementation;
-    self->ran_in_int8 = true;
     return g_steal_pointer(&output);
 }
 
@@ -150,31 +146,4 @@ QcKernel *qc_kernel_onednn_layer(const QcGraph *body) {
         .output_zero_point = unsigned_zero_point(layer.output_qparams),
     });
     return qc_shortcut_init(&g_steal_pointer(&self)->base, attempt, clear, qc_kernel_exact(body));
-}
-
-bool qc_kernel_was_exact(const QcKernel *kernel) {
-    return !qc_is_shortcut_by(kernel, attempt) || !((const OnednnLayer *)kernel)->ran_in_int8;
-}
-
-static bool probe_saturation(void) {
-    enum { CHANNELS = 16 };
-    g_autoptr(QcTensor) input = qc_tensor_empty(QC_U8, QC_SHAPE(1, CHANNELS, 1));
-    g_autoptr(QcTensor) weight = qc_tensor_empty(QC_I8, QC_SHAPE(CHANNELS, CHANNELS, 1));
-    g_autoptr(QcTensor) sums = qc_tensor_empty(QC_I32, input->shape);
-    memset(input->data, UINT8_MAX, input->count);
-    memset(weight->data, INT8_MAX, weight->count);
-    QcNode conv = {.name = "probe", .op = g_intern_static_string("Conv")};
-    QcProduct product;
-    QcDnn *dnn = qc_dnn_new(&(QcDnnRecipe){QC_U8, QC_I32, stored_weights, weight});
-    bool ran = qc_product_of(&conv, input->shape, weight->shape, &product) &&
-               qc_dnn_run(dnn, &product, &(QcDnnCall){input, .output = sums});
-    qc_dnn_free(dnn);
-    return ran && qc_tensor_get(sums, 0) != CHANNELS * UINT8_MAX * INT8_MAX;
-}
-
-bool qc_onednn_saturates(void) {
-    static int saturates = QC_NONE;
-    if (saturates == QC_NONE)
-        saturates = probe_saturation();
-    return saturates;
 }

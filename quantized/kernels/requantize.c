@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "quantized/kernels/specialists.h"
-#include "reference/tensor/simd.h"
 
 bool qc_qparams_are_regular(QcQparams qparams) {
     return qc_dtype_size(qparams.dtype) <= 2 && !qc_dtype_is_float(qparams.dtype) && qparams.scale > 0 &&
@@ -17,11 +16,6 @@ QC_VECTORIZED static void read_bytes(const uint8_t *bytes, size_t count, QcQpara
         values[i] = ((bytes[i] ^ flip) - zero) * qparams.scale;
 }
 
-QC_VECTORIZED static void to_real(double *values, size_t count, QcQparams qparams) {
-    for (size_t i = 0; i < count; i++)
-        values[i] = (values[i] - qparams.zero_point) * qparams.scale;
-}
-
 void qc_read_real(const QcTensor *tensor, QcQparams qparams, size_t first, size_t count, double *values) {
     if (tensor->dtype == qparams.dtype && qc_dtype_size(qparams.dtype) == 1) {
         read_bytes((const uint8_t *)tensor->data + first, count, qparams, values);
@@ -29,7 +23,7 @@ void qc_read_real(const QcTensor *tensor, QcQparams qparams, size_t first, size_
     }
     qc_tensor_read(tensor, first, count, values);
     if (qparams.dtype != QC_UNDEFINED)
-        to_real(values, count, qparams);
+        qc_dequantize_doubles(values, count, qparams.scale, qparams.zero_point);
 }
 
 QC_VECTORIZED static void activate(double *values, size_t count, QcActivation activation) {

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "quantized/kernels/specialists.h"
-#include "reference/tensor/simd.h"
 
 enum { SAFE_PAIR = INT16_MAX / UINT8_MAX };
 

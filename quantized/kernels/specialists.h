@@ -6,6 +6,7 @@
 #include "reference/kernels/base/product.h"
 #include "reference/kernels/base/shortcut.h"
 #include "reference/kernels/base/stepwise.h"
+#include "reference/tensor/simd.h"
 
 QcKernel *qc_kernel_exact_layer(const QcGraph *body);  /* a layer of integer inputs and weights */
 QcKernel *qc_kernel_onednn_layer(const QcGraph *body); /* the same, if one int8 primitive can run it */
@@ -19,8 +20,6 @@ typedef struct {
     QcActivation activation;
     QcQparams qparams; /* QC_UNQUANTIZED for a float output */
 } QcTail;
-
-enum { QC_CHUNK = 512 }; /* doubles that a fast path works on at a time */
 
 /* A finite scale above zero, for integers of at most 16 bits; or QC_UNQUANTIZED. Fast paths rely on this. */
 bool qc_qparams_are_regular(QcQparams qparams);

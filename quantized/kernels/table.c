@@ -1,6 +1,5 @@
 /* An elementwise body with one 8-bit input has 256 possible results, which the plain kernels compute once. */
 #include "quantized/kernels/specialists.h"
-#include "reference/tensor/simd.h"
 
 enum { ENTRIES = 256, BLOCK = 8192 };
 
@@ -18,20 +17,13 @@ typedef struct {
 
 #define LOOK_UP(type)                                                                                        \
     for (size_t i = first; i < end; i++)                                                                     \
-    ((type *)to)[i] = ((const type *)entries)[bytes[i]]
+        ((type *)to)[i] = ((const type *)entries)[bytes[i]];
 
 static void look_up(const QcTensor *table, const uint8_t *bytes, size_t first, size_t end,
                     void *restrict to) {
     const void *entries = table->data;
     size_t size = qc_dtype_size(table->dtype);
-    if (size == 1)
-        LOOK_UP(uint8_t);
-    else if (size == 2)
-        LOOK_UP(uint16_t);
-    else if (size == 4)
-        LOOK_UP(uint32_t);
-    else
-        LOOK_UP(uint64_t);
+    QC_FOR_ELEMENT_SIZE(size, LOOK_UP);
 }
 
 static bool fill(Table *self, GError **error) {

@@ -20,16 +20,12 @@ static bool has_op_type(const QcGraph *graph, const QcNode *node, const char *ty
                                                    : g_ascii_strcasecmp(type, node->op) == 0;
 }
 
-static bool writes(const QcGraph *graph, const QcNode *node, const char *glob) {
+bool qc_node_matches(const QcGraph *graph, const QcNode *node, const char *glob) {
     for (int i = 0; i < node->n_outputs; i++)
         if (node->outputs[i] != QC_NONE &&
             g_pattern_match_simple(glob, graph->values[node->outputs[i]]->name))
             return true;
-    return false;
-}
-
-static bool is_named(const QcGraph *graph, const QcNode *node, const char *glob) {
-    return node && (g_pattern_match_simple(glob, node->name) || writes(graph, node, glob));
+    return g_pattern_match_simple(glob, node->name);
 }
 
 /* A MatMul and the Add of its bias are one operator, which has the MatMul's type and both their names. */
@@ -39,9 +35,10 @@ static const QcRule *choose_rule(QcAssignment *assignment, const GPtrArray *rule
     for (guint r = 0; r < rules->len; r++) {
         const QcRule *rule = rules->pdata[r];
         bool matches = rule->kind == QC_RULE_GLOBAL ||
-                       (rule->kind == QC_RULE_OP_TYPE ? has_op_type(graph, node, rule->pattern)
-                                                      : is_named(graph, node, rule->pattern) ||
-                                                            is_named(graph, bias_add, rule->pattern));
+                       (rule->kind == QC_RULE_OP_TYPE
+                            ? has_op_type(graph, node, rule->pattern)
+                            : qc_node_matches(graph, node, rule->pattern) ||
+                                  (bias_add && qc_node_matches(graph, bias_add, rule->pattern)));
         if (matches)
             g_hash_table_add(assignment->used_rules, (void *)rule);
         if (matches && (!chosen || rule->kind >= chosen->kind))

@@ -16,3 +16,6 @@ const QcRule *qc_assigned_rule(const QcAssignment *assignment, const char *node)
 const QcQconfig *qc_assigned_qconfig(const QcAssignment *assignment, const char *node); /* NULL for float */
 void qc_assignment_leave_float(QcAssignment *assignment, const char *node);
 bool qc_assignment_used(const QcAssignment *assignment, const QcRule *rule); /* whether it matched a node */
+
+bool qc_node_matches(const QcGraph *graph, const QcNode *node,
+                     const char *glob); /* by its or an output's name */

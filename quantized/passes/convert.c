@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "quantized/passes.h"
-#include "reference/kernels/base/layer.h"
 
 /* Leaves the accumulator half of int32 for the products. */
 static const double BIAS_LIMIT = 0x1p30;

@@ -2,27 +2,18 @@
 
 #include "reference/kernels/base/eval.h"
 
-static bool is_read_after(const QcReaders *readers, int value, int end) {
-    for (int i = readers->first[value]; i < readers->first[value + 1]; i++)
-        if (readers->nodes[i] >= end)
-            return true;
-    return readers->is_output[value];
-}
-
 static QcStep cut_step(const QcGraph *graph, const QcReaders *readers, int first, int end) {
-    g_autofree int *nodes = qc_ids_new(end - first);
     GArray *outputs = g_array_new(FALSE, FALSE, sizeof(int));
     for (int n = first; n < end; n++) {
         const QcNode *node = graph->nodes[n];
-        nodes[n - first] = n;
         for (int i = 0; i < node->n_outputs; i++)
             if (node->outputs[i] != QC_NONE &&
-                (is_read_after(readers, node->outputs[i], end) || end - first == 1))
+                (qc_readers_reach(readers, node->outputs[i], end) || end - first == 1))
                 g_array_append_val(outputs, node->outputs[i]);
     }
     const QcNode *head = graph->nodes[first];
     QcStep step = {.op = head->group_op ? head->group_op : head->op};
-    step.body = qc_graph_extract(graph, nodes, end - first, (int *)outputs->data, (int)outputs->len);
+    step.body = qc_graph_extract_run(graph, first, end, (int *)outputs->data, (int)outputs->len);
     step.outputs = (int *)g_array_free(outputs, FALSE);
     step.inputs = qc_ids_new(step.body->n_inputs);
     for (int i = 0; i < step.body->n_inputs; i++)
@@ -69,10 +60,8 @@ int qc_plan_writer(const QcPlan *plan, int value) {
     if (node == QC_NONE)
         return QC_NONE;
     const QcStep *step = &plan->steps[plan->step_of_node[node]];
-    for (int i = 0; i < step->body->n_outputs; i++)
-        if (step->outputs[i] == value)
-            return plan->step_of_node[node];
-    return QC_NONE;
+    return qc_ids_find(step->outputs, step->body->n_outputs, value) == QC_NONE ? QC_NONE
+                                                                               : plan->step_of_node[node];
 }
 
 QcFrame *qc_step_inputs(const QcStep *step, const QcFrame *values) {

@@ -109,6 +109,7 @@ void qc_node_set_string(QcNode *node, const char *name, const char *value);
 void qc_node_set_ints(QcNode *node, const char *name, const int64_t *values, int count);
 void qc_node_set_tensor(QcNode *node, const char *name, QcAttrKind kind, QcTensor *tensor); /* takes it */
 void qc_node_copy_attribute(QcNode *node, const QcAttribute *attribute);
+void qc_node_copy_attributes(QcNode *node, const QcNode *from);
 void qc_node_remove_attribute(QcNode *node, const char *name);
 bool qc_attribute_equal(const QcAttribute *a, const QcAttribute *b); /* either may be NULL */
 void qc_node_add_sources(QcNode *node, const QcNode *absorbed);
@@ -116,7 +117,10 @@ void qc_node_add_sources(QcNode *node, const QcNode *absorbed);
 /* Rewriting (rewrite.c). A pass starts from qc_graph_copy_values, which keeps every value id and the
  * graph's inputs and outputs, appends the nodes that it wants, and ends with qc_graph_prune. */
 QcGraph *qc_graph_copy_values(const QcGraph *graph);
-int *qc_ids_new(int count);                                     /* all QC_NONE */
+int *qc_ids_new(int count);                         /* all QC_NONE */
+int qc_ids_find(const int *ids, int count, int id); /* its first place, or QC_NONE */
+/* Each id through a table; QC_NONE stays. */
+int *qc_ids_translate(const int *values, int count, const int *table);
 QcNode *qc_graph_copy_node(QcGraph *graph, const QcNode *node); /* appends it, with the same value ids */
 QcGraph *qc_graph_copy(const QcGraph *graph);
 /* Without the nodes and values that no output needs; ids change, and inputs stay. */
@@ -131,6 +135,7 @@ int *qc_graph_inline(QcGraph *graph, const QcGraph *part, const int *inputs);
  * from outside becomes its inputs, in order of first use. Costs time in proportion to the part. */
 QcGraph *qc_graph_extract(const QcGraph *graph, const int *nodes, int n_nodes, const int *outputs,
                           int n_outputs);
+QcGraph *qc_graph_extract_run(const QcGraph *graph, int first, int end, const int *outputs, int n_outputs);
 
 /* Who reads each value. A node that reads a value twice is listed twice. */
 typedef struct {
@@ -143,6 +148,7 @@ void qc_readers_free(QcReaders *readers);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcReaders, qc_readers_free)
 int qc_readers_count(const QcReaders *readers, int value);
 int qc_readers_sole(const QcReaders *readers, int value); /* QC_NONE for 0 or 2 readers, or a graph output */
+bool qc_readers_reach(const QcReaders *readers, int value, int end); /* node `end` or later, or the outputs */
 
 /* The invariants above (verify.c). */
 bool qc_graph_verify(const QcGraph *graph, GError **error);

@@ -96,9 +96,7 @@ void qc_node_set_tensor(QcNode *node, const char *name, QcAttrKind kind, QcTenso
 }
 
 void qc_node_set_int(QcNode *node, const char *name, int64_t value) {
-    QcTensor *tensor = qc_tensor_empty(QC_I64, QC_SCALAR);
-    *(int64_t *)tensor->data = value;
-    qc_node_set_tensor(node, name, QC_ATTR_INT, tensor);
+    qc_node_set_tensor(node, name, QC_ATTR_INT, qc_tensor_of_bytes(QC_I64, QC_SCALAR, &value));
 }
 
 void qc_node_set_float(QcNode *node, const char *name, double value) {
@@ -110,15 +108,17 @@ void qc_node_set_string(QcNode *node, const char *name, const char *value) {
 }
 
 void qc_node_set_ints(QcNode *node, const char *name, const int64_t *values, int count) {
-    QcTensor *tensor = qc_tensor_empty(QC_I64, QC_SHAPE(count));
-    if (count > 0)
-        memcpy(tensor->data, values, qc_tensor_bytes(tensor));
-    qc_node_set_tensor(node, name, QC_ATTR_INTS, tensor);
+    qc_node_set_tensor(node, name, QC_ATTR_INTS, qc_tensor_of_bytes(QC_I64, QC_SHAPE(count), values));
 }
 
 void qc_node_copy_attribute(QcNode *node, const QcAttribute *attribute) {
     put_attribute(node, (QcAttribute){g_strdup(attribute->name), attribute->kind, g_strdup(attribute->text),
                                       qc_tensor_ref(attribute->tensor)});
+}
+
+void qc_node_copy_attributes(QcNode *node, const QcNode *from) {
+    for (int i = 0; i < from->n_attributes; i++)
+        qc_node_copy_attribute(node, &from->attributes[i]);
 }
 
 void qc_node_remove_attribute(QcNode *node, const char *name) {

@@ -5,8 +5,6 @@
 
 #include "reference/tensor/simd.h"
 
-enum { CHUNK = 2048 };
-
 bool qc_parameter_of(const QcGraph *graph, int value, QcParameter *parameter) {
     *parameter = (QcParameter){.stored = qc_graph_constant(graph, value), .axis = QC_NONE};
     const QcNode *node = qc_graph_producer(graph, value);
@@ -41,6 +39,11 @@ static size_t slice_run(const QcParameter *parameter) {
     return qc_shape_product(shape, parameter->axis + 1, shape.rank);
 }
 
+bool qc_real_parameter_of(const QcGraph *graph, int value, QcParameter *parameter) {
+    return value != QC_NONE && qc_parameter_of(graph, value, parameter) &&
+           (parameter->scale || qc_dtype_is_float(parameter->stored->dtype));
+}
+
 size_t qc_parameter_slice(const QcParameter *parameter, size_t index) {
     if (parameter->axis == QC_NONE)
         return 0;
@@ -59,7 +62,7 @@ static size_t stretch_at(const QcParameter *parameter, size_t run, size_t index)
     return block ? MIN(block - along % block, length - along) : length - along;
 }
 
-QC_VECTORIZED static void dequantize_doubles(double *values, size_t count, double scale, double zero) {
+QC_VECTORIZED void qc_dequantize_doubles(double *values, size_t count, double scale, double zero) {
     for (size_t i = 0; i < count; i++)
         values[i] = (values[i] - zero) * scale;
 }
@@ -74,7 +77,7 @@ void qc_parameter_read(const QcParameter *parameter, size_t first, size_t count,
     /* Neighbours have scales of their own along the last axis, and across blocks. */
     bool each = parameter->block ? run > 1 : run == 1;
     for (size_t done = 0, length = 0; parameter->scale && done < count; done += length) {
-        double scales[CHUNK / 8], zeros[CHUNK / 8];
+        double scales[QC_CHUNK / 8], zeros[QC_CHUNK / 8];
         length = MIN(stretch_at(parameter, run, first + done), count - done);
         length = each ? MIN(length, G_N_ELEMENTS(scales)) : length;
         size_t slice = qc_parameter_slice(parameter, first + done), slices = each ? length : 1;
@@ -84,7 +87,7 @@ void qc_parameter_read(const QcParameter *parameter, size_t first, size_t count,
         else
             memset(zeros, 0, slices * sizeof *zeros);
         if (values && !each)
-            dequantize_doubles(values + done, length, scales[0], zeros[0]);
+            qc_dequantize_doubles(values + done, length, scales[0], zeros[0]);
         for (size_t i = 0; values && each && i < length; i++)
             values[done + i] = (values[done + i] - zeros[i]) * scales[i];
         for (size_t i = 0; steps && i < length; i++)
@@ -98,9 +101,9 @@ QcTensor *qc_parameter_real(const QcParameter *parameter, QcDtype dtype) {
         return qc_tensor_cast(stored, dtype);
     QcTensor *result = qc_tensor_empty(dtype, stored->shape);
 #pragma omp parallel for if (stored->count > QC_PARALLEL_ELEMENTS)
-    for (size_t first = 0; first < stored->count; first += CHUNK) {
-        double buffer[CHUNK], *values = dtype == QC_F64 ? (double *)result->data + first : buffer;
-        size_t count = MIN((size_t)CHUNK, stored->count - first);
+    for (size_t first = 0; first < stored->count; first += QC_CHUNK) {
+        double buffer[QC_CHUNK], *values = dtype == QC_F64 ? (double *)result->data + first : buffer;
+        size_t count = MIN((size_t)QC_CHUNK, stored->count - first);
         qc_parameter_read(parameter, first, count, values, NULL);
         if (values == buffer)
             qc_tensor_write(result, first, count, values);
@@ -109,9 +112,9 @@ QcTensor *qc_parameter_real(const QcParameter *parameter, QcDtype dtype) {
 }
 
 double qc_parameter_max_abs(const QcParameter *parameter) {
-    double largest = 0, values[CHUNK];
-    for (size_t first = 0; first < parameter->stored->count; first += CHUNK) {
-        QcTensor chunk = {QC_F64, .count = MIN((size_t)CHUNK, parameter->stored->count - first), values};
+    double largest = 0, values[QC_CHUNK];
+    for (size_t first = 0; first < parameter->stored->count; first += QC_CHUNK) {
+        QcTensor chunk = {QC_F64, .count = MIN((size_t)QC_CHUNK, parameter->stored->count - first), values};
         qc_parameter_read(parameter, first, chunk.count, values, NULL);
         largest = fmax(largest, qc_tensor_max_abs(&chunk));
     }

@@ -14,12 +14,14 @@ typedef struct {
 } QcParameter;
 
 bool qc_parameter_of(const QcGraph *graph, int value, QcParameter *parameter);
+bool qc_real_parameter_of(const QcGraph *graph, int value, QcParameter *parameter); /* no plain integers */
 size_t qc_parameter_slice(const QcParameter *parameter, size_t index); /* which scale an element has */
 QcTensor *qc_parameter_real(const QcParameter *parameter, QcDtype dtype);
 double qc_parameter_max_abs(const QcParameter *parameter); /* over the finite real values */
 /* The real values of some elements, and the size of their steps (0 for floats); either may be NULL. */
 void qc_parameter_read(const QcParameter *parameter, size_t first, size_t count, double *values,
                        double *steps);
+void qc_dequantize_doubles(double *values, size_t count, double scale, double zero);
 
 /* A weight as a matrix with a row for each output channel, whichever axis holds those. */
 typedef struct {

@@ -4,8 +4,6 @@
 
 #include "reference/tensor/simd.h"
 
-enum { CHUNK = 2048 };
-
 bool qc_qparams_equal(QcQparams a, QcQparams b) {
     return a.dtype == b.dtype && a.scale == b.scale && a.zero_point == b.zero_point;
 }
@@ -69,14 +67,14 @@ QcTensor *qc_quantize(const QcTensor *real, QcQparams qparams) {
     QcTensor *result = qc_tensor_empty(qparams.dtype, real->shape);
     bool to_bytes = real->dtype == QC_F32 && qc_dtype_size(qparams.dtype) == 1;
 #pragma omp parallel for if (real->count > QC_PARALLEL_ELEMENTS)
-    for (size_t first = 0; first < real->count; first += CHUNK) {
-        size_t count = MIN((size_t)CHUNK, real->count - first);
+    for (size_t first = 0; first < real->count; first += QC_CHUNK) {
+        size_t count = MIN((size_t)QC_CHUNK, real->count - first);
         if (to_bytes) {
             quantize_to_bytes((const float *)real->data + first, (uint8_t *)result->data + first, count,
                               qparams);
             continue;
         }
-        double values[CHUNK];
+        double values[QC_CHUNK];
         qc_tensor_read(real, first, count, values);
         quantize_doubles(values, count, qparams, real->dtype == QC_F64);
         qc_tensor_write(result, first, count, values);

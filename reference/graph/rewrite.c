@@ -8,6 +8,13 @@ int *qc_ids_new(int count) {
     return ids;
 }
 
+int qc_ids_find(const int *ids, int count, int id) {
+    for (int i = 0; i < count; i++)
+        if (ids[i] == id)
+            return i;
+    return QC_NONE;
+}
+
 static int copy_value(QcGraph *graph, const QcValue *original) {
     int id = qc_graph_add_value(graph, original->name);
     qc_graph_set_type(graph, id, original);
@@ -29,8 +36,7 @@ QcGraph *qc_graph_copy_values(const QcGraph *graph) {
 static QcNode *copy_node_onto(QcGraph *graph, const QcNode *node, const int *inputs, const int *outputs) {
     QcNode *copy =
         qc_graph_add_node(graph, node->op, node->name, inputs, node->n_inputs, outputs, node->n_outputs);
-    for (int i = 0; i < node->n_attributes; i++)
-        qc_node_copy_attribute(copy, &node->attributes[i]);
+    qc_node_copy_attributes(copy, node);
     g_strfreev(copy->sources);
     copy->sources = g_strdupv(node->sources);
     copy->group = node->group;
@@ -83,6 +89,13 @@ QcGraph *qc_graph_extract(const QcGraph *graph, const int *nodes, int n_nodes, c
     return part;
 }
 
+QcGraph *qc_graph_extract_run(const QcGraph *graph, int first, int end, const int *outputs, int n_outputs) {
+    g_autofree int *nodes = qc_ids_new(end - first);
+    for (int n = first; n < end; n++)
+        nodes[n - first] = n;
+    return qc_graph_extract(graph, nodes, end - first, outputs, n_outputs);
+}
+
 static void mark_needed(const QcGraph *graph, int value, bool *needed) {
     if (qc_graph_producer(graph, value))
         needed[graph->values[value]->producer] = true;
@@ -121,10 +134,10 @@ void qc_graph_redirect_output(QcGraph *graph, int node, int index, int value) {
     *output = value;
 }
 
-static int *translate(const int *values, int count, const int *ids) {
+int *qc_ids_translate(const int *values, int count, const int *table) {
     int *translated = g_new(int, count + 1);
     for (int i = 0; i < count; i++)
-        translated[i] = values[i] == QC_NONE ? QC_NONE : ids[values[i]];
+        translated[i] = values[i] == QC_NONE ? QC_NONE : table[values[i]];
     return translated;
 }
 
@@ -137,8 +150,8 @@ int *qc_graph_inline(QcGraph *graph, const QcGraph *part, const int *inputs) {
             ids[value] = copy_value(graph, part->values[value]);
     for (int n = 0; n < part->n_nodes; n++) {
         const QcNode *node = part->nodes[n];
-        g_autofree int *reads = translate(node->inputs, node->n_inputs, ids);
-        g_autofree int *writes = translate(node->outputs, node->n_outputs, ids);
+        g_autofree int *reads = qc_ids_translate(node->inputs, node->n_inputs, ids);
+        g_autofree int *writes = qc_ids_translate(node->outputs, node->n_outputs, ids);
         copy_node_onto(graph, node, reads, writes);
     }
     return ids;
@@ -180,4 +193,11 @@ int qc_readers_count(const QcReaders *readers, int value) {
 int qc_readers_sole(const QcReaders *readers, int value) {
     bool sole = qc_readers_count(readers, value) == 1 && !readers->is_output[value];
     return sole ? readers->nodes[readers->first[value]] : QC_NONE;
+}
+
+bool qc_readers_reach(const QcReaders *readers, int value, int end) {
+    for (int i = readers->first[value]; i < readers->first[value + 1]; i++)
+        if (readers->nodes[i] >= end)
+            return true;
+    return readers->is_output[value];
 }

@@ -15,11 +15,8 @@ int qc_expand_output(const QcExpansion *e, int index) {
 /* Each node goes through inference once, however often rules ask. What fails here stays unknown, and is
  * reported when the whole graph is inferred. */
 static void infer_new_nodes(QcExpansion *e) {
-    int count = e->graph->n_nodes - e->inferred;
-    g_autofree int *nodes = g_new(int, count);
-    for (int i = 0; i < count; i++)
-        nodes[i] = e->inferred++;
-    g_autoptr(QcGraph) part = qc_graph_extract(e->graph, nodes, count, NULL, 0);
+    g_autoptr(QcGraph) part = qc_graph_extract_run(e->graph, e->inferred, e->graph->n_nodes, NULL, 0);
+    e->inferred = e->graph->n_nodes;
     for (int i = 0; i < part->n_inputs; i++)
         if (part->values[part->inputs[i]]->dtype == QC_UNDEFINED)
             return;
@@ -101,9 +98,7 @@ int qc_expand_constant(QcExpansion *e, const char *role, QcTensor *tensor) {
 }
 
 int qc_expand_ints(QcExpansion *e, const int64_t *values, int count) {
-    QcTensor *tensor = qc_tensor_empty(QC_I64, QC_SHAPE(count));
-    memcpy(tensor->data, values, qc_tensor_bytes(tensor));
-    return qc_expand_constant(e, "ints", tensor);
+    return qc_expand_constant(e, "ints", qc_tensor_of_bytes(QC_I64, QC_SHAPE(count), values));
 }
 
 int qc_expand_scalar(QcExpansion *e, double number, int like) {

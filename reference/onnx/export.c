@@ -39,10 +39,6 @@ static const char *group_op(const QcNode *node) {
     return node->group_op ? node->group_op : "Group";
 }
 
-static bool is_conversion(const QcNode *node) {
-    return qc_node_has(node, QC_OP_QDQ | QC_OP_IDENTITY);
-}
-
 /* Without repeats, and without the conversions that quantizing added around the source nodes. */
 static GStrv group_sources(const QcGraph *graph, int first, int end) {
     g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
@@ -50,7 +46,8 @@ static GStrv group_sources(const QcGraph *graph, int first, int end) {
     for (int pass = 0; pass < 2 && names->len == 0; pass++)
         for (int n = first; n < end; n++)
             for (char **name = graph->nodes[n]->sources; name && *name; name++)
-                if ((pass == 1 || !is_conversion(graph->nodes[n])) && g_hash_table_add(seen, *name))
+                if ((pass == 1 || !qc_node_has(graph->nodes[n], QC_OP_QDQ | QC_OP_IDENTITY)) &&
+                    g_hash_table_add(seen, *name))
                     g_ptr_array_add(names, g_strdup(*name));
     g_ptr_array_add(names, NULL);
     return (GStrv)g_ptr_array_free(names, FALSE);
@@ -76,20 +73,13 @@ typedef struct {
 } Outliner;
 
 static GArray *group_outputs(const Outliner *outliner, int first, int end) {
-    const QcReaders *readers = outliner->readers;
     GArray *outputs = g_array_new(FALSE, FALSE, sizeof(int));
     for (int n = first; n < end; n++) {
         const QcNode *node = outliner->graph->nodes[n];
-        for (int i = 0; i < node->n_outputs; i++) {
-            int value = node->outputs[i];
-            if (value == QC_NONE)
-                continue;
-            bool leaves = readers->is_output[value] || (n == end - 1 && i == 0);
-            for (int r = readers->first[value]; r < readers->first[value + 1]; r++)
-                leaves |= readers->nodes[r] >= end;
-            if (leaves)
-                g_array_append_val(outputs, value);
-        }
+        for (int i = 0; i < node->n_outputs; i++)
+            if (node->outputs[i] != QC_NONE &&
+                ((n == end - 1 && i == 0) || qc_readers_reach(outliner->readers, node->outputs[i], end)))
+                g_array_append_val(outputs, node->outputs[i]);
     }
     return outputs;
 }
@@ -111,8 +101,7 @@ static QcBody *function_of(const QcGraph *graph, const QcGraph *part, GArray *ar
         const QcNode *node = part->nodes[n];
         QcNode *copy = qc_graph_add_node(function->graph, node->op, NULL, node->inputs, node->n_inputs,
                                          node->outputs, node->n_outputs);
-        for (int i = 0; i < node->n_attributes; i++)
-            qc_node_copy_attribute(copy, &node->attributes[i]);
+        qc_node_copy_attributes(copy, node);
     }
     for (int i = 0; i < part->n_outputs; i++)
         qc_graph_mark_output(function->graph, part->outputs[i]);
@@ -141,13 +130,10 @@ static const char *define(Outliner *outliner, const char *wanted, QcBody *functi
 
 static void add_call(Outliner *outliner, int first, int end) {
     const QcGraph *graph = outliner->graph;
-    g_autofree int *nodes = g_new(int, end - first);
-    for (int n = first; n < end; n++)
-        nodes[n - first] = n;
     g_autoptr(GArray) outputs = group_outputs(outliner, first, end);
     g_autoptr(GArray) arguments = g_array_new(FALSE, FALSE, sizeof(int));
     g_autoptr(QcGraph) part =
-        qc_graph_extract(graph, nodes, end - first, (int *)outputs->data, (int)outputs->len);
+        qc_graph_extract_run(graph, first, end, (int *)outputs->data, (int)outputs->len);
     const char *op = define(outliner, group_op(graph->nodes[first]), function_of(graph, part, arguments));
     GStrv sources = group_sources(graph, first, end);
     QcNode *call = qc_graph_add_node(outliner->model->main->graph, op, sources[0], (int *)arguments->data,
@@ -188,8 +174,7 @@ static void define_observe(QcModel *model, const QcGraph *graph) {
                                  qc_graph_apply(function->graph, "Identity", "y", QC_IDS(input))->outputs[0]);
             g_ptr_array_add(model->functions, function);
         }
-        for (int i = 0; i < node->n_attributes; i++)
-            qc_node_copy_attribute(function->defaults, &node->attributes[i]);
+        qc_node_copy_attributes(function->defaults, node);
     }
 }
 
@@ -216,7 +201,7 @@ static void drop_unread_constants(QcGraph *graph) {
             g_clear_pointer(&graph->values[id]->constant, qc_tensor_unref);
 }
 
-QcModel *qc_model_of(const QcGraph *graph, bool groups_as_functions) {
+static QcModel *model_of(const QcGraph *graph, bool groups_as_functions) {
     QcModel *model = qc_model_new();
     qc_graph_free(model->main->graph);
     QcGraph *written = model->main->graph = qc_graph_copy_values(graph);
@@ -231,7 +216,7 @@ QcModel *qc_model_of(const QcGraph *graph, bool groups_as_functions) {
 }
 
 char *qc_onnx_print(const QcGraph *graph, QcOnnxStyle style) {
-    g_autoptr(QcModel) model = qc_model_of(graph, style.groups_as_functions);
+    g_autoptr(QcModel) model = model_of(graph, style.groups_as_functions);
     return g_string_free(qc_model_print(model, style.elide_weights), FALSE);
 }
 
@@ -250,7 +235,7 @@ static bool write_file(const char *path, const GString *bytes, bool is_binary, G
 }
 
 bool qc_onnx_save(const QcGraph *graph, const char *path, QcOnnxStyle style, GError **error) {
-    g_autoptr(QcModel) model = qc_model_of(graph, style.groups_as_functions);
+    g_autoptr(QcModel) model = model_of(graph, style.groups_as_functions);
     bool is_binary = !g_str_has_suffix(path, ".onnxtxt");
     g_autoptr(GString) bytes = is_binary ? qc_model_pack(model) : qc_model_print(model, style.elide_weights);
     return write_file(path, bytes, is_binary, error);

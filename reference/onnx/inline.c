@@ -47,12 +47,10 @@ static bool within_limits(const Inliner *inliner, GError **error) {
 
 /* An operand costs its name too, which later passes look up and print for each use. */
 static int *map_values(Inliner *inliner, const Scope *scope, const int *values, int count) {
-    int *mapped = g_new(int, count + 1);
-    for (int i = 0; i < count; i++) {
-        mapped[i] = values[i] == QC_NONE ? QC_NONE : scope->values[values[i]];
+    int *mapped = qc_ids_translate(values, count, scope->values);
+    for (int i = 0; i < count; i++)
         if (scope->call && mapped[i] != QC_NONE && inliner->bytes <= MAX_INLINED_BYTES)
             inliner->bytes += strlen(inliner->flat->values[mapped[i]]->name);
-    }
     return mapped;
 }
 
@@ -97,8 +95,7 @@ static QcNode *resolve_node(Inliner *inliner, const Scope *scope, const QcNode *
 static void emit(Inliner *inliner, const QcNode *node, int64_t opset) {
     QcNode *copy = qc_graph_add_node(inliner->flat, node->op, node->name, node->inputs, node->n_inputs,
                                      node->outputs, node->n_outputs);
-    for (int i = 0; i < node->n_attributes; i++)
-        qc_node_copy_attribute(copy, &node->attributes[i]);
+    qc_node_copy_attributes(copy, node);
     g_array_append_val(inliner->opsets, opset);
 }
 

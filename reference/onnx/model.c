@@ -83,7 +83,7 @@ void qc_body_import(QcBody *body, const char *domain, int64_t version) {
         body->opset = version;
 }
 
-int qc_body_value(QcBody *body, const char *name, GError **error) {
+static int body_value(QcBody *body, const char *name, GError **error) {
     if (is_empty(name)) {
         qc_fail(error, "an input, output or initializer has no name");
         return QC_NONE;
@@ -104,7 +104,7 @@ static bool check_word(const char *word, const char *of, GError **error) {
 
 static bool find_operands(QcBody *body, char *const *names, size_t count, int *values, GError **error) {
     for (size_t i = 0; i < count; i++) {
-        values[i] = is_empty(names[i]) ? QC_NONE : qc_body_value(body, names[i], error);
+        values[i] = is_empty(names[i]) ? QC_NONE : body_value(body, names[i], error);
         if (values[i] == QC_NONE && !is_empty(names[i]))
             return false;
     }
@@ -131,7 +131,7 @@ QcNode *qc_body_add_node(QcBody *body, const char *op, const char *name, char *c
 
 bool qc_body_add_initializer(QcBody *body, const char *name, QcTensor *tensor, GError **error) {
     g_autoptr(QcTensor) owned = tensor;
-    int value = qc_body_value(body, name, error);
+    int value = body_value(body, name, error);
     if (value == QC_NONE)
         return false;
     if (body->graph->values[value]->constant)
@@ -141,7 +141,7 @@ bool qc_body_add_initializer(QcBody *body, const char *name, QcTensor *tensor, G
 }
 
 bool qc_body_add_input(QcBody *body, const char *name, const QcValue *type, GError **error) {
-    int id = qc_body_value(body, name, error);
+    int id = body_value(body, name, error);
     if (id == QC_NONE)
         return false;
     for (int axis = 0; type && axis < type->shape.rank; axis++)
@@ -154,7 +154,7 @@ bool qc_body_add_input(QcBody *body, const char *name, const QcValue *type, GErr
 }
 
 bool qc_body_add_output(QcBody *body, const char *name, GError **error) {
-    int value = qc_body_value(body, name, error);
+    int value = body_value(body, name, error);
     if (value != QC_NONE)
         qc_graph_mark_output(body->graph, value);
     return value != QC_NONE;

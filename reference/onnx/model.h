@@ -39,7 +39,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcModel, qc_model_free)
 char *qc_op_name(const char *domain, const char *op, const char *overload);
 void qc_body_set_name(QcBody *body, const char *name);
 void qc_body_import(QcBody *body, const char *domain, int64_t version);
-int qc_body_value(QcBody *body, const char *name, GError **error); /* QC_NONE on failure */
 QcNode *qc_body_add_node(QcBody *body, const char *op, const char *name, char *const *inputs, size_t n_inputs,
                          char *const *outputs, size_t n_outputs, GError **error);
 /* Takes the reference, even on failure. */
@@ -79,8 +78,7 @@ bool qc_graph_sort(QcGraph *graph, GArray *opsets, GError **error);
 void qc_graph_name_nodes_uniquely(QcGraph *graph);
 QcGraph *qc_graph_upgrade(QcGraph *graph, const GArray *opsets, GError **error); /* spoils `graph` */
 
-/* Writing. qc_model_of (export.c) gives a model with only the constants that are read, and typed outputs. */
-QcModel *qc_model_of(const QcGraph *graph, bool groups_as_functions);
+/* Writing. */
 GPtrArray *qc_model_domains(const QcModel *model); /* other than the default one, in order of first use */
 char *qc_op_domain(const char *op);                /* empty for the default one */
 const char *qc_op_type(const char *op);

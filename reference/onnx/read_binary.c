@@ -1,7 +1,5 @@
 /* Reads ONNX's binary form, one node or tensor at a time. Attributes that a QcNode cannot hold, such as
  * subgraphs, are dropped: their operators are unsupported, and are reported as such later. */
-#include <string.h>
-
 #include "reference/onnx/wire.h"
 
 typedef struct {
@@ -24,13 +22,6 @@ static int attribute_type(const Qcpb__Attribute *proto) {
     return 0;
 }
 
-static QcTensor *floats_of(const float *values, size_t count) {
-    QcTensor *tensor = qc_tensor_empty(QC_F32, QC_SHAPE((int64_t)count));
-    if (count > 0)
-        memcpy(tensor->data, values, qc_tensor_bytes(tensor));
-    return tensor;
-}
-
 static bool read_attribute(const Reader *reader, const Qcpb__Attribute *proto, QcNode *node, GError **error) {
     const char *name = proto->name ? proto->name : "";
     int type = attribute_type(proto);
@@ -44,7 +35,8 @@ static bool read_attribute(const Reader *reader, const Qcpb__Attribute *proto, Q
         g_autofree char *text = g_strndup(proto->s.len ? (const char *)proto->s.data : "", proto->s.len);
         qc_node_set_string(node, name, text);
     } else if (type == ATTRIBUTE_FLOATS) {
-        qc_node_set_tensor(node, name, QC_ATTR_FLOATS, floats_of(proto->floats, proto->n_floats));
+        qc_node_set_tensor(node, name, QC_ATTR_FLOATS,
+                           qc_tensor_of_bytes(QC_F32, QC_SHAPE((int64_t)proto->n_floats), proto->floats));
     } else if (type == ATTRIBUTE_INTS) {
         qc_node_set_ints(node, name, proto->ints, (int)proto->n_ints);
     } else if (type == ATTRIBUTE_TENSOR) {

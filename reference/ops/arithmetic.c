@@ -156,18 +156,11 @@ static bool infer_prelu(QcCall *call) {
 
 #define SELECT(type)                                                                                         \
     for (size_t i = 0; i < count; i++)                                                                       \
-    ((type *)chosen)[i] = conditions[i] ? ((type *)chosen)[i] : ((const type *)others)[i]
+        ((type *)chosen)[i] = conditions[i] ? ((type *)chosen)[i] : ((const type *)others)[i];
 
 QC_VECTORIZED static void select_elements(const uint8_t *conditions, void *restrict chosen,
                                           const void *others, size_t count, size_t size) {
-    if (size == 1)
-        SELECT(uint8_t);
-    else if (size == 2)
-        SELECT(uint16_t);
-    else if (size == 4)
-        SELECT(uint32_t);
-    else
-        SELECT(uint64_t);
+    QC_FOR_ELEMENT_SIZE(size, SELECT);
 }
 
 static bool run_where(QcCall *call) {

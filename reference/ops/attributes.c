@@ -1,6 +1,5 @@
 /* Holds a node's attributes against its operator's row. A kernel would take the default for one that is
  * misspelled, of the wrong kind or of another opset, and so compute what the model's author did not mean. */
-#include <string.h>
 
 #include "reference/ops.h"
 #include "reference/ops/op.h"

@@ -4,11 +4,11 @@
 
 enum { MAX_SIGNATURE = 9 };
 
-static const QcOperator *const FAMILIES[] = {
+const QcOperator *const QC_FAMILIES[] = {
     QC_ACTIVATION_OPERATORS, QC_ARITHMETIC_OPERATORS,    QC_CONVOLUTION_OPERATORS,  QC_MATRIX_OPERATORS,
     QC_POOL_OPERATORS,       QC_NORMALIZATION_OPERATORS, QC_SHAPE_OPERATORS,        QC_MOVEMENT_OPERATORS,
     QC_INDEXING_OPERATORS,   QC_GENERATOR_OPERATORS,     QC_QUANTIZATION_OPERATORS, QC_REDUCTION_OPERATORS,
-    QC_RESIZE_OPERATORS,     QC_EINSUM_OPERATORS,        QC_SELECTION_OPERATORS,
+    QC_RESIZE_OPERATORS,     QC_EINSUM_OPERATORS,        QC_SELECTION_OPERATORS,    NULL,
 };
 
 static GHashTable *by_name;
@@ -16,30 +16,13 @@ static GHashTable *by_name;
 /* Before any graph is built, as a node shares its operator's name only if that is interned already. */
 __attribute__((constructor)) static void index_operators(void) {
     by_name = g_hash_table_new(g_str_hash, g_str_equal);
-    for (size_t family = 0; family < G_N_ELEMENTS(FAMILIES); family++)
-        for (const QcOperator *op = FAMILIES[family]; op->name; op++)
+    for (size_t family = 0; QC_FAMILIES[family]; family++)
+        for (const QcOperator *op = QC_FAMILIES[family]; op->name; op++)
             g_hash_table_insert(by_name, (char *)g_intern_static_string(op->name), (QcOperator *)op);
 }
 
 const QcOperator *qc_operator_find(const char *name) {
     return g_hash_table_lookup(by_name, name);
-}
-
-bool qc_operator_exists(const char *op) {
-    return qc_operator_find(op) != NULL;
-}
-
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-GPtrArray *qc_operator_names(void) {
-    GPtrArray *names = g_ptr_array_new();
-    for (size_t family = 0; family < G_N_ELEMENTS(FAMILIES); family++)
-        for (const QcOperator *op = FAMILIES[family]; op->name; op++)
-            g_ptr_array_add(names, (char *)op->name);
-    g_ptr_array_sort(names, compare_names);
-    return names;
 }
 
 QcCall *qc_call_new(const QcNode *node, GError **error) {

@@ -21,3 +21,6 @@ bool qc_convolution_of(const QcNode *node, QcShape input, QcShape weight, QcConv
 /* One output element without the bias, by the definition. *magnitude receives the sum of |term|. */
 double qc_convolution_element(const QcConvolution *geometry, const QcTensor *input, const QcTensor *weight,
                               size_t index, double *magnitude);
+
+/* Where along an axis a tap reads for an output, or QC_NONE. */
+int64_t qc_convolution_source(const QcConvolution *g, int axis, int64_t out, int64_t tap);

@@ -109,14 +109,10 @@ int qc_axis_of(const QcCall *call, int fallback) {
     return axis < 0 ? axis + call->in[0].shape.rank : axis;
 }
 
-static int64_t dim_from_end(QcShape shape, int back) {
-    return back <= shape.rank ? shape.dims[shape.rank - back] : 1;
-}
-
 bool qc_check_broadcast(QcCall *call, QcShape a, QcShape b, QcShape *result) {
     *result = (QcShape){MAX(a.rank, b.rank)};
     for (int back = 1; back <= result->rank; back++) {
-        int64_t p = dim_from_end(a, back), q = dim_from_end(b, back);
+        int64_t p = qc_dim_from_end(a, back), q = qc_dim_from_end(b, back);
         int64_t *dim = &result->dims[result->rank - back];
         if (p == 1 || q == 1 || p == q)
             *dim = p == 1 ? q : p;
@@ -133,8 +129,8 @@ bool qc_check_stretch(QcCall *call, int input, QcShape target) {
     QcShape shape = call->in[input].shape;
     bool fits = shape.rank <= target.rank;
     for (int back = 1; back <= shape.rank; back++)
-        fits &= dim_from_end(shape, back) == 1 ||
-                !qc_dims_differ(dim_from_end(shape, back), dim_from_end(target, back));
+        fits &= qc_dim_from_end(shape, back) == 1 ||
+                !qc_dims_differ(qc_dim_from_end(shape, back), qc_dim_from_end(target, back));
     return fits || qc_reject(call, "input %d has shape %s, which does not broadcast to %s", input,
                              qc_dims_text(shape).text, qc_dims_text(target).text);
 }

@@ -18,8 +18,6 @@
 #define QC_MAX_ELEMENTS ((int64_t)1 << 40)
 #define QC_MAX_WINDOW ((int64_t)1 << 20)
 
-enum { QC_CHUNK = 512 }; /* elements that a kernel holds on its stack at once */
-
 typedef struct {
     QcDtype dtype; /* QC_UNDEFINED if omitted */
     QcShape shape;
@@ -60,6 +58,7 @@ extern const QcOperator QC_ACTIVATION_OPERATORS[], QC_ARITHMETIC_OPERATORS[], QC
     QC_MATRIX_OPERATORS[], QC_POOL_OPERATORS[], QC_NORMALIZATION_OPERATORS[], QC_SHAPE_OPERATORS[],
     QC_MOVEMENT_OPERATORS[], QC_INDEXING_OPERATORS[], QC_GENERATOR_OPERATORS[], QC_QUANTIZATION_OPERATORS[],
     QC_REDUCTION_OPERATORS[], QC_RESIZE_OPERATORS[], QC_EINSUM_OPERATORS[], QC_SELECTION_OPERATORS[];
+extern const QcOperator *const QC_FAMILIES[]; /* all of those, and then NULL */
 
 /* Calls (call.c). */
 const QcOperator *qc_operator_find(const char *name);
@@ -78,6 +77,12 @@ static inline bool qc_has_input(const QcCall *call, int index) {
 /* The input is given, and only a run can tell its contents. */
 static inline bool qc_is_pending(const QcCall *call, int index) {
     return qc_has_input(call, index) && !call->x[index];
+}
+
+static inline bool qc_replace_result(QcCall *call, QcTensor *result) {
+    qc_tensor_unref(call->y[0]);
+    call->y[0] = result;
+    return true;
 }
 
 static inline char *qc_element(const QcTensor *tensor, size_t index) {

@@ -49,12 +49,6 @@ static QcTensor *along_axis(const QcTensor *vector, int axis, int rank) {
     return qc_tensor_reshape(vector, vector->count == 1 ? QC_SCALAR : shape);
 }
 
-static bool replace_result(QcCall *call, QcTensor *result) {
-    qc_tensor_unref(call->y[0]);
-    call->y[0] = result;
-    return true;
-}
-
 static QcQparams qparams_of(QcDtype dtype, const QcTensor *scale, const QcTensor *zero) {
     return (QcQparams){dtype, qc_tensor_get(scale, 0), zero ? (int32_t)qc_tensor_get_int(zero, 0) : 0};
 }
@@ -63,7 +57,7 @@ static bool run_quantize(QcCall *call) {
     const QcTensor *x = call->x[0];
     QcTensor *y = call->y[0];
     if (call->x[1]->count == 1)
-        return replace_result(call, qc_quantize(x, qparams_of(y->dtype, call->x[1], call->x[2])));
+        return qc_replace_result(call, qc_quantize(x, qparams_of(y->dtype, call->x[1], call->x[2])));
     g_autoptr(QcTensor) scale = along_axis(call->x[1], qc_axis_of(call, 1), x->shape.rank);
     g_autoptr(QcTensor) zero = call->x[2] ? along_axis(call->x[2], qc_axis_of(call, 1), x->shape.rank)
                                           : qc_tensor_scalar(y->dtype, 0);
@@ -89,7 +83,7 @@ static bool infer_dequantize(QcCall *call) {
 static bool run_dequantize(QcCall *call) {
     QcParameter parameter = {call->x[0], call->x[1], call->x[2],
                              call->x[1]->count == 1 ? QC_NONE : qc_axis_of(call, 1)};
-    return replace_result(call, qc_parameter_real(&parameter, call->y[0]->dtype));
+    return qc_replace_result(call, qc_parameter_real(&parameter, call->y[0]->dtype));
 }
 
 static bool infer_dynamic_quantize(QcCall *call) {
@@ -121,7 +115,7 @@ static bool run_dynamic_quantize(QcCall *call) {
         qc_tensor_set(call->y[1], 0, scale);
     if (call->y[2])
         qc_tensor_set(call->y[2], 0, zero);
-    return replace_result(call, qc_quantize(x, (QcQparams){QC_U8, scale, (int32_t)zero}));
+    return qc_replace_result(call, qc_quantize(x, (QcQparams){QC_U8, scale, (int32_t)zero}));
 }
 
 /* Where an integer operator has each operand; QC_NONE for those that it lacks. */
@@ -211,7 +205,7 @@ static bool requantize(QcCall *call, QcTensor *sums) {
     }
     QcQparams qparams =
         qparams_of(call->y[0]->dtype, call->x[form->output_scale], call->x[form->output_zero]);
-    return replace_result(call, qc_quantize(sums, qparams));
+    return qc_replace_result(call, qc_quantize(sums, qparams));
 }
 
 static bool run_integer_product(QcCall *call) {

@@ -121,11 +121,9 @@ static bool infer_dropout(QcCall *call) {
 }
 
 static bool run_dropout(QcCall *call) {
-    qc_tensor_unref(call->y[0]);
-    call->y[0] = qc_tensor_ref(call->x[0]);
     if (call->y[1])
         memset(call->y[1]->data, true, call->y[1]->count);
-    return true;
+    return qc_replace_result(call, qc_tensor_ref(call->x[0]));
 }
 
 static bool infer_cast(QcCall *call) {
@@ -141,11 +139,8 @@ static bool infer_cast(QcCall *call) {
 static bool run_cast(QcCall *call) {
     const QcTensor *x = call->x[0];
     QcTensor *y = call->y[0];
-    if (qc_dtype_is_float(x->dtype) || qc_dtype_is_float(y->dtype)) {
-        call->y[0] = qc_tensor_cast(x, y->dtype);
-        qc_tensor_unref(y);
-        return true;
-    }
+    if (qc_dtype_is_float(x->dtype) || qc_dtype_is_float(y->dtype))
+        return qc_replace_result(call, qc_tensor_cast(x, y->dtype));
     for (size_t first = 0; first < x->count; first += QC_CHUNK) {
         int64_t values[QC_CHUNK];
         size_t count = MIN((size_t)QC_CHUNK, x->count - first);

@@ -27,7 +27,7 @@ int qc_layer_output_axis(const QcNode *layer, int rank) {
     return qc_node_has(layer, QC_OP_MATRIX) ? rank - 1 : 1;
 }
 
-bool *qc_graph_data_values(const QcGraph *graph) {
+bool *qc_graph_dependents(const QcGraph *graph, QcTraits barriers) {
     bool *is_data = g_new0(bool, graph->n_values + 1);
     for (int i = 0; i < graph->n_inputs; i++)
         is_data[graph->inputs[i]] = true;
@@ -38,7 +38,11 @@ bool *qc_graph_data_values(const QcGraph *graph) {
             reads_data |= node->inputs[i] != QC_NONE && is_data[node->inputs[i]];
         for (int i = 0; i < node->n_outputs; i++)
             if (node->outputs[i] != QC_NONE)
-                is_data[node->outputs[i]] = reads_data && !qc_node_has(node, QC_OP_MEASURE);
+                is_data[node->outputs[i]] = reads_data && !qc_node_has(node, barriers);
     }
     return is_data;
+}
+
+bool *qc_graph_data_values(const QcGraph *graph) {
+    return qc_graph_dependents(graph, QC_OP_MEASURE);
 }

@@ -54,5 +54,7 @@ int64_t qc_layer_weight_groups(const QcNode *layer);
 /* The axis of a layer's output that runs over its channels. */
 int qc_layer_output_axis(const QcNode *layer, int rank);
 
+/* For each value, whether an input reaches it past no node with any of the traits. */
+bool *qc_graph_dependents(const QcGraph *graph, QcTraits barriers);
 /* For each value, whether it depends on the samples themselves, and not just on their shape. */
 bool *qc_graph_data_values(const QcGraph *graph);

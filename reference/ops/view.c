@@ -25,33 +25,6 @@ QcView qc_view_broadcast(const QcTensor *tensor, QcShape shape) {
     return view;
 }
 
-#define FOR_ELEMENT_SIZE(size, LOOP)                                                                         \
-    do {                                                                                                     \
-        if ((size) == 1) {                                                                                   \
-            LOOP(uint8_t)                                                                                    \
-        } else if ((size) == 2) {                                                                            \
-            LOOP(uint16_t)                                                                                   \
-        } else if ((size) == 4) {                                                                            \
-            LOOP(uint32_t)                                                                                   \
-        } else {                                                                                             \
-            LOOP(uint64_t)                                                                                   \
-        }                                                                                                    \
-    } while (0)
-
-#define COPY_STRIDED(type)                                                                                   \
-    for (int64_t i = 0; i < count; i++)                                                                      \
-        ((type *)to)[i] = ((const type *)from)[i * stride];
-
-QC_VECTORIZED static void copy_row(void *restrict to, const void *restrict from, int64_t count,
-                                   int64_t stride, int64_t size) {
-    if (stride == 1)
-        memcpy(to, from, count * size);
-    else if (stride == 0) // NOLINT(bugprone-branch-clone): with the stride known, this copy becomes a fill
-        FOR_ELEMENT_SIZE(size, COPY_STRIDED);
-    else
-        FOR_ELEMENT_SIZE(size, COPY_STRIDED);
-}
-
 void qc_view_fetch(const QcView *view, size_t first, size_t count, void *elements) {
     int64_t size = (int64_t)qc_dtype_size(view->tensor->dtype), offset = view->offset;
     const char *data = view->tensor->data;
@@ -67,7 +40,8 @@ void qc_view_fetch(const QcView *view, size_t first, size_t count, void *element
     }
     for (int64_t done = 0, length = 0; done < (int64_t)count; done += length) {
         length = MIN((int64_t)count - done, view->dims[last] - position[last]);
-        copy_row((char *)elements + done * size, data + offset * size, length, view->strides[last], size);
+        qc_copy_strided((char *)elements + done * size, data + offset * size, length, view->strides[last],
+                        size);
         offset -= position[last] * view->strides[last];
         position[last] = 0;
         for (int axis = last - 1; axis >= 0; axis--) {
@@ -146,7 +120,7 @@ QC_VECTORIZED static void narrow_ints(QcDtype dtype, void *data, size_t count, c
         for (size_t i = 0; i < count; i++)
             ((uint8_t *)data)[i] = values[i] != 0;
     else
-        FOR_ELEMENT_SIZE(size, WRITE_INTS);
+        QC_FOR_ELEMENT_SIZE(size, WRITE_INTS);
 }
 
 void qc_write_ints(QcTensor *tensor, size_t first, size_t count, const int64_t *values) {
@@ -160,7 +134,7 @@ void qc_write_ints(QcTensor *tensor, size_t first, size_t count, const int64_t *
 
 static void remap_row(void *to, const void *from, const int64_t *sources, size_t count, const void *fill,
                       size_t size) {
-    FOR_ELEMENT_SIZE(size, COPY_MAPPED);
+    QC_FOR_ELEMENT_SIZE(size, COPY_MAPPED);
 }
 
 void qc_remap(const QcTensor *tensor, int64_t *const *sources, const void *fill, QcTensor *result) {
@@ -187,6 +161,6 @@ void qc_remap(const QcTensor *tensor, int64_t *const *sources, const void *fill,
         if (inside)
             remap_row(to, qc_element(tensor, offset), sources[last], width, fill, size);
         else
-            copy_row(to, fill, (int64_t)width, 0, (int64_t)size);
+            qc_copy_strided(to, fill, (int64_t)width, 0, (int64_t)size);
     }
 }

@@ -153,8 +153,7 @@ bool qc_convolution_of(const QcNode *node, QcShape input, QcShape weight, QcConv
            resolve_output(node, input, geometry, false, error);
 }
 
-/* Where along an axis a tap reads for an output, or QC_NONE. */
-static int64_t source_of(const QcConvolution *g, int axis, int64_t out, int64_t tap) {
+int64_t qc_convolution_source(const QcConvolution *g, int axis, int64_t out, int64_t tap) {
     int64_t shift = tap * g->dilation[axis] - g->pad_before[axis], stride = g->stride[axis];
     if (g->transposed && (out - shift) % stride != 0)
         return QC_NONE;
@@ -172,9 +171,9 @@ double qc_convolution_element(const QcConvolution *geometry, const QcTensor *inp
     int64_t ins = g->in_channels / g->groups, outs = g->out_channels / g->groups, group = channel / outs;
     double sum = 0, total = 0;
     for (int64_t tap = 0; tap < taps; tap++) {
-        int64_t d = source_of(g, 0, out[0], tap / g->kernel[2] / g->kernel[1]);
-        int64_t h = source_of(g, 1, out[1], tap / g->kernel[2] % g->kernel[1]);
-        int64_t w = source_of(g, 2, out[2], tap % g->kernel[2]);
+        int64_t d = qc_convolution_source(g, 0, out[0], tap / g->kernel[2] / g->kernel[1]);
+        int64_t h = qc_convolution_source(g, 1, out[1], tap / g->kernel[2] % g->kernel[1]);
+        int64_t w = qc_convolution_source(g, 2, out[2], tap % g->kernel[2]);
         for (int64_t c = 0; d != QC_NONE && h != QC_NONE && w != QC_NONE && c < ins; c++) {
             int64_t plane = sample * g->in_channels + group * ins + c;
             int64_t filter = g->transposed ? (group * ins + c) * outs + channel % outs : channel * ins + c;

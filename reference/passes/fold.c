@@ -8,7 +8,7 @@ typedef struct {
     const QcReaders *readers;
     QcGraph *folded;
     int *origin;  /* by value: the one that it is a copy of, or itself */
-    int *carrier; /* by origin: the value that stands for it in the folded graph */
+    int *carrier; /* by value: the one that stands for it in the folded graph */
 } Fold;
 
 static bool is_known(const Fold *fold, const QcNode *node) {
@@ -49,10 +49,8 @@ static void trace_copies(Fold *fold) {
             !fold->readers->is_output[fold->carrier[origin]])
             fold->carrier[origin] = copy;
     }
-}
-
-static int carrier_of(const Fold *fold, int value) {
-    return value == QC_NONE ? QC_NONE : fold->carrier[fold->origin[value]];
+    for (int value = 0; value < graph->n_values; value++)
+        fold->carrier[value] = fold->carrier[fold->origin[value]];
 }
 
 static bool stays_in_place(int64_t dim, QcShape input, int axis) {
@@ -96,12 +94,8 @@ static void settle_reshape(const Fold *fold, const QcNode *node, QcNode *copy) {
 }
 
 static void keep_node(const Fold *fold, const QcNode *node) {
-    g_autofree int *inputs = g_new(int, node->n_inputs);
-    g_autofree int *outputs = g_new(int, node->n_outputs);
-    for (int i = 0; i < node->n_inputs; i++)
-        inputs[i] = carrier_of(fold, node->inputs[i]);
-    for (int i = 0; i < node->n_outputs; i++)
-        outputs[i] = carrier_of(fold, node->outputs[i]);
+    g_autofree int *inputs = qc_ids_translate(node->inputs, node->n_inputs, fold->carrier);
+    g_autofree int *outputs = qc_ids_translate(node->outputs, node->n_outputs, fold->carrier);
     QcNode rewired = *node;
     rewired.inputs = inputs;
     rewired.outputs = outputs;
@@ -118,7 +112,7 @@ static void fold_node(const Fold *fold, const QcNode *node) {
         keep_node(fold, node);
     } else {
         /* An output that copies an input or another output needs a node to give it its name. */
-        int copy = node->outputs[0], source = carrier_of(fold, copy);
+        int copy = node->outputs[0], source = fold->carrier[copy];
         if (fold->readers->is_output[copy] && source != copy)
             qc_graph_add_node(fold->folded, "Identity", node->name, &source, 1, &copy, 1);
     }

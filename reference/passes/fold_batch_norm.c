@@ -3,7 +3,6 @@
  * Both are computed in double and rounded once. A layer without a bias gets one. */
 #include <math.h>
 
-#include "reference/kernels/base/layer.h"
 #include "reference/passes/fusion.h"
 
 enum { GAMMA = 1, BETA, MEAN, VARIANCE };
@@ -23,9 +22,8 @@ bool qc_batch_norm_folds(const QcGraph *graph, const QcReaders *readers, const Q
     /* Past two axes, a MatMul's channels come last and a BatchNorm's second. */
     if (qc_node_is(layer, "MatMul") && graph->values[layer->outputs[0]]->shape.rank != 2)
         return false;
-    size_t channels = weight->shape.dims[qc_layer_weight_axis(layer, weight->shape.rank)];
-    if (qc_node_is(layer, "ConvTranspose"))
-        channels *= qc_node_int(layer, "group", 1);
+    size_t channels =
+        weight->shape.dims[qc_layer_weight_axis(layer, weight->shape.rank)] * qc_layer_weight_groups(layer);
     for (int i = GAMMA; i <= VARIANCE; i++) {
         const QcTensor *statistic = qc_graph_constant(graph, qc_node_input(norm, i));
         if (!statistic || statistic->count != channels)

@@ -1,7 +1,7 @@
 /* Static inference: one walk that gives each value its dtype, its shape and, where it can, its contents. */
 #include "reference/passes/infer.h"
 
-#include "reference/ops.h"
+#include "reference/ops/op.h"
 #include "reference/passes.h"
 
 enum {
@@ -36,7 +36,7 @@ static bool check_operators(const QcGraph *graph, GError **error) {
     g_autoptr(GString) list = g_string_new(NULL);
     for (int n = 0; n < graph->n_nodes; n++) {
         const QcNode *node = graph->nodes[n];
-        if (!qc_operator_exists(node->op) && g_hash_table_add(seen, (char *)node->op))
+        if (!qc_operator_find(node->op) && g_hash_table_add(seen, (char *)node->op))
             g_string_append_printf(list, "%s%s (node '%s')", list->len ? ", " : "", node->op, node->name);
     }
     return list->len == 0 ||

@@ -94,6 +94,9 @@ double qc_tensor_get(const QcTensor *tensor, size_t index) {
         return ((const float *)tensor->data)[index];
     if (tensor->dtype == QC_F64)
         return ((const double *)tensor->data)[index];
+    if (tensor->dtype == QC_U8 || tensor->dtype == QC_I8)
+        return tensor->dtype == QC_U8 ? ((const uint8_t *)tensor->data)[index]
+                                      : ((const int8_t *)tensor->data)[index];
     double value = 0;
     qc_tensor_read(tensor, index, 1, &value);
     return value;

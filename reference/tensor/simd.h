@@ -10,6 +10,8 @@
 /* Below this many elements, waking other threads costs more than it saves. */
 #define QC_PARALLEL_ELEMENTS 32768
 
+enum { QC_CHUNK = 512 }; /* elements that a loop holds on its stack at once */
+
 typedef enum { QC_PORTABLE, QC_AVX2, QC_AVX512 } QcVectors;
 
 /* The widest vectors for kernels written with intrinsics. ONEDNN_MAX_CPU_ISA limits them as it does oneDNN.

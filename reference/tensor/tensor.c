@@ -24,6 +24,11 @@ bool qc_shape_equal(QcShape a, QcShape b) {
     return a.rank == b.rank && (a.rank <= 0 || memcmp(a.dims, b.dims, a.rank * sizeof a.dims[0]) == 0);
 }
 
+bool qc_shape_equal_but_rows(QcShape a, QcShape b) {
+    a.dims[0] = b.dims[0];
+    return qc_shape_equal(a, b);
+}
+
 size_t qc_shape_product(QcShape shape, int from, int to) {
     size_t product = 1;
     for (int axis = from; axis < to; axis++)
@@ -110,10 +115,15 @@ QcTensor *qc_tensor_scalar(QcDtype dtype, double value) {
     return qc_tensor_from(dtype, QC_SCALAR, &value);
 }
 
+QcTensor *qc_tensor_of_bytes(QcDtype dtype, QcShape shape, const void *bytes) {
+    QcTensor *tensor = qc_tensor_empty(dtype, shape);
+    if (tensor->count > 0)
+        memcpy(tensor->data, bytes, qc_tensor_bytes(tensor));
+    return tensor;
+}
+
 QcTensor *qc_tensor_copy(const QcTensor *tensor) {
-    QcTensor *copy = qc_tensor_empty(tensor->dtype, tensor->shape);
-    memcpy(copy->data, tensor->data, qc_tensor_bytes(tensor));
-    return copy;
+    return qc_tensor_of_bytes(tensor->dtype, tensor->shape, tensor->data);
 }
 
 static QcTensor *map(int file, const char *path, size_t offset, QcTensor tensor) {
@@ -211,6 +221,13 @@ QcTensor *qc_tensor_rows(const QcTensor *tensor, int64_t first, int64_t count) {
     return view(tensor, shape, (size_t)first * qc_shape_product(shape, 1, shape.rank));
 }
 
+QcTensor *qc_tensor_join(QcTensor *const *parts, size_t count, QcShape shape, GError **error) {
+    QcTensor *whole = qc_tensor_new(parts[0]->dtype, shape, error);
+    for (size_t i = 0, filled = 0; whole && i < count; filled += qc_tensor_bytes(parts[i++]))
+        memcpy((char *)whole->data + filled, parts[i]->data, qc_tensor_bytes(parts[i]));
+    return whole;
+}
+
 QcTensor *qc_tensor_cast(const QcTensor *tensor, QcDtype dtype) {
     if (tensor->dtype == dtype)
         return qc_tensor_ref(tensor);
@@ -231,21 +248,18 @@ QcTensor *qc_tensor_cast(const QcTensor *tensor, QcDtype dtype) {
     return result;
 }
 
-#define GATHER(type)                                                                                         \
-    for (size_t i = 0; i < count; i++)                                                                       \
-    ((type *)to)[i] = ((const type *)from)[i * stride]
+#define COPY_STRIDED(type)                                                                                   \
+    for (int64_t i = 0; i < count; i++)                                                                      \
+        ((type *)to)[i] = ((const type *)from)[i * stride];
 
-static void gather_strided(void *to, const void *from, size_t count, size_t stride, size_t size) {
+QC_VECTORIZED void qc_copy_strided(void *restrict to, const void *restrict from, int64_t count,
+                                   int64_t stride, int64_t size) {
     if (stride == 1)
         memcpy(to, from, count * size);
-    else if (size == 1)
-        GATHER(uint8_t);
-    else if (size == 2)
-        GATHER(uint16_t);
-    else if (size == 4)
-        GATHER(uint32_t);
+    else if (stride == 0) // NOLINT(bugprone-branch-clone): with the stride known, this copy becomes a fill
+        QC_FOR_ELEMENT_SIZE(size, COPY_STRIDED);
     else
-        GATHER(uint64_t);
+        QC_FOR_ELEMENT_SIZE(size, COPY_STRIDED);
 }
 
 QcTensor *qc_tensor_transpose(const QcTensor *tensor, const int *order) {
@@ -265,8 +279,8 @@ QcTensor *qc_tensor_transpose(const QcTensor *tensor, const int *order) {
         size_t offset = 0, rest = row;
         for (int axis = last - 1; axis >= 0; rest /= shape.dims[axis--])
             offset += rest % shape.dims[axis] * strides[axis];
-        gather_strided((char *)result->data + row * width * size, (char *)tensor->data + offset * size, width,
-                       strides[last], size);
+        qc_copy_strided((char *)result->data + row * width * size, (char *)tensor->data + offset * size,
+                        width, strides[last], size);
     }
     return result;
 }

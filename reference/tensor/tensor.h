@@ -21,7 +21,11 @@ typedef struct {
 #define QC_SCALAR ((QcShape){0})
 
 bool qc_shape_equal(QcShape a, QcShape b);
-size_t qc_shape_product(QcShape shape, int from, int to); /* of dims[from..to) */
+bool qc_shape_equal_but_rows(QcShape a, QcShape b);              /* the first axis may differ */
+size_t qc_shape_product(QcShape shape, int from, int to);        /* of dims[from..to) */
+static inline int64_t qc_dim_from_end(QcShape shape, int back) { /* the last is 1; as in broadcasting */
+    return back <= shape.rank ? shape.dims[shape.rank - back] : 1;
+}
 
 /* By value, so that it can stand in a printf: qc_shape_text(shape).text gives "[1,3,?]". */
 typedef struct {
@@ -46,6 +50,7 @@ QcTensor *qc_tensor_empty(QcDtype dtype, QcShape shape);
 QcTensor *qc_tensor_zeros(QcDtype dtype, QcShape shape);
 QcTensor *qc_tensor_from(QcDtype dtype, QcShape shape, const double *values);
 QcTensor *qc_tensor_scalar(QcDtype dtype, double value);
+QcTensor *qc_tensor_of_bytes(QcDtype dtype, QcShape shape, const void *bytes); /* copies them */
 QcTensor *qc_tensor_copy(const QcTensor *tensor);
 /* The elements at `offset` of an open file. Large ones stay there, mapped for as long as the tensor or a view
  * of it lives. The file may be replaced or removed meanwhile, but not written to. */
@@ -62,6 +67,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcTensor, qc_tensor_unref)
 QcTensor *qc_tensor_reshape(const QcTensor *tensor, QcShape shape);
 QcTensor *qc_tensor_rows(const QcTensor *tensor, int64_t first, int64_t count); /* along the first axis */
 
+/* The elements of the parts, one after the other. */
+QcTensor *qc_tensor_join(QcTensor *const *parts, size_t count, QcShape shape, GError **error);
 /* Through double; the tensor itself when it has that dtype already. */
 QcTensor *qc_tensor_cast(const QcTensor *tensor, QcDtype dtype);
 /* Axis i of the result is axis order[i] of the tensor. */
@@ -77,6 +84,22 @@ int64_t qc_tensor_get_int(const QcTensor *tensor, size_t index); /* exact for in
 size_t qc_tensor_bytes(const QcTensor *tensor);
 bool qc_tensor_equal(const QcTensor *a, const QcTensor *b); /* dtype, shape and every bit */
 double qc_tensor_max_abs(const QcTensor *tensor);           /* over the finite elements */
+
+/* Runs LOOP(type) with the unsigned integer of `size` bytes, for code that only moves elements. */
+#define QC_FOR_ELEMENT_SIZE(size, LOOP)                                                                      \
+    do {                                                                                                     \
+        if ((size) == 1) {                                                                                   \
+            LOOP(uint8_t)                                                                                    \
+        } else if ((size) == 2) {                                                                            \
+            LOOP(uint16_t)                                                                                   \
+        } else if ((size) == 4) {                                                                            \
+            LOOP(uint32_t)                                                                                   \
+        } else {                                                                                             \
+            LOOP(uint64_t)                                                                                   \
+        }                                                                                                    \
+    } while (0)
+
+void qc_copy_strided(void *to, const void *from, int64_t count, int64_t stride, int64_t size);
 
 /* Tensors by index, each owned or NULL: the inputs of a call, or the values of a graph during a run. */
 typedef struct {

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -103,19 +102,9 @@ static hid_t create_joined(hid_t file, const Entry *entry) {
     return H5Dcreate2(file, entry->link, type, space, H5P_DEFAULT, layout, H5P_DEFAULT);
 }
 
-/* Between the tensor and the dataset's rows from `first` on. */
 static bool transfer(hid_t dataset, int64_t first, const QcTensor *tensor, bool write) {
-    if (tensor->count == 0)
-        return true;
-    QcShape shape = tensor->shape.rank ? tensor->shape : QC_SHAPE(1);
-    hsize_t start[QC_MAX_RANK] = {first}, count[QC_MAX_RANK];
     g_auto(QcHandle) type = qc_hdf5_type(tensor->dtype);
-    g_auto(QcHandle) memory = qc_hdf5_space(shape, NULL);
-    g_auto(QcHandle) stored = H5Dget_space(dataset);
-    return H5Sget_simple_extent_dims(memory, count, NULL) >= 0 &&
-           H5Sselect_hyperslab(stored, H5S_SELECT_SET, start, NULL, count, NULL) >= 0 &&
-           (write ? H5Dwrite(dataset, type, memory, stored, H5P_DEFAULT, tensor->data)
-                  : H5Dread(dataset, type, memory, stored, H5P_DEFAULT, tensor->data)) >= 0;
+    return tensor->count == 0 || qc_hdf5_transfer(dataset, type, first, tensor, write);
 }
 
 static bool join(hid_t file, Entry *entry, const QcTensor *tensor) {
@@ -178,8 +167,8 @@ static bool check_written(QcDump *dump, bool written, GError **error) {
 
 bool qc_dump_append(QcDump *dump, const char *name, const QcTensor *tensor, GError **error) {
     Entry *entry = entry_of(dump, name, tensor);
-    if (entry->apart || tensor->dtype != entry->dtype || tensor->shape.rank != entry->shape.rank ||
-        !qc_shape_equal(with_rows(tensor->shape, 0), with_rows(entry->shape, 0)))
+    if (entry->apart || tensor->dtype != entry->dtype ||
+        !qc_shape_equal_but_rows(tensor->shape, entry->shape))
         return check_written(dump, take_apart(dump->file, entry) && put_apart(dump->file, entry, tensor),
                              error);
     return check_written(dump, join(dump->file, entry, tensor), error);

@@ -46,3 +46,6 @@ double qc_hdf5_get_real(hid_t object, const char *key, double otherwise);
 hid_t qc_hdf5_write_tensor(hid_t parent, const char *link, const QcTensor *tensor);
 bool qc_hdf5_put_tensor(hid_t parent, const char *link, const QcTensor *tensor); /* and closes it */
 QcTensor *qc_hdf5_read_tensor(hid_t dataset, GError **error);
+bool qc_hdf5_shape(hid_t dataset, QcShape *shape); /* false if it has none, or too many axes */
+/* Between the tensor and the dataset's rows from `first` on. A scalar counts as one row. */
+bool qc_hdf5_transfer(hid_t dataset, hid_t type, int64_t first, const QcTensor *tensor, bool write);

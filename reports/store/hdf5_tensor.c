@@ -132,24 +132,41 @@ static QcDtype dtype_of(hid_t dataset) {
     return QC_UNDEFINED;
 }
 
-QcTensor *qc_hdf5_read_tensor(hid_t dataset, GError **error) {
+bool qc_hdf5_shape(hid_t dataset, QcShape *shape) {
     g_auto(QcHandle) space = H5Dget_space(dataset);
-    QcShape shape = {H5Sget_simple_extent_ndims(space)};
+    hsize_t dims[QC_MAX_RANK] = {0};
+    shape->rank = H5Sget_simple_extent_ndims(space);
+    bool usable = shape->rank >= 0 && shape->rank <= QC_MAX_RANK &&
+                  H5Sget_simple_extent_type(space) != H5S_NULL &&
+                  H5Sget_simple_extent_dims(space, dims, NULL) >= 0;
+    for (int axis = 0; usable && axis < shape->rank; axis++)
+        shape->dims[axis] = (int64_t)dims[axis];
+    return usable;
+}
+
+bool qc_hdf5_transfer(hid_t dataset, hid_t type, int64_t first, const QcTensor *tensor, bool write) {
+    hsize_t start[QC_MAX_RANK] = {first}, count[QC_MAX_RANK] = {1};
+    g_auto(QcHandle) memory = qc_hdf5_space(tensor->shape, NULL);
+    g_auto(QcHandle) stored = H5Dget_space(dataset);
+    return H5Sget_simple_extent_dims(memory, count, NULL) >= 0 &&
+           (H5Sget_simple_extent_ndims(stored) == 0 ||
+            H5Sselect_hyperslab(stored, H5S_SELECT_SET, start, NULL, count, NULL) >= 0) &&
+           (write ? H5Dwrite(dataset, type, memory, stored, H5P_DEFAULT, tensor->data)
+                  : H5Dread(dataset, type, memory, stored, H5P_DEFAULT, tensor->data)) >= 0;
+}
+
+QcTensor *qc_hdf5_read_tensor(hid_t dataset, GError **error) {
+    QcShape shape = {0};
     QcDtype dtype = dtype_of(dataset);
-    if (shape.rank < 0 || shape.rank > QC_MAX_RANK || dtype == QC_UNDEFINED) {
+    if (!qc_hdf5_shape(dataset, &shape) || dtype == QC_UNDEFINED) {
         qc_fail(error, "it is missing, or no tensor");
         return NULL;
     }
-    hsize_t dims[QC_MAX_RANK];
-    H5Sget_simple_extent_dims(space, dims, NULL);
-    for (int axis = 0; axis < shape.rank; axis++)
-        shape.dims[axis] = (int64_t)dims[axis];
     g_autoptr(QcTensor) tensor = qc_tensor_new(dtype, shape, error);
     if (!tensor)
         return NULL;
     g_auto(QcHandle) type = qc_hdf5_type(dtype);
-    if ((size_t)H5Sget_simple_extent_npoints(space) != tensor->count ||
-        H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, tensor->data) < 0) {
+    if (H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, tensor->data) < 0) {
         qc_fail(error, "its data is damaged");
         return NULL;
     }

@@ -63,22 +63,13 @@ static int compare_batches(const void *first, const void *second) {
     return (a > b) - (a < b);
 }
 
-static GArray *batches_at(const QcLog *log, const char *place) {
+GArray *qc_log_batches(QcLog *log, const char *tensor, const char *run) {
+    g_autofree char *place = place_of(run ? "nodes" : "inputs", tensor, run);
     GArray *batches = g_array_new(FALSE, FALSE, sizeof(int64_t));
     g_auto(QcHandle) group = H5Gopen2(log->file, place, H5P_DEFAULT);
     H5Literate(group, H5_INDEX_NAME, H5_ITER_INC, NULL, collect_batch, batches);
     g_array_sort(batches, compare_batches);
     return batches;
-}
-
-GArray *qc_log_batches(QcLog *log, const char *tensor, const char *run) {
-    g_autofree char *place = place_of("nodes", tensor, run);
-    return batches_at(log, place);
-}
-
-GArray *qc_log_input_batches(QcLog *log, const char *tensor) {
-    g_autofree char *place = place_of("inputs", tensor, NULL);
-    return batches_at(log, place);
 }
 
 static QcTensor *read_at(const QcLog *log, const char *place, QcQparams *qparams, GError **error) {
@@ -97,23 +88,13 @@ static QcTensor *read_at(const QcLog *log, const char *place, QcQparams *qparams
 
 QcTensor *qc_log_read(QcLog *log, const char *tensor, const char *run, int64_t batch, QcQparams *qparams,
                       GError **error) {
-    g_autofree char *below = g_strdup_printf("%s/%" PRId64, run, batch);
-    g_autofree char *place = place_of("nodes", tensor, below);
+    g_autofree char *group = place_of(run ? "nodes" : "inputs", tensor, run);
+    g_autofree char *place = g_strdup_printf("%s/%" PRId64, group, batch);
     return read_at(log, place, qparams, error);
 }
 
-QcTensor *qc_log_read_input(QcLog *log, const char *tensor, int64_t batch, GError **error) {
-    g_autofree char *below = g_strdup_printf("%" PRId64, batch);
-    g_autofree char *place = place_of("inputs", tensor, below);
-    return read_at(log, place, NULL, error);
-}
-
-static hid_t open_if_present(hid_t group, const char *link) {
-    return H5Lexists(group, link, H5P_DEFAULT) > 0 ? H5Dopen2(group, link, H5P_DEFAULT) : H5I_INVALID_HID;
-}
-
 static void complete_channels(hid_t group, const char *link, QcErrorStats *stats) {
-    g_auto(QcHandle) dataset = open_if_present(group, link);
+    g_auto(QcHandle) dataset = H5Dopen2(group, link, H5P_DEFAULT);
     g_autoptr(QcTensor) sums = dataset >= 0 ? qc_hdf5_read_tensor(dataset, NULL) : NULL;
     if (!sums || sums->dtype != QC_F64 || sums->shape.rank != 2 || sums->shape.dims[0] != QC_CHANNEL_SUMS ||
         sums->count == 0)
@@ -123,7 +104,7 @@ static void complete_channels(hid_t group, const char *link, QcErrorStats *stats
 }
 
 static void complete_histogram(hid_t group, QcRangeStats *range) {
-    g_auto(QcHandle) dataset = open_if_present(group, "histogram");
+    g_auto(QcHandle) dataset = H5Dopen2(group, "histogram", H5P_DEFAULT);
     g_autoptr(QcTensor) counts = dataset >= 0 ? qc_hdf5_read_tensor(dataset, NULL) : NULL;
     if (!counts || counts->count != QC_HISTOGRAM_BINS)
         return;

@@ -11,14 +11,11 @@ QcLog *qc_log_open(const char *run, const QcResult *result, GError **error);
 void qc_log_free(QcLog *log);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcLog, qc_log_free)
 
-/* Of int64_t, rising; empty if there is none. `run` is float, quantized, shadow or recorded. */
+/* Of int64_t, rising; may be empty. `run` is float, quantized, shadow, recorded, or NULL for an input. */
 GArray *qc_log_batches(QcLog *log, const char *tensor, const char *run);
 /* As stored. `qparams` may be NULL. */
 QcTensor *qc_log_read(QcLog *log, const char *tensor, const char *run, int64_t batch, QcQparams *qparams,
                       GError **error);
-
-GArray *qc_log_input_batches(QcLog *log, const char *tensor);
-QcTensor *qc_log_read_input(QcLog *log, const char *tensor, int64_t batch, GError **error);
 
 /* Adds to a result what only the log holds: per-channel sums, histograms and pictures. */
 void qc_log_complete(QcLog *log, QcResult *result);

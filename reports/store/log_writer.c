@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "reports/store/text.h"
 
@@ -51,17 +50,10 @@ bool qc_log_write_input(hid_t file, const char *tensor, int64_t batch, const QcT
     return write_batch(group, batch, values, QC_UNQUANTIZED);
 }
 
-static bool write_doubles(hid_t group, const char *link, QcShape shape, const double *values) {
-    g_auto(QcHandle) space = qc_hdf5_space(shape, NULL);
-    g_auto(QcHandle) dataset =
-        H5Dcreate2(group, link, H5T_NATIVE_DOUBLE, space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
-    return H5Dwrite(dataset, H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, H5P_DEFAULT, values) >= 0 &&
-           qc_hdf5_close(&dataset);
-}
-
 static bool write_channels(hid_t group, const char *link, const QcErrorStats *stats) {
-    return !stats->channels ||
-           write_doubles(group, link, QC_SHAPE(QC_CHANNEL_SUMS, stats->channels), stats->channel_signal);
+    QcTensor sums = {QC_F64, QC_SHAPE(QC_CHANNEL_SUMS, stats->channels), QC_CHANNEL_SUMS * stats->channels,
+                     stats->channel_signal};
+    return !stats->channels || qc_hdf5_put_tensor(group, link, &sums);
 }
 
 static bool write_histogram(hid_t group, const QcRangeStats *range) {

@@ -67,10 +67,6 @@ static void free_input(void *pointer) {
     g_free(input);
 }
 
-static void free_finding(void *finding) {
-    qc_finding_free(finding);
-}
-
 QcResult *qc_result_new(const char *suite) {
     QcResult *result = g_new(QcResult, 1);
     *result = (QcResult){
@@ -80,7 +76,7 @@ QcResult *qc_result_new(const char *suite) {
         .float_top1 = NAN,
         .quantized_top1 = NAN,
         .agreement = NAN,
-        .findings = g_ptr_array_new_with_free_func(free_finding),
+        .findings = g_ptr_array_new_with_free_func((GDestroyNotify)qc_finding_free),
         .nodes = g_ptr_array_new_with_free_func(free_node),
         .outputs = g_ptr_array_new_with_free_func(free_output),
         .inputs = g_ptr_array_new_with_free_func(free_input),
@@ -279,10 +275,5 @@ QcStanding *qc_result_standings(const QcResult *result) {
 }
 
 bool qc_result_has_error(const QcResult *result) {
-    for (guint i = 0; i < result->findings->len; i++) {
-        const QcFinding *finding = result->findings->pdata[i];
-        if (finding->severity == QC_SEVERITY_ERROR && !finding->expected)
-            return true;
-    }
-    return false;
+    return qc_result_tally(result).errors > 0;
 }

@@ -10,7 +10,7 @@
 /* Twelve digits give a float32 back exactly, and keep 0.485 from turning into 0.48499999999999999. */
 enum { DUMP_FLAGS = JSON_ENCODE_ANY | JSON_REAL_PRECISION(12) };
 
-static json_t *text(const char *value) {
+json_t *qc_json_text(const char *value) {
     g_autofree char *valid = qc_text_valid(value);
     return value ? json_string(valid) : json_null();
 }
@@ -18,7 +18,7 @@ static json_t *text(const char *value) {
 static json_t *texts(char *const *values, guint count) {
     json_t *array = json_array();
     for (guint i = 0; i < count; i++)
-        json_array_append_new(array, text(values[i]));
+        json_array_append_new(array, qc_json_text(values[i]));
     return array;
 }
 
@@ -26,7 +26,7 @@ static json_t *names(GStrv values) {
     return texts(values, values ? g_strv_length(values) : 0);
 }
 
-static json_t *real(double value) {
+json_t *qc_json_real(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
@@ -39,7 +39,7 @@ static json_t *index_or_null(int64_t value) {
 }
 
 static json_t *dtype(QcDtype value) {
-    return text(value == QC_UNDEFINED ? NULL : qc_format(value)->name);
+    return qc_json_text(value == QC_UNDEFINED ? NULL : qc_format(value)->name);
 }
 
 static void set(json_t *object, const char *key, json_t *value) {
@@ -56,17 +56,17 @@ static json_t *shape(QcShape value) {
 static json_t *add_error(json_t *object, const QcErrorStats *stats) {
     double channel_db = NAN;
     int64_t channel = qc_error_stats_worst_channel(stats, &channel_db);
-    set(object, "max_abs_error", real(qc_error_stats_max_abs(stats)));
-    set(object, "cosine", real(qc_error_stats_cosine(stats)));
-    set(object, "mean_removed_sqnr_db", real(qc_error_stats_mean_removed_sqnr_db(stats)));
+    set(object, "max_abs_error", qc_json_real(qc_error_stats_max_abs(stats)));
+    set(object, "cosine", qc_json_real(qc_error_stats_cosine(stats)));
+    set(object, "mean_removed_sqnr_db", qc_json_real(qc_error_stats_mean_removed_sqnr_db(stats)));
     set(object, "worst_channel", index_or_null(channel));
-    set(object, "worst_channel_sqnr_db", real(channel_db));
+    set(object, "worst_channel_sqnr_db", qc_json_real(channel_db));
     set(object, "worst_batch", json_integer(stats->worst_batch));
     set(object, "worst_index", count(stats->worst_index));
     set(object, "non_finite", count(stats->non_finite));
     set(object, "count", count(stats->count));
-    set(object, "signal", real(stats->signal));
-    set(object, "noise", real(stats->noise));
+    set(object, "signal", qc_json_real(stats->signal));
+    set(object, "noise", qc_json_real(stats->noise));
     return object;
 }
 
@@ -75,12 +75,12 @@ static json_t *error_or_null(const QcErrorStats *stats) {
 }
 
 static json_t *add_range(json_t *object, const QcRangeStats *range) {
-    set(object, "min", real(range->count > 0 ? range->min : NAN));
-    set(object, "max", real(range->count > 0 ? range->max : NAN));
+    set(object, "min", qc_json_real(range->count > 0 ? range->min : NAN));
+    set(object, "max", qc_json_real(range->count > 0 ? range->max : NAN));
     set(object, "count", count(range->count));
-    set(object, "signal", real(range->signal));
+    set(object, "signal", qc_json_real(range->signal));
     set(object, "clipped", count(range->clipped));
-    set(object, "clip_noise", real(range->clip_noise));
+    set(object, "clip_noise", qc_json_real(range->clip_noise));
     set(object, "nans", count(range->nans));
     set(object, "infinities", count(range->infinities));
     return object;
@@ -89,24 +89,24 @@ static json_t *add_range(json_t *object, const QcRangeStats *range) {
 static json_t *loss(const QcLoss *value) {
     json_t *object = json_object();
     for (int i = 0; i < QC_LOSS_SOURCES; i++)
-        set(object, qc_loss_sources[i].key, real(qc_loss_db(value, i)));
+        set(object, qc_loss_sources[i].key, qc_json_real(qc_loss_db(value, i)));
     return object;
 }
 
 static json_t *finding_row(const void *pointer) {
     const QcFinding *finding = pointer;
     json_t *row = json_object();
-    set(row, "cause", text(finding->cause));
-    set(row, "severity", text(qc_severity_name(finding->severity)));
-    set(row, "stage", text(finding->stage));
-    set(row, "tensor", text(finding->tensor));
+    set(row, "cause", qc_json_text(finding->cause));
+    set(row, "severity", qc_json_text(qc_severity_name(finding->severity)));
+    set(row, "stage", qc_json_text(finding->stage));
+    set(row, "tensor", qc_json_text(finding->tensor));
     set(row, "nodes", names(finding->nodes));
-    set(row, "ops", text(finding->ops));
-    set(row, "message", text(finding->message));
+    set(row, "ops", qc_json_text(finding->ops));
+    set(row, "message", qc_json_text(finding->message));
     set(row, "details", texts((char *const *)finding->details->pdata, finding->details->len));
     set(row, "evidence", json_incref(finding->evidence));
-    set(row, "help", text(finding->help));
-    set(row, "impact", real(finding->impact));
+    set(row, "help", qc_json_text(finding->help));
+    set(row, "impact", qc_json_real(finding->impact));
     set(row, "expected", json_boolean(finding->expected));
     return row;
 }
@@ -115,27 +115,27 @@ static json_t *node_row(const void *pointer) {
     const QcNodeResult *node = pointer;
     bool integers = node->qparams.dtype != QC_UNDEFINED;
     json_t *row = json_object();
-    set(row, "tensor", text(node->tensor));
-    set(row, "op", text(node->op));
+    set(row, "tensor", qc_json_text(node->tensor));
+    set(row, "op", qc_json_text(node->op));
     set(row, "nodes", names(node->nodes));
-    set(row, "cumulative_sqnr_db", real(qc_error_stats_sqnr_db(&node->cumulative)));
-    set(row, "shadow_sqnr_db", real(qc_error_stats_sqnr_db(&node->shadow)));
-    set(row, "recorded_sqnr_db", real(qc_error_stats_sqnr_db(&node->recorded)));
-    set(row, "weight_sqnr_db", real(node->weight_sqnr_db));
+    set(row, "cumulative_sqnr_db", qc_json_real(qc_error_stats_sqnr_db(&node->cumulative)));
+    set(row, "shadow_sqnr_db", qc_json_real(qc_error_stats_sqnr_db(&node->shadow)));
+    set(row, "recorded_sqnr_db", qc_json_real(qc_error_stats_sqnr_db(&node->recorded)));
+    set(row, "weight_sqnr_db", qc_json_real(node->weight_sqnr_db));
     set(row, "loss", loss(&node->loss));
     set(row, "quantized", json_boolean(node->quantized));
     set(row, "fused", json_boolean(node->fused));
     set(row, "checked", json_boolean(node->checked));
     set(row, "is_input", json_boolean(node->is_input));
     set(row, "inputs", names(node->inputs));
-    set(row, "qconfig", text(node->qconfig));
-    set(row, "kernel", text(node->kernel));
+    set(row, "qconfig", qc_json_text(node->qconfig));
+    set(row, "kernel", qc_json_text(node->kernel));
     set(row, "shape", shape(node->shape));
     set(row, "channel_axis", index_or_null(node->channel_axis));
     set(row, "multiply_adds", count(node->multiply_adds));
     set(row, "input_dtype", dtype(node->input_dtype));
     set(row, "dtype", dtype(node->qparams.dtype));
-    set(row, "scale", real(integers ? node->qparams.scale : NAN));
+    set(row, "scale", qc_json_real(integers ? node->qparams.scale : NAN));
     set(row, "zero_point", integers ? json_integer(node->qparams.zero_point) : json_null());
     set(row, "range", add_range(json_object(), &node->range));
     set(row, "cumulative", error_or_null(&node->cumulative));
@@ -147,22 +147,22 @@ static json_t *node_row(const void *pointer) {
 static json_t *output_row(const void *pointer) {
     const QcOutputResult *output = pointer;
     json_t *row = json_object();
-    set(row, "tensor", text(output->tensor));
-    set(row, "sqnr_db", real(qc_error_stats_sqnr_db(&output->error)));
+    set(row, "tensor", qc_json_text(output->tensor));
+    set(row, "sqnr_db", qc_json_real(qc_error_stats_sqnr_db(&output->error)));
     set(row, "worst_sample", index_or_null(output->worst_sample));
-    set(row, "worst_sample_sqnr_db", real(output->worst_sample_sqnr_db));
+    set(row, "worst_sample_sqnr_db", qc_json_real(output->worst_sample_sqnr_db));
     return add_error(row, &output->error);
 }
 
 static json_t *input_row(const void *pointer) {
     const QcInputResult *input = pointer;
     json_t *row = json_object();
-    set(row, "tensor", text(input->tensor));
+    set(row, "tensor", qc_json_text(input->tensor));
     return add_range(row, &input->range);
 }
 
 static json_t *note_row(const void *note) {
-    return text(note);
+    return qc_json_text(note);
 }
 
 static json_t *coverage(const QcResult *result) {
@@ -172,7 +172,7 @@ static json_t *coverage(const QcResult *result) {
     set(object, "checked", json_integer(tally.checked));
     set(object, "quantized", json_integer(tally.quantized));
     set(object, "fused", json_integer(tally.fused));
-    set(object, "quantized_multiply_adds_percent", real(tally.quantized_multiply_adds_percent));
+    set(object, "quantized_multiply_adds_percent", qc_json_real(tally.quantized_multiply_adds_percent));
     set(object, "unpaired_nodes", json_integer(result->unpaired_nodes));
     set(object, "unpaired_candidate_nodes", json_integer(result->unpaired_candidate_nodes));
     set(object, "unpaired_candidate_outputs", json_integer(result->unpaired_candidate_outputs));
@@ -185,9 +185,9 @@ static json_t *coverage(const QcResult *result) {
 
 static json_t *accuracy(const QcResult *result) {
     json_t *object = json_object();
-    set(object, "float_top1", real(result->float_top1));
-    set(object, "quantized_top1", real(result->quantized_top1));
-    set(object, "agreement", real(result->agreement));
+    set(object, "float_top1", qc_json_real(result->float_top1));
+    set(object, "quantized_top1", qc_json_real(result->quantized_top1));
+    set(object, "agreement", qc_json_real(result->agreement));
     return object;
 }
 
@@ -215,12 +215,12 @@ static void append_rows(GString *out, const char *key, const GPtrArray *rows, js
 
 char *qc_result_to_json(const QcResult *result) {
     GString *out = g_string_new("{\n  \"format\": " G_STRINGIFY(QC_RESULT_FORMAT));
-    append_field(out, "comment", text(QC_SIGNATURE));
-    append_field(out, "suite", text(result->suite));
-    append_field(out, "verdict", text(qc_verdict_name(result->verdict)));
-    append_field(out, "verdict_reason", text(result->verdict_reason));
-    append_field(out, "run_id", text(result->run_id));
-    append_field(out, "seconds", real(rint(result->seconds * 1000) / 1000));
+    append_field(out, "comment", qc_json_text(QC_SIGNATURE));
+    append_field(out, "suite", qc_json_text(result->suite));
+    append_field(out, "verdict", qc_json_text(qc_verdict_name(result->verdict)));
+    append_field(out, "verdict_reason", qc_json_text(result->verdict_reason));
+    append_field(out, "run_id", qc_json_text(result->run_id));
+    append_field(out, "seconds", qc_json_real(rint(result->seconds * 1000) / 1000));
     append_field(out, "synthetic", json_boolean(result->synthetic));
     append_field(out, "environment", json_incref(result->environment));
     append_field(out, "settings", json_incref(result->settings));

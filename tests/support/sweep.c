@@ -7,6 +7,7 @@
 #include "harness/run.h"
 #include "harness/subject/inject.h"
 #include "quantized/kernels.h"
+#include "tests/support/saturates.h"
 
 static double output_db(const QcResult *result) {
     double worst = QC_MAX_SQNR_DB;
@@ -118,7 +119,7 @@ void test_sweep_quick_slice(TestSweep *sweep) {
 
 static bool may_saturate(const QcSuite *suite) {
     const QcRule *global = suite->rules->pdata[0];
-    return g_str_equal(suite->backend, "onednn") && qc_onednn_saturates() && global->qconfig &&
+    return g_str_equal(suite->backend, "onednn") && test_onednn_saturates() && global->qconfig &&
            global->qconfig->weight.bits == 8;
 }
 

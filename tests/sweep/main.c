@@ -14,7 +14,8 @@ static int sweep_faults(const QcCommand *command, char **argv, GError **error) {
     bool met = true;
     for (char **path = paths; paths && *path; path++) {
         TestSweep sweep = {only, .verbose = true};
-        g_autoptr(QcSuite) suite = qc_suite_open_with_flags(*path, &flags, error);
+        g_autoptr(qcheck_job) job = qc_job_open_with_flags(*path, &flags, error);
+        QcSuite *suite = job ? qc_api_job_suite(job) : NULL;
         if (!suite)
             break;
         test_sweep_faults(&sweep, *path, suite);

@@ -141,11 +141,6 @@ const QcNode *qc_counterpart(const QcGraph *own, const QcNode *node, const QcGra
     return NULL;
 }
 
-static bool is_real_parameter(const QcGraph *graph, int value, QcParameter *parameter) {
-    return value != QC_NONE && qc_parameter_of(graph, value, parameter) &&
-           (parameter->scale || qc_dtype_is_float(parameter->stored->dtype));
-}
-
 /* Whether they agree; if not, *odd has the worst element. */
 static bool constant_agrees(const QcParameter *actual, const QcTensor *expected, QcOddConstant *odd) {
     *odd = (QcOddConstant){.actual = *actual, .expected = expected};
@@ -224,7 +219,7 @@ static void restore_constants(QcComparison *comparison, const QcGraph *source, c
     QcNode *copy = qc_graph_copy_node(restored, node);
     for (int i = 0; !qc_node_has(node, QC_OP_DEQUANTIZE) && i < node->n_inputs; i++) {
         QcParameter actual;
-        if (!is_real_parameter(comparison->form, node->inputs[i], &actual))
+        if (!qc_real_parameter_of(comparison->form, node->inputs[i], &actual))
             continue;
         const QcTensor *expected = match_constant(comparison, source, node, i, &actual);
         if (expected) {

@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "harness/ladder/causes/detectors.h"
-#include "reference/kernels/base/layer.h"
 
 const QcCause QC_WEIGHT_COLLAPSE = {
     "weight-collapse",

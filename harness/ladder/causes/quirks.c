@@ -152,9 +152,8 @@ static bool pad_with_integer_zero(const QcGraph *body, const QcNode *node, QcFra
     g_autoptr(QcGraph) graph = qc_graph_copy_values(body);
     int filler =
         qc_graph_add_constant(graph, "filler", qc_tensor_scalar(QC_F64, -qparams.zero_point * qparams.scale));
-    QcTensor *amounts = qc_tensor_empty(QC_I64, QC_SHAPE(2L * values->at[node->inputs[0]]->shape.rank));
-    memcpy(amounts->data, pads, qc_tensor_bytes(amounts));
-    int widths = qc_graph_add_constant(graph, "widths", amounts);
+    QcShape shape = QC_SHAPE(2L * values->at[node->inputs[0]]->shape.rank);
+    int widths = qc_graph_add_constant(graph, "widths", qc_tensor_of_bytes(QC_I64, shape, pads));
     int padded = qc_graph_apply(graph, "Pad", "padded", QC_IDS(node->inputs[0], widths, filler))->outputs[0];
     QcNode *copy = qc_graph_copy_node(graph, node);
     copy->inputs[0] = padded;

@@ -61,8 +61,7 @@ static void imitate(QcGraph *graph, QcNode *node, const QcGraph *source, const Q
     node->op = twin->op;
     while (node->n_attributes > 0)
         qc_node_remove_attribute(node, node->attributes[0].name);
-    for (int i = 0; i < twin->n_attributes; i++)
-        qc_node_copy_attribute(node, &twin->attributes[i]);
+    qc_node_copy_attributes(node, twin);
     for (int i = first_operand; i < MAX(node->n_inputs, twin->n_inputs); i++) {
         const QcTensor *constant = qc_graph_constant(source, qc_node_input(twin, i));
         if (constant || qc_node_input(twin, i) == QC_NONE)

@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "harness/subject/inject/plants.h"
-#include "reference/kernels/base/layer.h"
 #include "reference/tensor/random.h"
 
 static const QcNode *source_node(const QcSite *site, const char *name) {

@@ -9,7 +9,7 @@ struct QcRecording {
     QcArchive *archive;
     GHashTable *tensors; /* by name, when there is no archive */
     GPtrArray *names;
-    GPtrArray *sets; /* "test_data_set_N/", in the archive's order */
+    GPtrArray *sets; /* "test_data_set_N/" for each batch, in order; empty if one set holds all samples */
 };
 
 QcRecording *qc_recording_new(void) {
@@ -66,10 +66,6 @@ const GPtrArray *qc_recording_names(const QcRecording *recording) {
     return recording->names;
 }
 
-bool qc_recording_has_sets(const QcRecording *recording) {
-    return recording->sets->len > 0;
-}
-
 static QcShape shape_of(const QcRecording *recording, const char *name) {
     if (recording->archive)
         return qc_archive_info(recording->archive, qc_archive_find(recording->archive, name))->shape;
@@ -77,7 +73,7 @@ static QcShape shape_of(const QcRecording *recording, const char *name) {
 }
 
 bool qc_recording_splits(const QcRecording *recording, int64_t samples) {
-    for (guint i = 0; !qc_recording_has_sets(recording) && i < recording->names->len; i++) {
+    for (guint i = 0; recording->sets->len == 0 && i < recording->names->len; i++) {
         QcShape shape = shape_of(recording, recording->names->pdata[i]);
         if (shape.rank == 0 || shape.dims[0] != samples)
             return false;
@@ -98,7 +94,7 @@ static QcTensor *read_from_set(QcRecording *recording, const char *name, int64_t
 
 QcTensor *qc_recording_read(QcRecording *recording, const char *name, int64_t batch, int64_t first,
                             int64_t count, int64_t total, GError **error) {
-    if (qc_recording_has_sets(recording))
+    if (recording->sets->len > 0)
         return read_from_set(recording, name, batch, error);
     QcShape shape = shape_of(recording, name);
     bool whole = count == total || shape.rank == 0 || shape.dims[0] % total != 0;

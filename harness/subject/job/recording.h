@@ -12,8 +12,6 @@ void qc_recording_free(QcRecording *recording);
 
 const char *qc_recording_place(const QcRecording *recording); /* for messages */
 const GPtrArray *qc_recording_names(const QcRecording *recording);
-/* Whether it holds a set of tensors for each batch of the inputs, rather than one for them all. */
-bool qc_recording_has_sets(const QcRecording *recording);
 /* Whether every tensor has the samples along its first axis, so that any run of them can be cut out. */
 bool qc_recording_splits(const QcRecording *recording, int64_t samples);
 

@@ -46,9 +46,10 @@ static QcGraph *fuse(const QcPipeline *pipeline, const QcJob *job, QcFault *faul
     return qc_fuse(pipeline->source, pipeline->backend->patterns, may_fuse, &policy);
 }
 
-static bool calibrate(QcPipeline *pipeline, QcDataset *data, GError **error) {
-    g_autoptr(QcPlan) plan = qc_plan_new(pipeline->observed->graph, qc_kernel_float);
-    int64_t size = 0, total = pipeline->calibration_samples = qc_dataset_count(data);
+bool qc_job_calibrate(const QcJob *job, QcObserved *observed, GError **error) {
+    QcDataset *data = job->calibration ? job->calibration : job->inputs;
+    g_autoptr(QcPlan) plan = qc_plan_new(observed->graph, qc_kernel_float);
+    int64_t size = 0, total = qc_dataset_count(data);
     if (!qc_batch_size(data, &size, error))
         return false;
     for (int64_t first = 0; first < total;) {
@@ -56,11 +57,12 @@ static bool calibrate(QcPipeline *pipeline, QcDataset *data, GError **error) {
         if (!qc_dataset_read(data, first, size, &batch, error))
             return false;
         g_autoptr(QcFrame) inputs = batch.inputs;
-        if (!qc_calibrate(pipeline->observed, plan, inputs->at, error))
+        if (!qc_calibrate(observed, plan, inputs->at, error))
             return false;
         first += batch.samples;
         qc_progress_show("calibrating", first, total);
     }
+    qc_collect_qparams(observed);
     return true;
 }
 
@@ -115,14 +117,14 @@ static bool quantize(QcPipeline *pipeline, const QcJob *job, QcStage stage, QcFa
     QcDataset *data = job->calibration ? job->calibration : job->inputs;
     if (!data)
         return qc_fail(error, "quantizing needs data to calibrate on; pass --calibration DATA");
-    if (!calibrate(pipeline, data, error))
+    pipeline->calibration_samples = qc_dataset_count(data);
+    if (!qc_job_calibrate(job, pipeline->observed, error))
         return false;
     if (leave_masks_float(pipeline)) {
         observe(pipeline, fault);
-        if (!calibrate(pipeline, data, error))
+        if (!qc_job_calibrate(job, pipeline->observed, error))
             return false;
     }
-    qc_collect_qparams(pipeline->observed);
     qc_fault_strike(fault, QC_AFTER_CALIBRATING, pipeline);
     pipeline->quantized = qc_convert(pipeline->observed);
     return true;
@@ -248,4 +250,11 @@ void qc_pipeline_free(QcPipeline *pipeline) {
     g_hash_table_unref(pipeline->masked);
     g_free(pipeline->shape_clash);
     g_free(pipeline);
+}
+
+const QcGraph *qc_pipeline_graph(const QcPipeline *pipeline, QcStage stage) {
+    const QcGraph *graphs[] = {pipeline->source, pipeline->fused ? pipeline->fused : pipeline->reference,
+                               pipeline->observed ? pipeline->observed->graph : NULL, pipeline->quantized,
+                               pipeline->lowered};
+    return graphs[stage];
 }

@@ -2,18 +2,16 @@
 #include <math.h>
 
 #include "harness/tools/diff/parts.h"
-#include "reports/store/text.h"
-
-enum { CHUNK = 1024 };
+#include "reference/tensor/simd.h"
 
 /* Attention masks hold -10,000 or less, and a fill for a minimum is near the largest float. In the RMS they
  * would excuse any error in the other elements. */
 static const double MASKED = -9000, FILLED = 1e30;
 
 static double rms_of(const QcTensor *tensor) {
-    double values[CHUNK], squares = 0, count = 0;
-    for (size_t first = 0; first < tensor->count; first += CHUNK) {
-        size_t length = MIN((size_t)CHUNK, tensor->count - first);
+    double values[QC_CHUNK], squares = 0, count = 0;
+    for (size_t first = 0; first < tensor->count; first += QC_CHUNK) {
+        size_t length = MIN((size_t)QC_CHUNK, tensor->count - first);
         qc_tensor_read(tensor, first, length, values);
         for (size_t i = 0; i < length; i++) {
             bool counted = values[i] > MASKED && values[i] < FILLED;
@@ -65,9 +63,9 @@ static void add_element(QcGap *gap, size_t index, double a, double b, double siz
 
 void qc_gap_add(QcGap *gap, const QcTensor *a, const QcTensor *b, double relative, double absolute) {
     g_assert(a->count == b->count);
-    double rms = relative > 0 ? rms_of(a) : 0, from[CHUNK], to[CHUNK], differences[CHUNK];
-    for (size_t first = 0; first < a->count; first += CHUNK) {
-        size_t count = MIN((size_t)CHUNK, a->count - first);
+    double rms = relative > 0 ? rms_of(a) : 0, from[QC_CHUNK], to[QC_CHUNK], differences[QC_CHUNK];
+    for (size_t first = 0; first < a->count; first += QC_CHUNK) {
+        size_t count = MIN((size_t)QC_CHUNK, a->count - first);
         read_piece(a, b, first, count, from, to, differences);
         for (size_t i = 0; i < count; i++) {
             gap->signal += isfinite(from[i]) ? from[i] * from[i] : 0;
@@ -98,9 +96,9 @@ double qc_gap_rounding(QcDtype a, QcDtype b) {
 QcTensor *qc_gap_subtract(const QcTensor *a, const QcTensor *b) {
     bool wide = qc_dtype_size(a->dtype) == 8 || qc_dtype_size(b->dtype) == 8;
     QcTensor *result = qc_tensor_empty(wide ? QC_F64 : QC_F32, a->shape);
-    double from[CHUNK], to[CHUNK], differences[CHUNK];
-    for (size_t first = 0; first < a->count; first += CHUNK) {
-        size_t count = MIN((size_t)CHUNK, a->count - first);
+    double from[QC_CHUNK], to[QC_CHUNK], differences[QC_CHUNK];
+    for (size_t first = 0; first < a->count; first += QC_CHUNK) {
+        size_t count = MIN((size_t)QC_CHUNK, a->count - first);
         read_piece(a, b, first, count, from, to, differences);
         qc_tensor_write(result, first, count, differences);
     }

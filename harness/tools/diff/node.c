@@ -21,11 +21,6 @@ static double rms(double squares, double count) {
     return count > 0 ? sqrt(squares / count) : 0;
 }
 
-static bool same_but_for_batch(QcShape a, QcShape b) {
-    a.dims[0] = b.dims[0];
-    return qc_shape_equal(a, b);
-}
-
 static bool same_grid(QcQparams a, QcQparams b) {
     return a.dtype == b.dtype && a.zero_point == b.zero_point &&
            !apart(a.scale, b.scale, QC_DIFF_ROUNDING * fmin(a.scale, b.scale));
@@ -40,7 +35,7 @@ void qc_diff_setup(GPtrArray *reasons, const QcNodeResult *a, const QcNodeResult
                    a->op ? a->op : "", nodes_a, b->fused && !a->fused ? "fused " : "", b->op ? b->op : "",
                    nodes_b);
     }
-    if (!same_but_for_batch(a->shape, b->shape))
+    if (!qc_shape_equal_but_rows(a->shape, b->shape))
         add_reason(reasons, "shape: %s in A, %s in B", qc_shape_text(a->shape).text,
                    qc_shape_text(b->shape).text);
     if (a->quantized != b->quantized) {
@@ -176,15 +171,9 @@ typedef struct {
     const char *tensor, *run; /* `run` is NULL for what the model was fed */
 } Logged;
 
-static GArray *batches_of(const Logged *logged, int side) {
-    QcLog *log = logged->sides[side].log;
-    return logged->run ? qc_log_batches(log, logged->tensor, logged->run)
-                       : qc_log_input_batches(log, logged->tensor);
-}
-
 static GArray *common_batches(const Logged *logged) {
-    GArray *common = batches_of(logged, 0);
-    g_autoptr(GArray) other = batches_of(logged, 1);
+    GArray *common = qc_log_batches(logged->sides[0].log, logged->tensor, logged->run);
+    g_autoptr(GArray) other = qc_log_batches(logged->sides[1].log, logged->tensor, logged->run);
     guint kept = 0;
     for (guint i = 0, k = 0; i < common->len; i++) {
         int64_t batch = g_array_index(common, int64_t, i);
@@ -197,11 +186,9 @@ static GArray *common_batches(const Logged *logged) {
 }
 
 static QcTensor *read_real(const Logged *logged, int side, int64_t batch, GError **error) {
-    QcLog *log = logged->sides[side].log;
     QcQparams qparams = QC_UNQUANTIZED;
-    g_autoptr(QcTensor) stored = logged->run
-                                     ? qc_log_read(log, logged->tensor, logged->run, batch, &qparams, error)
-                                     : qc_log_read_input(log, logged->tensor, batch, error);
+    g_autoptr(QcTensor) stored =
+        qc_log_read(logged->sides[side].log, logged->tensor, logged->run, batch, &qparams, error);
     if (!stored || (qparams.scale == 1 && qparams.zero_point == 0))
         return g_steal_pointer(&stored);
     return qc_dequantize(stored, qparams, QC_F32);
@@ -219,7 +206,7 @@ static bool read_pair(const Logged *logged, int64_t batch, QcTensor **a, QcTenso
     *b = *a ? read_real(logged, 1, batch, error) : NULL;
     if (!*b)
         return false;
-    if (!same_but_for_batch((*a)->shape, (*b)->shape)) {
+    if (!qc_shape_equal_but_rows((*a)->shape, (*b)->shape)) {
         g_clear_pointer(b, qc_tensor_unref);
     } else if (!qc_shape_equal((*a)->shape, (*b)->shape)) {
         int64_t rows = MIN((*a)->shape.dims[0], (*b)->shape.dims[0]);

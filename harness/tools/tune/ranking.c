@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "harness/tools/tune/tuner.h"
-#include "reference/kernels/base/layer.h"
 #include "reports/render/terminal.h"
 
 enum { RANKING_BATCHES = 3, RANKING_SAMPLES = 8 }; /* at least */
@@ -85,9 +84,7 @@ static QcErrorStats compare(const QcTensor *expected, const QcTensor *actual, Qc
     QcErrorStats stats = {0};
     if (qc_shape_equal(expected->shape, actual->shape))
         qc_error_stats_add(&stats, expected, actual, qparams, QC_NONE);
-    QcErrorStats sums = {.signal = stats.signal, .noise = stats.noise};
-    qc_error_stats_clear(&stats);
-    return sums;
+    return stats; /* without channels it holds no memory */
 }
 
 /* Runs the step with the option's weights. */

@@ -8,6 +8,7 @@
 #include "reports/render/table.h"
 #include "reports/render/terminal.h"
 #include "reports/render/wording.h"
+#include "reports/store/result_json.h"
 #include "reports/store/text.h"
 
 enum { RANKS_SHOWN = 10 };
@@ -59,9 +60,8 @@ static const char *kind_of(const QcTuner *tuner, const QcQuantizer *quantizer) {
         int value = g_array_index(quantizer->values, int, v);
         if (!qc_graph_producer(graph, value))
             return "input";
-        for (int i = 0; i < graph->n_outputs; i++)
-            if (graph->outputs[i] == value)
-                return "output";
+        if (qc_ids_find(graph->outputs, graph->n_outputs, value) != QC_NONE)
+            return "output";
     }
     return quantizer->layer == QC_NONE ? "activation" : "weights";
 }
@@ -88,20 +88,11 @@ static char *describe_fate(const QcTuner *tuner, const QcQuantizer *quantizer) {
     return g_strdup(QC_OBSERVER_NAMES[option->scheme.observer]);
 }
 
-static json_t *text_json(const char *text) {
-    g_autofree char *valid = qc_text_valid(text);
-    return json_string(valid);
-}
-
-static json_t *figure_json(double value) {
-    return isfinite(value) ? json_real(value) : json_null();
-}
-
 static json_t *excluded_nodes(const QcPipeline *pipeline) {
     json_t *names = json_array();
     for (int n = 0; n < pipeline->source->n_nodes; n++)
         if (!qc_assigned_qconfig(pipeline->assignment, pipeline->source->nodes[n]->name))
-            json_array_append_new(names, text_json(pipeline->source->nodes[n]->name));
+            json_array_append_new(names, qc_json_text(pipeline->source->nodes[n]->name));
     return names;
 }
 
@@ -114,28 +105,28 @@ static json_t *summary_json(const QcTuner *tuner, const QcConfirmation *confirme
     for (int i = 0; i < tuner->n_outputs; i++)
         json_array_append_new(
             outputs,
-            json_pack("{so so so so so so}", "tensor", text_json(output_name(tuner, i)), "target_sqnr_db",
-                      figure_json(qc_target_db(tuner, i, qc_score_db(confirmed->before, i))),
-                      "unseen_start_sqnr_db", figure_json(qc_score_db(confirmed->before, i)),
-                      "unseen_sqnr_db", figure_json(qc_score_db(confirmed->after, i)), "start_sqnr_db",
-                      figure_json(qc_score_db(confirmed->start, i)), "sqnr_db",
-                      figure_json(qc_result_output_db(confirmed->result, i))));
+            json_pack("{so so so so so so}", "tensor", qc_json_text(output_name(tuner, i)), "target_sqnr_db",
+                      qc_json_real(qc_target_db(tuner, i, qc_score_db(confirmed->before, i))),
+                      "unseen_start_sqnr_db", qc_json_real(qc_score_db(confirmed->before, i)),
+                      "unseen_sqnr_db", qc_json_real(qc_score_db(confirmed->after, i)), "start_sqnr_db",
+                      qc_json_real(qc_score_db(confirmed->start, i)), "sqnr_db",
+                      qc_json_real(qc_result_output_db(confirmed->result, i))));
     g_autoptr(GArray) ranks = rank_quantizers(tuner);
     for (const Rank *rank = (Rank *)ranks->data; rank < (Rank *)ranks->data + ranks->len; rank++) {
         g_autofree char *fate = describe_fate(tuner, rank->quantizer);
         json_array_append_new(quantizers,
-                              json_pack("{so ss so so ss}", "tensor", text_json(rank->quantizer->tensor),
+                              json_pack("{so ss so so ss}", "tensor", qc_json_text(rank->quantizer->tensor),
                                         "kind", kind_of(tuner, rank->quantizer), "alone_sqnr_db",
-                                        figure_json(alone_db(tuner, rank->quantizer)), "share",
-                                        figure_json(rank->share), "now", fate));
+                                        qc_json_real(alone_db(tuner, rank->quantizer)), "share",
+                                        qc_json_real(rank->share), "now", fate));
     }
     return json_pack(
         "{si sb ss sI sI si si so so so so so}", "format", 1, "met", confirmed->met, "backend",
         tuner->start->backend->name, "tuning_samples", (json_int_t)tuner->tuning_samples, "unseen_samples",
         (json_int_t)confirmed->after->samples, "trials", tuner->trials, "confirmations", confirmed->rounds,
-        "int8_multiply_adds_percent", figure_json(int8_percent(confirmed->result)), "unseen_top1_drop",
-        figure_json(tuner->classifier == QC_NONE ? NAN : qc_score_top1_drop(confirmed->after)), "top1_drop",
-        figure_json(confirmed->result->float_top1 - confirmed->result->quantized_top1), "outputs", outputs,
+        "int8_multiply_adds_percent", qc_json_real(int8_percent(confirmed->result)), "unseen_top1_drop",
+        qc_json_real(tuner->classifier == QC_NONE ? NAN : qc_score_top1_drop(confirmed->after)), "top1_drop",
+        qc_json_real(confirmed->result->float_top1 - confirmed->result->quantized_top1), "outputs", outputs,
         "quantizers", quantizers);
 }
 

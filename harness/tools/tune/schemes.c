@@ -1,7 +1,5 @@
 /* The changes that cost nothing at run time: per-channel weights, other observers, and an eighth bit for
  * weights that do not saturate with it. */
-#include <math.h>
-
 #include "harness/tools/tune/tuner.h"
 
 /* Shares of an output's noise. */

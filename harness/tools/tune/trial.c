@@ -86,24 +86,6 @@ static GPtrArray *slot_keys(const QcObserved *observed) {
     return keys;
 }
 
-static bool run_calibration(QcTuner *tuner, QcObserved *observed) {
-    QcDataset *data = tuner->job->calibration ? tuner->job->calibration : tuner->job->inputs;
-    g_autoptr(QcPlan) plan = qc_plan_new(observed->graph, qc_kernel_float);
-    int64_t size = 0;
-    if (!qc_batch_size(data, &size, &tuner->error))
-        return false;
-    QcBatch batch;
-    for (int64_t first = 0; first < qc_dataset_count(data); first += batch.samples) {
-        if (!qc_dataset_read(data, first, size, &batch, &tuner->error))
-            return false;
-        g_autoptr(QcFrame) inputs = batch.inputs;
-        if (!qc_calibrate(observed, plan, inputs->at, &tuner->error))
-            return false;
-    }
-    qc_collect_qparams(observed);
-    return true;
-}
-
 static void remember(QcTuner *tuner, const QcObserved *observed, const GPtrArray *keys) {
     for (guint i = 0; i < keys->len; i++)
         if (keys->pdata[i])
@@ -130,7 +112,7 @@ static bool calibrate(QcTuner *tuner, QcObserved *observed) {
         }
         complete &= !slot->observer;
     }
-    if (!complete && !run_calibration(tuner, observed))
+    if (!complete && !qc_job_calibrate(tuner->job, observed, &tuner->error))
         return false;
     remember(tuner, observed, keys);
     return true;

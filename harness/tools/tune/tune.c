@@ -7,7 +7,6 @@
 #include "harness/tools/tune/tuner.h"
 #include "reports/render/terminal.h"
 #include "reports/render/wording.h"
-#include "reports/store/text.h"
 
 enum { MAX_UNITS = 2000, MAX_RAISES = 3, CHECKED_BATCHES = 4 };
 static const double MARGIN_DB = 0.15, TOP1_STEP_DB = 2;

@@ -8,14 +8,6 @@ int qc_unit_of(const QcTuner *tuner, const char *node) {
     return GPOINTER_TO_INT(g_hash_table_lookup(tuner->unit_of_node, node)) - 1;
 }
 
-static bool matches_node(const QcGraph *graph, const QcNode *node, const char *glob) {
-    for (int i = 0; i < node->n_outputs; i++)
-        if (node->outputs[i] != QC_NONE &&
-            g_pattern_match_simple(glob, graph->values[node->outputs[i]]->name))
-            return true;
-    return g_pattern_match_simple(glob, node->name);
-}
-
 /* A rule is a glob over the names of nodes and of tensors alike, so a node's own name may catch others. */
 static bool singles_out(const QcTuner *tuner, GHashTable *nodes, const char *glob, int unit) {
     const QcGraph *graph = tuner->job->model;
@@ -27,7 +19,7 @@ static bool singles_out(const QcTuner *tuner, GHashTable *nodes, const char *glo
                (!g_hash_table_contains(nodes, glob) || qc_unit_of(tuner, glob) == unit);
     }
     for (int n = 0; n < graph->n_nodes; n++)
-        if (qc_unit_of(tuner, graph->nodes[n]->name) != unit && matches_node(graph, graph->nodes[n], glob))
+        if (qc_unit_of(tuner, graph->nodes[n]->name) != unit && qc_node_matches(graph, graph->nodes[n], glob))
             return false;
     return true;
 }
@@ -102,10 +94,7 @@ static QcQuantizer new_quantizer(const char *tensor, int layer, int slot) {
 }
 
 static void add_once(GArray *units, int unit) {
-    for (guint i = 0; i < units->len; i++)
-        if (g_array_index(units, int, i) == unit)
-            return;
-    if (unit != QC_NONE)
+    if (unit != QC_NONE && qc_ids_find((int *)units->data, (int)units->len, unit) == QC_NONE)
         g_array_append_val(units, unit);
 }
 

@@ -39,11 +39,8 @@ bool qc_body_input_of(const QcGraph *body, int value, int *index, QcQparams *qpa
     *qparams = QC_UNQUANTIZED;
     if (qc_node_is(node, "DequantizeLinear") && qc_qparams_of_node(body, node, qparams))
         value = node->inputs[0];
-    for (*index = 0; *index < body->n_inputs; ++*index)
-        if (body->inputs[*index] == value)
-            return true;
-    *index = QC_NONE;
-    return false;
+    *index = qc_ids_find(body->inputs, body->n_inputs, value);
+    return *index != QC_NONE;
 }
 
 int qc_body_tail_of(const QcGraph *body, int output, QcActivation *activation, QcQparams *qparams) {
@@ -54,11 +51,6 @@ int qc_body_tail_of(const QcGraph *body, int output, QcActivation *activation, Q
         output = node->inputs[0];
     node = qc_graph_producer(body, output);
     return qc_activation_of(body, node, activation) ? qc_node_input(node, 0) : output;
-}
-
-static bool real_parameter_of(const QcGraph *body, int value, QcParameter *parameter) {
-    return qc_parameter_of(body, value, parameter) &&
-           (parameter->scale || qc_dtype_is_float(parameter->stored->dtype));
 }
 
 /* Whether broadcasting lays `bias` along the output's channels, and leaves the output's rank alone. */
@@ -75,7 +67,7 @@ static bool lies_along_channels(const QcGraph *body, const QcLayer *layer, const
 static bool match_core(const QcGraph *body, const QcNode *core, QcLayer *layer) {
     layer->core = core;
     if (!qc_body_input_of(body, qc_node_input(core, 0), &layer->input, &layer->input_qparams) ||
-        !real_parameter_of(body, qc_node_input(core, 1), &layer->weight))
+        !qc_real_parameter_of(body, qc_node_input(core, 1), &layer->weight))
         return false;
     QcShape shape = layer->weight.stored->shape;
     if (qc_node_has(core, QC_OP_CONVOLUTION) ? shape.rank < 3 || shape.rank > 5 : shape.rank != 2)
@@ -86,7 +78,7 @@ static bool match_core(const QcGraph *body, const QcNode *core, QcLayer *layer) 
     layer->channels = shape.dims[qc_layer_weight_axis(core, shape.rank)] * groups;
     if (qc_node_input(core, 2) == QC_NONE)
         return true;
-    if (!real_parameter_of(body, core->inputs[2], &layer->bias) || qc_node_float(core, "beta", 1) != 1)
+    if (!qc_real_parameter_of(body, core->inputs[2], &layer->bias) || qc_node_float(core, "beta", 1) != 1)
         return false;
     const QcTensor *bias = layer->bias.stored;
     return qc_node_has(core, QC_OP_CONVOLUTION) ? qc_shape_equal(bias->shape, QC_SHAPE(layer->channels))
@@ -95,7 +87,7 @@ static bool match_core(const QcGraph *body, const QcNode *core, QcLayer *layer) 
 
 static bool match_addend(const QcGraph *body, int value, QcLayer *layer) {
     QcParameter bias;
-    if (!real_parameter_of(body, value, &bias))
+    if (!qc_real_parameter_of(body, value, &bias))
         return layer->residual == QC_NONE &&
                qc_body_input_of(body, value, &layer->residual, &layer->residual_qparams);
     if (layer->bias.stored || !lies_along_channels(body, layer, bias.stored))

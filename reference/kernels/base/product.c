@@ -21,10 +21,6 @@ static bool convolution_product(const QcNode *core, QcProduct *product) {
     return true;
 }
 
-static int64_t dim_from_end(QcShape shape, int back) {
-    return back <= shape.rank ? shape.dims[shape.rank - back] : 1;
-}
-
 static bool matrix_product(const QcNode *core, QcProduct *product) {
     QcShape input = product->input, weight = product->weight;
     bool gemm = qc_node_is(core, "Gemm");
@@ -32,20 +28,20 @@ static bool matrix_product(const QcNode *core, QcProduct *product) {
         return false;
     bool flip_input = product->transpose_input = gemm && qc_node_int(core, "transA", 0);
     bool flip_weight = product->transpose_weight = gemm && qc_node_int(core, "transB", 0);
-    int64_t rows = dim_from_end(input, flip_input ? 1 : 2);
-    product->depth = dim_from_end(input, flip_input ? 2 : 1);
-    product->channels = dim_from_end(weight, flip_weight ? 2 : 1);
+    int64_t rows = qc_dim_from_end(input, flip_input ? 1 : 2);
+    product->depth = qc_dim_from_end(input, flip_input ? 2 : 1);
+    product->channels = qc_dim_from_end(weight, flip_weight ? 2 : 1);
     product->plane = product->taps = 1;
     product->input_step = flip_input ? rows : 1;
     product->weight_step = flip_weight ? 1 : product->channels;
     int rank = product->output.rank = weight.rank == 2 ? input.rank : MAX(input.rank, weight.rank);
     for (int back = 1; back <= rank; back++) {
-        int64_t a = dim_from_end(input, back), b = dim_from_end(weight, back);
+        int64_t a = qc_dim_from_end(input, back), b = qc_dim_from_end(weight, back);
         if (back > 2 && a != b && a != 1 && b != 1)
             return false;
         product->output.dims[rank - back] = back == 1 ? product->channels : back == 2 ? rows : MAX(a, b);
     }
-    return dim_from_end(weight, flip_weight ? 1 : 2) == product->depth;
+    return qc_dim_from_end(weight, flip_weight ? 1 : 2) == product->depth;
 }
 
 static bool has_usable_size(QcShape shape) {
@@ -82,13 +78,9 @@ static bool convolution_tap(const QcProduct *product, size_t index, int64_t tap,
     *weight = filter * product->taps + tap;
     int64_t place = index % product->plane, offset = 0, stride = 1;
     for (int axis = 2; axis >= 3 - geometry->spatial_rank; axis--) {
-        int64_t out = place % geometry->out[axis];
-        int64_t shift = tap % geometry->kernel[axis] * geometry->dilation[axis] - geometry->pad_before[axis];
-        if (geometry->transposed && (out - shift) % geometry->stride[axis] != 0)
-            return false;
-        int64_t in = geometry->transposed ? (out - shift) / geometry->stride[axis]
-                                          : out * geometry->stride[axis] + shift;
-        if (in < 0 || in >= geometry->in[axis])
+        int64_t in =
+            qc_convolution_source(geometry, axis, place % geometry->out[axis], tap % geometry->kernel[axis]);
+        if (in == QC_NONE)
             return false;
         offset += in * stride;
         stride *= geometry->in[axis];
@@ -104,9 +96,9 @@ static bool convolution_tap(const QcProduct *product, size_t index, int64_t tap,
 static size_t broadcast_matrix(QcShape operand, QcShape output, size_t batch) {
     size_t matrix = 0, stride = 1;
     for (int back = 3; back <= operand.rank; back++) {
-        matrix += batch % dim_from_end(output, back) % dim_from_end(operand, back) * stride;
-        stride *= dim_from_end(operand, back);
-        batch /= dim_from_end(output, back);
+        matrix += batch % qc_dim_from_end(output, back) % qc_dim_from_end(operand, back) * stride;
+        stride *= qc_dim_from_end(operand, back);
+        batch /= qc_dim_from_end(output, back);
     }
     return matrix;
 }
@@ -114,7 +106,7 @@ static size_t broadcast_matrix(QcShape operand, QcShape output, size_t batch) {
 bool qc_product_tap(const QcProduct *product, size_t index, int64_t tap, size_t *input, size_t *weight) {
     if (product->convolves)
         return convolution_tap(product, index, tap, input, weight);
-    size_t rows = dim_from_end(product->output, 2), depth = product->depth, columns = product->channels;
+    size_t rows = qc_dim_from_end(product->output, 2), depth = product->depth, columns = product->channels;
     size_t column = index % columns, row = index / columns % rows, batch = index / columns / rows;
     *input = broadcast_matrix(product->input, product->output, batch) * rows * depth +
              (product->transpose_input ? row : row * depth);
@@ -123,24 +115,11 @@ bool qc_product_tap(const QcProduct *product, size_t index, int64_t tap, size_t 
     return true;
 }
 
-static inline double stored_at(const QcTensor *tensor, size_t index) {
-    switch (tensor->dtype) {
-    case QC_F32:
-        return ((const float *)tensor->data)[index];
-    case QC_U8:
-        return ((const uint8_t *)tensor->data)[index];
-    case QC_I8:
-        return ((const int8_t *)tensor->data)[index];
-    default:
-        return qc_tensor_get(tensor, index);
-    }
-}
-
 enum { RUN = 256 };
 
 static void read_real(const QcParameter *operand, size_t first, size_t step, size_t count, double *values) {
     for (size_t i = 0; i < count; i++)
-        values[i] = stored_at(operand->stored, first + i * step);
+        values[i] = qc_tensor_get(operand->stored, first + i * step);
     if (!operand->scale)
         return;
     /* The terms of a sum run along one axis. Blocks aside, they share a scale, or no two neighbours do. */

@@ -30,7 +30,3 @@ QcKernel *qc_shortcut_init(QcShortcut *shortcut, QcAttempt attempt, void (*clear
     *shortcut = (QcShortcut){{run, free_shortcut, "plain"}, attempt, clear, fallback};
     return &shortcut->kernel;
 }
-
-bool qc_is_shortcut_by(const QcKernel *kernel, QcAttempt attempt) {
-    return kernel->run == run && ((const QcShortcut *)kernel)->attempt == attempt;
-}

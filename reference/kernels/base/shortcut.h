@@ -18,4 +18,3 @@ struct QcShortcut {
 /* `shortcut` opens a block from g_malloc. The kernel owns that block and the fallback. */
 QcKernel *qc_shortcut_init(QcShortcut *shortcut, QcAttempt attempt, void (*clear)(QcShortcut *shortcut),
                            QcKernel *fallback);
-bool qc_is_shortcut_by(const QcKernel *kernel, QcAttempt attempt);

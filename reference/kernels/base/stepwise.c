@@ -62,13 +62,10 @@ static bool is_plain_dequantize(const QcGraph *body, int value) {
 static QcGraph *cut_part(const QcGraph *body, int index) {
     const QcNode *node = body->nodes[index];
     int nodes[4], count = 0;
-    for (int i = 0; i < MIN(node->n_inputs, 3); i++) {
-        bool repeated = false;
-        for (int j = 0; j < i; j++)
-            repeated |= node->inputs[j] == node->inputs[i];
-        if (!repeated && is_plain_dequantize(body, node->inputs[i]))
+    for (int i = 0; i < MIN(node->n_inputs, 3); i++)
+        if (qc_ids_find(node->inputs, i, node->inputs[i]) == QC_NONE &&
+            is_plain_dequantize(body, node->inputs[i]))
             nodes[count++] = body->values[node->inputs[i]]->producer;
-    }
     nodes[count++] = index;
     return qc_graph_extract(body, nodes, count, node->outputs, 1);
 }
@@ -105,22 +102,6 @@ static bool offer_to_specialist(Stepwise *self, QcFrame *constants, const bool *
 
 static bool is_heavy(const QcNode *node) {
     return node->n_outputs == 1 && (qc_node_has(node, QC_OP_LAYER) || qc_node_is(node, "MaxPool"));
-}
-
-static bool *find_varying(const QcGraph *body) {
-    bool *varies = g_new0(bool, body->n_values + 1);
-    for (int i = 0; i < body->n_inputs; i++)
-        varies[body->inputs[i]] = true;
-    for (int n = 0; n < body->n_nodes; n++) {
-        const QcNode *node = body->nodes[n];
-        bool any = false;
-        for (int i = 0; i < node->n_inputs; i++)
-            any |= node->inputs[i] != QC_NONE && varies[node->inputs[i]];
-        for (int i = 0; i < node->n_outputs; i++)
-            if (node->outputs[i] != QC_NONE)
-                varies[node->outputs[i]] = any;
-    }
-    return varies;
 }
 
 static bool must_run(const QcNode *node, const bool *varies, const bool *needed) {
@@ -167,7 +148,7 @@ static bool add_step(Stepwise *self, QcFrame *constants, const bool *varies, int
 static bool plan(Stepwise *self, GError **error) {
     const QcGraph *body = self->body;
     drop_plan(self);
-    g_autofree bool *varies = find_varying(body);
+    g_autofree bool *varies = qc_graph_dependents(body, 0);
     g_autofree bool *needed = g_new0(bool, body->n_values + 1);
     g_autoptr(QcFrame) constants = qc_frame_new(body->n_values);
     self->steps = g_new0(Step, body->n_nodes + 1);

@@ -1,10 +1,7 @@
 /* For each output row, the input rows under the window merge into one padded line, along which it slides. */
 #include "reference/kernels/float/max_pool.h"
 
-#include <math.h>
-
 #include "reference/ops/window.h"
-#include "reference/tensor/simd.h"
 
 enum { MAX_KERNEL = 32 };
 

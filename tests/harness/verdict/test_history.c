@@ -1,6 +1,7 @@
 /* The shipped suites, and what each one from PyTorch's history must show. */
 #include "quantized/kernels.h"
 #include "tests/support/command.h"
+#include "tests/support/saturates.h"
 
 static void resnet18_passes(G_GNUC_UNUSED void **state) {
     g_autoptr(TestRun) run = test_qcheck("run suites/resnet18 --inputs '{seed: 3, samples: 2}'");
@@ -100,8 +101,8 @@ static void full_range_saturates_without_vnni(G_GNUC_UNUSED void **state) {
         test_qcheck("run suites/conv-bn-fold --qconfig onednn --backend exact --out exact");
     g_autoptr(TestRun) planted = test_qcheck("run suites/conv-bn-fold --qconfig onednn --backend exact "
                                              "--inject saturate-pairs@biased.conv --out planted");
-    assert_exit(real, qc_onednn_saturates() ? 1 : 0);
-    assert_contains(test_findings("real", qc_onednn_saturates() ? "error" : "warning"),
+    assert_exit(real, test_onednn_saturates() ? 1 : 0);
+    assert_contains(test_findings("real", test_onednn_saturates() ? "error" : "warning"),
                     "accumulator-saturation@biased.bn");
     assert_contains(real->out, "use 7-bit weights");
     assert_exit(exact, 0);

@@ -4,9 +4,11 @@
 
 #include "quantized/kernels.h"
 #include "quantized/kernels/saturation.h"
+#include "quantized/kernels/specialists.h"
 #include "reference/kernels/base/eval.h"
 #include "reference/kernels/base/product.h"
 #include "tests/support/layers.h"
+#include "tests/support/saturates.h"
 #include "tests/support/testing.h"
 
 static TestLayer full_range(TestLayer layer, QcDtype input) {
@@ -15,6 +17,15 @@ static TestLayer full_range(TestLayer layer, QcDtype input) {
     layer.largest_weight = 127;
     layer.activation = NULL;
     return layer;
+}
+
+/* Whether oneDNN takes the layer as one primitive, or leaves it to the exact kernel. */
+static bool runs_in_int8(const TestCase *test) {
+    QcKernel *kernel = qc_kernel_onednn_layer(test->body);
+    QcShortcut *shortcut = (QcShortcut *)kernel;
+    g_autoptr(QcTensor) output = kernel ? shortcut->attempt(shortcut, test->inputs->at, NULL) : NULL;
+    qc_kernel_free(kernel);
+    return output != NULL;
 }
 
 static QcSaturation *saturation_of(const TestCase *test, QcLayer *layer) {
@@ -85,7 +96,7 @@ static void pairs_by_channel_are_what_onednn_does(G_GNUC_UNUSED void **state) {
         g_autoptr(QcFrame) values = qc_graph_eval(test.body, test.inputs->at, QC_IN_DOUBLE, NULL);
         QcLayer layer;
         g_autoptr(QcSaturation) saturation = saturation_of(&test, &layer);
-        bool saturates = saturation && qc_onednn_saturates() && !qc_kernel_was_exact(kernel);
+        bool saturates = saturation && test_onednn_saturates() && runs_in_int8(&test);
         g_autoptr(QcTensor) errors =
             saturates ? qc_saturation_error(saturation, test.inputs->at[0], QC_PAIRS_BY_CHANNEL) : NULL;
         saturated[qc_node_is(layer.core, "Conv")            ? 0
@@ -100,7 +111,7 @@ static void pairs_by_channel_are_what_onednn_does(G_GNUC_UNUSED void **state) {
         }
     }
     for (int kind = 0; kind < 3; kind++)
-        assert_int_equal(saturated[kind] > 0, qc_onednn_saturates());
+        assert_int_equal(saturated[kind] > 0, test_onednn_saturates());
 }
 
 static void a_pair_saturates_from_the_first_unit_past_int16(G_GNUC_UNUSED void **state) {

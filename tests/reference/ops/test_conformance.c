@@ -8,6 +8,7 @@
 #include "reference/onnx.h"
 #include "reference/ops.h"
 #include "reference/passes.h"
+#include "tests/support/operators.h"
 #include "tests/support/testing.h"
 
 typedef struct {
@@ -175,7 +176,7 @@ static void no_case_gives_a_wrong_answer(G_GNUC_UNUSED void **state) {
     for (size_t i = 0; i < G_N_ELEMENTS(groups); i++)
         tally_folder(&tally, root, groups[i]);
 
-    g_autoptr(GPtrArray) operators = qc_operator_names();
+    g_autoptr(GPtrArray) operators = test_operator_names();
     int unproven = 0;
     for (guint i = 0; i < operators->len; i++) {
         const char *op = operators->pdata[i];

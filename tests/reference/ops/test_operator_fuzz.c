@@ -10,6 +10,7 @@
 #include "reference/ops/op.h"
 #include "reference/passes.h"
 #include "reference/tensor/random.h"
+#include "tests/support/operators.h"
 #include "tests/support/testing.h"
 
 #define PICK(random, array) (array)[qc_random_int(random, 0, G_N_ELEMENTS(array) - 1)]
@@ -201,7 +202,7 @@ static bool try_once(QcRandom *random, const QcOperator *op) {
 static void every_operator_survives(G_GNUC_UNUSED void **state) {
     const char *asked = getenv("QCHECK_FUZZ_ROUNDS");
     int rounds = asked ? (int)strtol(asked, NULL, 10) : 150, ran = 0;
-    g_autoptr(GPtrArray) names = qc_operator_names();
+    g_autoptr(GPtrArray) names = test_operator_names();
     for (guint i = 0; i < names->len; i++) {
         QcRandom random = qc_random_new(1, names->pdata[i]);
         /* A call that runs counts ten times, so the operators that refuse most are tried most. */

@@ -9,6 +9,7 @@
 #include "reference/onnx.h"
 #include "reference/ops.h"
 #include "reference/tensor/random.h"
+#include "tests/support/operators.h"
 #include "tests/support/testing.h"
 
 static QcGraph *parse(const char *inputs, const char *constants, const char *call) {
@@ -275,7 +276,7 @@ static void reshapes_share_their_data(G_GNUC_UNUSED void **state) {
 }
 
 static void the_manual_lists_exactly_the_table(G_GNUC_UNUSED void **state) {
-    g_autoptr(GPtrArray) names = qc_operator_names();
+    g_autoptr(GPtrArray) names = test_operator_names();
     g_autoptr(GString) list = g_string_new(NULL);
     g_string_printf(list, "## The %u operators\n\n", names->len - 1);
     for (guint i = 0; i < names->len; i++)

@@ -86,7 +86,7 @@ static void every_dataset_of_the_log_is_read(G_GNUC_UNUSED void **state) {
     g_autoptr(QcLog) log = qc_log_open(test_path("run"), result, NULL);
     assert_non_null(log);
     const QcInputResult *input = result->inputs->pdata[0];
-    g_autoptr(QcTensor) fed = qc_log_read_input(log, "image", 0, NULL);
+    g_autoptr(QcTensor) fed = qc_log_read(log, "image", NULL, 0, NULL, NULL);
     assert_near(qc_tensor_max_abs(fed), fmax(-input->range.min, input->range.max), 1e-9);
     assert_true(qc_shape_equal(input->picture->shape, QC_SHAPE(4, 4, 3)));
     int read = 2, stored = 0;
