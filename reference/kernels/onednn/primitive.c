@@ -146,11 +146,11 @@ static bool has_unreached_outputs(const QcProduct *product, const QcDnnRecipe *r
     return false;
 }
 
-/* In 2.6.3 a depthwise filter of 8 or 256 taps gets the input's zero point wrong. Other multiples are avoided
- * too. */
+/* In 2.6.3, 3.1.0 and 3.7.2 a depthwise filter of 8 or 256 taps gets the input's zero point wrong. Such
+ * filters are rare, so every multiple of 8 is avoided, in every version. */
 static bool loses_zero_point(const QcProduct *product, const QcDnnRecipe *recipe) {
-    return DNNL_VERSION_MAJOR < 3 && recipe->has_input_zero_point && product->convolution.groups > 1 &&
-           product->depth == 1 && product->taps % 8 == 0;
+    return recipe->has_input_zero_point && product->convolution.groups > 1 && product->depth == 1 &&
+           product->taps % 8 == 0;
 }
 
 bool qc_dnn_is_unoptimised(const char *implementation) {
