@@ -26,11 +26,18 @@ jobs:
         reports/nightly/history.jsonl
         ~/.cache/qcheck
     steps:
-      - uses: actions/checkout@v4
+      # The schedule runs on the default branch, and cannot read a cache that another branch saved.
+      - name: Refuse to accept a change on another branch
+        if: ${{ inputs.accept && github.ref_name != github.event.repository.default_branch }}
+        run: |
+          echo "::error::A baseline accepted on this branch would never reach the nightly run. Merge first, then accept on the default branch."
+          exit 1
+
+      - uses: actions/checkout@v6
 
       # A cache entry never changes, so each night saves a new one and restores the newest.
       - name: Restore the baselines, the history and downloaded weights
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: ${{ env.MEMORY }}
           key: nightly-${{ github.run_id }}-${{ github.run_attempt }}
@@ -50,14 +57,14 @@ jobs:
 
       - name: Save the baselines and the history
         if: ${{ !cancelled() && hashFiles('reports/nightly/summary.md') != '' }}
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v5
         with:
           path: ${{ env.MEMORY }}
           key: nightly-${{ github.run_id }}-${{ github.run_attempt }}
 
       - name: Upload the runs
         if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: nightly
           path: reports/nightly
