@@ -1,8 +1,16 @@
 /* HDF5 files: each dataset of numbers is an array, named by its path without the leading slash. */
+#include <math.h>
+
 #include "harness/data/archive.h"
 #include "reports/store/hdf5_file.h"
 
 enum { MOST_CACHE_BYTES = 256 << 20, CACHE_SLOTS = 65521, MOST_DEPTH = 64 };
+
+#define HDF5_VERSION                                                                                         \
+    G_STRINGIFY(H5_VERS_MAJOR) "." G_STRINGIFY(H5_VERS_MINOR) "." G_STRINGIFY(H5_VERS_RELEASE)
+#define UNREADABLE                                                                                           \
+    "the file is in a format newer than qcheck's HDF5 " HDF5_VERSION                                         \
+    " reads, or is damaged; write it again, without libver=\"latest\""
 
 typedef struct {
     QcArchive *archive;
@@ -77,8 +85,10 @@ static herr_t visit(hid_t root, const char *name, const H5L_info_t *link, void *
         return 0;
     }
     g_auto(QcHandle) object = H5Oopen(root, name, H5P_DEFAULT);
-    if (object < 0)
+    if (object < 0) {
+        listing->failed = !qc_fail(listing->error, "cannot open '%s': " UNREADABLE, name);
         return -1;
+    }
     listing->failed =
         H5Iget_type(object) == H5I_DATASET && !list_dataset(listing->archive, object, name, listing->error);
     return listing->failed ? -1 : 0;
@@ -106,9 +116,27 @@ static void close_dataset(QcArray *array) {
     array->handle = 0;
 }
 
+/* HDF5 would give zeros for the chunks that were never written. */
+static bool lacks_chunks(hid_t dataset, QcShape shape) {
+    g_auto(QcHandle) creation = H5Dget_create_plist(dataset);
+    hsize_t chunk[QC_MAX_RANK], written = 0;
+    if (H5Pget_layout(creation) != H5D_CHUNKED || H5Pget_chunk(creation, QC_MAX_RANK, chunk) != shape.rank)
+        return false;
+    double needed = 1;
+    for (int axis = 0; axis < shape.rank; axis++)
+        needed *= ceil((double)shape.dims[axis] / (double)chunk[axis]);
+    g_auto(QcHandle) space = H5Dget_space(dataset);
+    return H5Dget_num_chunks(dataset, space, &written) >= 0 && (double)written < needed;
+}
+
 static bool read_rows(QcArchive *archive, QcArray *array, int64_t first, QcTensor *rows, GError **error) {
-    if (array->handle <= 0)
+    if (array->handle <= 0) {
         array->handle = open_dataset(archive, array);
+        if (lacks_chunks(array->handle, array->info.shape)) {
+            close_dataset(array);
+            return qc_fail(error, "only a part of it was written; write every row, or create it smaller");
+        }
+    }
     /* Read in the file's own type, since HDF5 1.10 has no float16. */
     g_auto(QcHandle) type = H5Dget_type(array->handle);
     bool done = qc_hdf5_transfer(array->handle, type, first, rows, false);
@@ -139,5 +167,5 @@ bool qc_hdf5_open(QcArchive *archive, GError **error) {
     /* In the order of writing where the file tracks it; HDF5 goes by name where it does not. */
     if (H5Lvisit(archive->handle, H5_INDEX_CRT_ORDER, H5_ITER_INC, visit, &listing) >= 0)
         return true;
-    return !listing.failed && qc_fail(error, "the HDF5 file is damaged; write or fetch it again");
+    return !listing.failed && qc_fail(error, "cannot list its datasets: " UNREADABLE);
 }

@@ -79,6 +79,45 @@ static void a_dataset_that_was_never_written_is_not_zeros(G_GNUC_UNUSED void **s
     assert_contains(test_data_refusal(ROWS, test_path("unwritten.h5"), NULL), "never written");
 }
 
+static const char *write_first_rows(const char *name, hsize_t rows) {
+    hid_t file = H5Fcreate(test_path(name), H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT);
+    hid_t space = H5Screate_simple(2, (hsize_t[]){5, 3}, NULL), creation = H5Pcreate(H5P_DATASET_CREATE);
+    H5Pset_chunk(creation, 2, (hsize_t[]){2, 2});
+    hid_t dataset = H5Dcreate2(file, "x", H5T_IEEE_F32LE, space, H5P_DEFAULT, creation, H5P_DEFAULT);
+    g_autoptr(QcTensor) values = test_counting(QC_SHAPE(5, 3));
+    H5Sselect_hyperslab(space, H5S_SELECT_SET, (hsize_t[]){0, 0}, NULL, (hsize_t[]){rows, 3}, NULL);
+    H5Dwrite(dataset, H5T_NATIVE_FLOAT, space, space, H5P_DEFAULT, values->data);
+    H5Dclose(dataset);
+    H5Pclose(creation);
+    H5Sclose(space);
+    H5Fclose(file);
+    return test_path(name);
+}
+
+static void a_half_written_dataset_is_not_padded_with_zeros(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcTensor) whole = test_counting(QC_SHAPE(5, 3));
+    assert_tensors_near(test_samples(test_data(ROWS, write_first_rows("whole.h5", 5), NULL)), whole, 0);
+    assert_contains(test_data_refusal(ROWS, write_first_rows("part.h5", 4), NULL),
+                    "only a part of it was written");
+}
+
+/* The dataset's header gets a version that no HDF5 has yet. */
+static void a_newer_hdf5_format_is_refused_with_the_version_that_qcheck_reads(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcTensor) values = test_counting(QC_SHAPE(5, 3));
+    const char *path = test_write_hdf5("newer.h5", TEST_ARRAYS({"x", values}));
+    hid_t file = H5Fopen(path, H5F_ACC_RDONLY, H5P_DEFAULT);
+    H5G_stat_t header;
+    H5Gget_objinfo(file, "x", true, &header);
+    H5Fclose(file);
+    g_autofree char *bytes = NULL;
+    size_t size = 0;
+    assert_true(g_file_get_contents(path, &bytes, &size, NULL));
+    bytes[header.objno[0]] = 99;
+    assert_true(g_file_set_contents(path, bytes, (gssize)size, NULL));
+    assert_contains(test_data_refusal(ROWS, path, NULL),
+                    "newer than qcheck's HDF5 " G_STRINGIFY(H5_VERS_MAJOR) "." G_STRINGIFY(H5_VERS_MINOR));
+}
+
 static void the_only_input_takes_the_only_array_that_fits(G_GNUC_UNUSED void **state) {
     g_autoptr(QcTensor) clean = test_counting(QC_SHAPE(3, 3)), other = test_counting(QC_SHAPE(3, 2));
     const char *path =
@@ -215,6 +254,8 @@ int main(void) {
         cmocka_unit_test(ranges_are_as_in_python),
         cmocka_unit_test(another_kind_of_file_is_named),
         cmocka_unit_test(damage_is_named),
+        cmocka_unit_test(a_half_written_dataset_is_not_padded_with_zeros),
+        cmocka_unit_test(a_newer_hdf5_format_is_refused_with_the_version_that_qcheck_reads),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
