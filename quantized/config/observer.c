@@ -137,9 +137,10 @@ static QcQparams qparams_of_range(const QcScheme *scheme, QcRange range) {
     float low = MIN(range.low, 0), high = MAX(range.high, 0);
     int first = lowest_level(scheme), last = highest_level(scheme);
     float steps = (float)(last - first);
+    /* PyTorch rounds the middle of a narrowed unsigned range down, and that of a full one up. */
+    int middle = (first + last + (last == qc_format(scheme->dtype)->max)) / 2;
     if (scheme->symmetric)
-        return (QcQparams){scheme->dtype, MAX(MAX(-low, high) / (steps / 2), FLT_EPSILON),
-                           (first + last + 1) / 2};
+        return (QcQparams){scheme->dtype, MAX(MAX(-low, high) / (steps / 2), FLT_EPSILON), middle};
     float scale = isfinite(high - low) ? (high - low) / steps : high / steps - low / steps;
     scale = MAX(scale, FLT_EPSILON);
     int zero_point = first - (int)rintf(low / scale);

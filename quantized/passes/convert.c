@@ -70,10 +70,21 @@ static int accumulated_bias(const QcGraph *graph, int first, int end, int64_t ch
                                                                                                  : QC_NONE;
 }
 
-static void convert_layer(Conversion *conversion, int first, int end, const QcScheme *scheme) {
+/* PyTorch's mapping for x86 and fbgemm makes this exception, as their ConvTranspose kernel has one scale. */
+static QcScheme weight_scheme(const QcQconfig *qconfig, const QcNode *layer) {
+    QcQconfig x86;
+    QcScheme scheme = qconfig->weight;
+    if (qc_node_is(layer, "ConvTranspose") && qc_qconfig_preset("x86", &x86) &&
+        qc_qconfig_equal(qconfig, &x86))
+        scheme.per_channel = false;
+    return scheme;
+}
+
+static void convert_layer(Conversion *conversion, int first, int end, const QcQconfig *qconfig) {
     const QcGraph *source = conversion->observed->graph;
     const QcNode *layer = source->nodes[first];
     QcGraph *graph = conversion->graph;
+    QcScheme scheme = weight_scheme(qconfig, layer);
     const QcTensor *weight = qc_graph_constant(source, layer->inputs[1]);
     int axis = qc_layer_weight_axis(layer, weight->shape.rank);
     int64_t groups = qc_layer_weight_groups(layer);
@@ -83,11 +94,11 @@ static void convert_layer(Conversion *conversion, int first, int end, const QcSc
                    : accumulated_bias(source, first, end, weight->shape.dims[axis] * groups);
 
     QcTensor *scale, *zero;
-    qc_weight_qparams(scheme, weight, axis, &scale, &zero);
+    qc_weight_qparams(&scheme, weight, axis, &scale, &zero);
     if (bias != QC_NONE)
         widen_to_fit_bias(scale, qc_graph_constant(source, bias), input.scale);
     int new_weight = add_parameter(graph, layer->inputs[1],
-                                   qc_weight_quantize(scheme, weight, axis, scale, zero), scale, zero, axis);
+                                   qc_weight_quantize(&scheme, weight, axis, scale, zero), scale, zero, axis);
     int new_bias = bias == QC_NONE ? QC_NONE : quantize_bias(graph, bias, scale, input.scale);
     for (int n = first; n < end; n++) {
         QcNode *node = qc_graph_copy_node(graph, source->nodes[n]);
@@ -141,7 +152,7 @@ QcGraph *qc_convert(const QcObserved *observed) {
         if (qc_node_is(head, QC_OBSERVE_OP))
             convert_observer(&conversion, head);
         else if (qconfig && qc_is_weighted(source, head) && qc_graph_constant(source, head->inputs[1]))
-            convert_layer(&conversion, first, end, &qconfig->weight);
+            convert_layer(&conversion, first, end, qconfig);
         else
             for (int n = first; n < end; n++)
                 qc_graph_copy_node(graph, source->nodes[n]);

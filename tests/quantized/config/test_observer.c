@@ -52,6 +52,13 @@ static void qparams_agree_with_pytorch_on_any_number_of_threads(G_GNUC_UNUSED vo
     omp_set_num_threads(threads);
 }
 
+/* PyTorch's observers give these, with quant_min and quant_max for 7 bits. */
+static void symmetric_zero_points_agree_with_pytorch(G_GNUC_UNUSED void **state) {
+    assert_int_equal(observe_batches(scheme_of(QC_OBSERVER_MINMAX, QC_U8, 8, true)).zero_point, 128);
+    assert_int_equal(observe_batches(scheme_of(QC_OBSERVER_MINMAX, QC_U8, 7, true)).zero_point, 63);
+    assert_int_equal(observe_batches(scheme_of(QC_OBSERVER_MINMAX, QC_I8, 7, true)).zero_point, 0);
+}
+
 static void percentile_clips_both_tails(G_GNUC_UNUSED void **state) {
     double low = -40.57995, high = 68.33436, bin = (141.68933 + 80.91121) / 2048;
     QcQparams found = observe_batches(scheme_of(QC_OBSERVER_PERCENTILE, QC_U8, 8, false));
@@ -162,6 +169,7 @@ int main(void) {
         cmocka_unit_test(values_that_are_not_finite_are_left_out),
         cmocka_unit_test(per_channel_qparams_agree_with_pytorch),
         cmocka_unit_test(weights_round_to_half_a_step_within_their_bits),
+        cmocka_unit_test(symmetric_zero_points_agree_with_pytorch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

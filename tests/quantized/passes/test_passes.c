@@ -188,6 +188,26 @@ static void a_scale_widens_until_its_bias_fits(G_GNUC_UNUSED void **state) {
     assert_near(qc_tensor_get(output, 0), 3, 0.02);
 }
 
+static void x86_gives_a_conv_transpose_one_weight_scale(G_GNUC_UNUSED void **state) {
+    static const struct {
+        const char *preset, *op;
+        size_t scales;
+    } CASES[] = {{"x86", "ConvTranspose", 1},
+                 {"fbgemm", "ConvTranspose", 1},
+                 {"onednn", "ConvTranspose", 4},
+                 {"x86", "Conv", 4}};
+    for (size_t i = 0; i < G_N_ELEMENTS(CASES); i++) {
+        g_autofree char *text = g_strdup_printf(
+            "model (float[N,4,3] x, float[4,4,2] w) => (float[] y) { y = %s(x, w) }", CASES[i].op);
+        g_auto(Stages) stages = begin(text);
+        add_rule(&stages, QC_RULE_NAME, "y", CASES[i].preset);
+        quantize(&stages);
+        const QcGraph *graph = stages.quantized;
+        assert_int_equal(qc_graph_constant(graph, qc_graph_find_value(graph, "w_scale"))->count,
+                         CASES[i].scales);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(name_beats_op_type_beats_global),
@@ -198,6 +218,7 @@ int main(void) {
         cmocka_unit_test(lowered_groups_run_from_integers_to_integers),
         cmocka_unit_test(a_spelled_out_norm_stays_float),
         cmocka_unit_test(a_scale_widens_until_its_bias_fits),
+        cmocka_unit_test(x86_gives_a_conv_transpose_one_weight_scale),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
