@@ -13,7 +13,7 @@ typedef struct {
     int mode, transform, rounding, policy;
     QcShape in, out;
     double scale[QC_MAX_RANK], start[QC_MAX_RANK], end[QC_MAX_RANK];
-    bool antialias, exclude_outside;
+    bool antialias, exclude_outside, by_sizes;
     double cubic_a, extrapolation;
 } Resize;
 
@@ -68,6 +68,7 @@ static bool read_sizes(QcCall *call, const QcList *axes, Resize *resize) {
     QcShape sizes;
     if (!qc_shape_of_input(call, SIZES, &sizes))
         return false;
+    resize->by_sizes = true;
     bool known = qc_shape_is_known(sizes);
     double common = NAN;
     for (int i = 0; i < axes->count; i++) {
@@ -121,9 +122,11 @@ static bool infer_resize(QcCall *call) {
     return valid;
 }
 
-/* Nearest divides in float as runtimes do, because at a tie the last bit picks the pixel. */
+/* At a tie the last bit picks the nearest pixel. A given scale such as 1.2 is rounded to float, and dividing
+ * in float, as runtimes do, finds the tie that was meant. */
 static double unscale(const Resize *resize, int axis, double x) {
-    return resize->mode == NEAREST ? (float)x / (float)resize->scale[axis] : x / resize->scale[axis];
+    return resize->mode == NEAREST && !resize->by_sizes ? (float)x / (float)resize->scale[axis]
+                                                        : x / resize->scale[axis];
 }
 
 /* Where an output lies in the input; NaN if a crop puts it outside. */
@@ -156,9 +159,14 @@ static bool is_untouched(const Resize *resize, int axis) {
 }
 
 static int64_t nearest_source(const Resize *resize, int axis, int64_t index) {
-    double x = (float)coordinate_of(resize, axis, index);
+    double x = coordinate_of(resize, axis, index), tie = rint(2 * x) / 2;
     if (isnan(x))
         return QC_NONE;
+    /* Sizes make the coordinate a ratio of integers, which comes this near to a tie only by being one. */
+    if (resize->by_sizes && resize->transform != CROP)
+        x = fabs(x - tie) < 1e-14 * (double)resize->in.dims[axis] ? tie : x;
+    else
+        x = (float)x;
     const double rounded[] = {ceil(x - 0.5), floor(x + 0.5), floor(x), ceil(x)};
     return CLAMP((int64_t)rounded[resize->rounding], 0, resize->in.dims[axis] - 1);
 }

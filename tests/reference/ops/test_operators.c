@@ -291,6 +291,26 @@ static void the_manual_lists_exactly_the_table(G_GNUC_UNUSED void **state) {
     }
 }
 
+/* With half_pixel, output i lies at ((2i + 1) in - out) / (2 out), which integers hold exactly. */
+static void a_nearest_resize_to_sizes_breaks_ties_as_specified(G_GNUC_UNUSED void **state) {
+    static const char *const MODES[] = {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"};
+    for (int64_t trial = 0; trial < 4 * 24 * 24; trial++) {
+        int64_t mode = trial % 4, in = 1 + trial / 4 % 24, out = 1 + trial / 96;
+        g_autofree char *size = g_strdup_printf(
+            "int64[1] size = {%d}, int64 zero = {0}, int64 one = {1}, int64 end = {%d}", (int)out, (int)in);
+        g_autofree char *call = g_strdup_printf(
+            "Identity(r) x = Range(zero, end, one) r = Resize<nearest_mode=\"%s\">(x, , , size)",
+            MODES[mode]);
+        g_autoptr(QcGraph) graph = parse("", size, call);
+        g_autoptr(QcTensor) picked = evaluate(graph, NULL, NULL);
+        const int64_t nudges[] = {out - 1, out, 0, 2 * out - 1};
+        for (int64_t i = 0; i < out; i++) {
+            int64_t source = ((2 * i + 1) * in - out + nudges[mode]) / (2 * out);
+            assert_int_equal(qc_tensor_get_int(picked, i), CLAMP(source, 0, in - 1));
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(examples_give_their_exact_results),
@@ -300,6 +320,7 @@ int main(void) {
         cmocka_unit_test(large_statistics_match_naive_loops),
         cmocka_unit_test(reshapes_share_their_data),
         cmocka_unit_test(the_manual_lists_exactly_the_table),
+        cmocka_unit_test(a_nearest_resize_to_sizes_breaks_ties_as_specified),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
