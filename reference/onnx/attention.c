@@ -1,6 +1,6 @@
 /* The fused blocks of a transformer encoder, spelled in standard operators: ONNX's Attention from opset 23,
- * and ONNX Runtime's Attention, MultiHeadAttention and EmbedLayerNormalization. A node that uses what is
- * not spelled here, such as a key-value cache, is refused. */
+ * and ONNX Runtime's Attention, QAttention, MultiHeadAttention and EmbedLayerNormalization. A node that uses
+ * what is not spelled here, such as a key-value cache, is refused. */
 #include <math.h>
 
 #include "reference/onnx/expansion.h"
@@ -10,6 +10,11 @@ typedef struct {
     int biases[2];         /* added to the scores, or QC_NONE */
     bool causal;
 } Heads;
+
+/* An input that has the operator's float type. */
+static int float_input(const QcExpansion *e) {
+    return qc_expand_input(e, qc_node_is(e->node, "com.microsoft.QAttention") ? 3 : 0);
+}
 
 static int index_scalar(QcExpansion *e, int64_t number) {
     return qc_expand_constant(e, "index", qc_tensor_scalar(QC_I64, (double)number));
@@ -41,9 +46,8 @@ static void merge_heads(QcExpansion *e, int value) {
 }
 
 static int bias_where(QcExpansion *e, int attends, double penalty) {
-    int zero = qc_expand_scalar(e, 0, qc_expand_input(e, 0));
-    return qc_expand_apply(e, "Where",
-                           QC_IDS(attends, zero, qc_expand_scalar(e, penalty, qc_expand_input(e, 0))));
+    int zero = qc_expand_scalar(e, 0, float_input(e));
+    return qc_expand_apply(e, "Where", QC_IDS(attends, zero, qc_expand_scalar(e, penalty, float_input(e))));
 }
 
 static int scaled_scores(QcExpansion *e, const Heads *heads) {
@@ -51,8 +55,8 @@ static int scaled_scores(QcExpansion *e, const Heads *heads) {
     int scores = qc_expand_apply(e, "MatMul", QC_IDS(heads->query, keys));
     double scale = qc_node_float(e->node, "scale", 0);
     if (scale != 0)
-        return qc_expand_apply(e, "Mul", QC_IDS(scores, qc_expand_scalar(e, scale, qc_expand_input(e, 0))));
-    QcDtype dtype = qc_expand_type(e, qc_expand_input(e, 0))->dtype;
+        return qc_expand_apply(e, "Mul", QC_IDS(scores, qc_expand_scalar(e, scale, float_input(e))));
+    QcDtype dtype = qc_expand_type(e, float_input(e))->dtype;
     int size = qc_expand_cast(e, dimension(e, heads->query, 3), dtype ? dtype : QC_F32, QC_NONE);
     return qc_expand_apply(e, "Div", QC_IDS(scores, qc_expand_apply(e, "Sqrt", QC_IDS(size))));
 }
@@ -73,6 +77,10 @@ static int attend(QcExpansion *e, const Heads *heads, int output) {
     if (heads->causal) {
         int rows = unsqueeze(e, positions(e, heads->query, 2), QC_INTS(1));
         int earlier = qc_expand_apply(e, "LessOrEqual", QC_IDS(positions(e, heads->key, 2), rows));
+        if (qc_node_is(e->node, "com.microsoft.MultiHeadAttention")) { /* a lone query sees every key */
+            int lone = qc_expand_apply(e, "Equal", QC_IDS(dimension(e, heads->query, 2), index_scalar(e, 1)));
+            earlier = qc_expand_apply(e, "Or", QC_IDS(earlier, lone));
+        }
         scores = qc_expand_apply(e, "Add", QC_IDS(scores, bias_where(e, earlier, -INFINITY)));
     }
     int weights = qc_expand_apply(e, "Softmax", QC_IDS(scores));
@@ -138,7 +146,23 @@ static bool standard_attention(QcExpansion *e) {
     return true;
 }
 
-/* ONNX Runtime's mask holds each sample's length, or else a 1 for each key or pair that attends. */
+/* The mask holds where each sample's keys end and then, if it is twice as long as the batch, where they
+ * start. */
+static int keys_in_range(QcExpansion *e, int mask, int keys) {
+    int batch = dimension(e, keys, 0), samples = positions(e, keys, 0), places = positions(e, keys, 2);
+    int twice = qc_expand_apply(e, "Add", QC_IDS(batch, batch));
+    int has_starts = qc_expand_apply(e, "Equal", QC_IDS(dimension(e, mask, 0), twice));
+    int later = qc_expand_apply(
+        e, "Where", QC_IDS(has_starts, qc_expand_apply(e, "Add", QC_IDS(samples, batch)), samples));
+    int starts = qc_expand_apply(e, "Gather", QC_IDS(mask, later));
+    starts = qc_expand_apply(e, "Where", QC_IDS(has_starts, starts, index_scalar(e, 0)));
+    int ends = qc_expand_apply(e, "Gather", QC_IDS(mask, samples));
+    int begun = qc_expand_apply(e, "LessOrEqual", QC_IDS(unsqueeze(e, starts, QC_INTS(1, 2, 3)), places));
+    int unfinished = qc_expand_apply(e, "Greater", QC_IDS(unsqueeze(e, ends, QC_INTS(1, 2, 3)), places));
+    return qc_expand_apply(e, "And", QC_IDS(begun, unfinished));
+}
+
+/* ONNX Runtime's mask holds each sample's range of keys, or else a 1 for each key or pair that attends. */
 static bool finish_runtime_attention(QcExpansion *e, const int *projected, int mask, int bias) {
     int64_t count = qc_node_int(e->node, "num_heads", 0);
     Heads heads = {.biases = {QC_NONE, bias}, .causal = qc_node_int(e->node, "unidirectional", 0)};
@@ -151,10 +175,11 @@ static bool finish_runtime_attention(QcExpansion *e, const int *projected, int m
             return false;
         if (rank < 1 || rank > 3)
             return qc_unsupported(e->error, "its mask has %d axes, and 1 to 3 are supported", rank);
-        int wide =
-            unsqueeze(e, qc_expand_cast(e, mask, QC_I64, QC_NONE), (const int64_t[]){1, 2, 3}, 4 - rank);
-        int attends = qc_expand_apply(
-            e, "Greater", QC_IDS(wide, rank == 1 ? positions(e, heads.key, 2) : index_scalar(e, 0)));
+        int wide = qc_expand_cast(e, mask, QC_I64, QC_NONE);
+        if (rank > 1)
+            wide = unsqueeze(e, wide, (const int64_t[]){1, 2}, 4 - rank);
+        int attends = rank == 1 ? keys_in_range(e, wide, heads.key)
+                                : qc_expand_apply(e, "Greater", QC_IDS(wide, index_scalar(e, 0)));
         heads.biases[0] = bias_where(e, attends, qc_node_float(e->node, "mask_filter_value", -10000));
     }
     merge_heads(e, attend(e, &heads, QC_NONE));
@@ -166,48 +191,80 @@ static int slice_last_axis(QcExpansion *e, int value, int64_t start, int64_t end
     return qc_expand_apply(e, "Slice", QC_IDS(value, bounds[0], bounds[1], qc_expand_ints(e, QC_INTS(-1))));
 }
 
-/* Where the query's, the key's and the value's parts begin and end in the last axis of `packed`. */
-static bool find_parts(QcExpansion *e, int packed, int64_t *bounds) {
+static int64_t width_of(QcExpansion *e, int value) {
+    QcShape shape = qc_expand_type(e, value)->shape;
+    return shape.rank > 0 ? shape.dims[shape.rank - 1] : QC_UNKNOWN;
+}
+
+/* Where the query's, the key's and the value's parts begin and end in the last axis of `packed`. The first
+ * two are `width` wide, if that is known. */
+static bool find_parts(QcExpansion *e, int packed, int64_t width, int64_t *bounds) {
     int count = 0;
     const int64_t *sizes = qc_node_ints(e->node, "qkv_hidden_sizes", &count);
-    QcShape shape = qc_expand_type(e, packed)->shape;
-    int64_t total = shape.rank > 0 ? shape.dims[shape.rank - 1] : QC_UNKNOWN;
+    int64_t total = width_of(e, packed), key = width < 0 ? total / 3 : MIN(width, INT32_MAX);
+    const int64_t implied[] = {key, key, width < 0 ? key : total - 2 * key};
     bounds[0] = 0;
     for (int i = 0; i < 3; i++)
-        bounds[i + 1] = bounds[i] + CLAMP(count == 3 ? sizes[i] : total / 3, 0, INT32_MAX);
+        bounds[i + 1] = bounds[i] + CLAMP(count == 3 ? sizes[i] : implied[i], 0, INT32_MAX);
     return bounds[3] == total ||
            qc_unsupported(e->error, "its packed parameters do not split into query, key and value");
 }
 
+static int add_bias_part(QcExpansion *e, int value, int bias, const int64_t *bounds) {
+    return bias == QC_NONE
+               ? value
+               : qc_expand_apply(e, "Add", QC_IDS(value, slice_last_axis(e, bias, bounds[0], bounds[1])));
+}
+
 /* Three projections rather than one, as in the model that was fused. */
 static bool runtime_attention(QcExpansion *e) {
-    int weights = qc_expand_input(e, 1), bias = qc_expand_input(e, 2), projected[3];
+    int weights = qc_expand_input(e, 1), projected[3];
     int64_t bounds[4];
-    if (!check_plain(e, QC_IDS(4, 6), (const char *[]){"do_rotary", NULL}) || !find_parts(e, weights, bounds))
+    if (!check_plain(e, QC_IDS(4, 6), (const char *[]){"do_rotary", NULL}) ||
+        !find_parts(e, weights, QC_UNKNOWN, bounds))
         return false;
     for (int i = 0; i < 3; i++) {
         int weight = slice_last_axis(e, weights, bounds[i], bounds[i + 1]);
-        projected[i] = qc_expand_apply(e, "MatMul", QC_IDS(qc_expand_input(e, 0), weight));
-        if (bias != QC_NONE)
-            projected[i] = qc_expand_apply(
-                e, "Add", QC_IDS(projected[i], slice_last_axis(e, bias, bounds[i], bounds[i + 1])));
+        int product = qc_expand_apply(e, "MatMul", QC_IDS(qc_expand_input(e, 0), weight));
+        projected[i] = add_bias_part(e, product, qc_expand_input(e, 2), bounds + i);
     }
     return finish_runtime_attention(e, projected, qc_expand_input(e, 3), qc_expand_input(e, 5));
 }
 
+/* One projection's share of an input that has a column for each output, or one element for all. */
+static int columns_of(QcExpansion *e, int input, const int64_t *bounds) {
+    int value = qc_expand_input(e, input);
+    return width_of(e, value) > 1 ? slice_last_axis(e, value, bounds[0], bounds[1]) : value;
+}
+
+static bool quantized_attention(QcExpansion *e) {
+    int projected[3];
+    int64_t bounds[4];
+    if (!check_plain(e, QC_IDS(8), (const char *[]){"do_rotary", NULL}) ||
+        !find_parts(e, qc_expand_input(e, 1), QC_UNKNOWN, bounds))
+        return false;
+    int input =
+        qc_expand_dequantize_matrix(e, qc_expand_input(e, 0), qc_expand_input(e, 3), qc_expand_input(e, 6));
+    for (int i = 0; i < 3; i++) {
+        int integers = columns_of(e, 1, bounds + i), scale = columns_of(e, 4, bounds + i);
+        int weight = qc_expand_dequantize_matrix(e, integers, scale, columns_of(e, 7, bounds + i));
+        int product = qc_expand_apply(e, "MatMul", QC_IDS(input, weight));
+        projected[i] = add_bias_part(e, product, qc_expand_input(e, 2), bounds + i);
+    }
+    return finish_runtime_attention(e, projected, qc_expand_input(e, 5), QC_NONE);
+}
+
 static bool multi_head_attention(QcExpansion *e) {
     int bias = qc_expand_input(e, 3), projected[3];
-    int64_t bounds[4];
+    int64_t bounds[4], width = MAX(width_of(e, qc_expand_input(e, 0)), width_of(e, qc_expand_input(e, 1)));
     if (!check_plain(e, QC_IDS(6, 7, 8, 9), (const char *[]){NULL}) ||
-        (bias != QC_NONE && !find_parts(e, bias, bounds)))
+        (bias != QC_NONE && !find_parts(e, bias, width, bounds)))
         return false;
     for (int i = 0; i < 3; i++) {
         projected[i] = qc_expand_input(e, i);
         if (qc_expand_type(e, projected[i])->shape.rank != 3)
             return qc_unsupported(e->error, "its query, key and value must each have 3 axes");
-        if (bias != QC_NONE)
-            projected[i] = qc_expand_apply(
-                e, "Add", QC_IDS(projected[i], slice_last_axis(e, bias, bounds[i], bounds[i + 1])));
+        projected[i] = add_bias_part(e, projected[i], bias, bounds + i);
     }
     return finish_runtime_attention(e, projected, qc_expand_input(e, 4), qc_expand_input(e, 5));
 }
@@ -237,6 +294,7 @@ static bool embed_layer_norm(QcExpansion *e) {
 const QcExpansionRule QC_ATTENTION_RULES[] = {
     {"Attention", standard_attention, .since = 23},
     {"com.microsoft.Attention", runtime_attention},
+    {"com.microsoft.QAttention", quantized_attention},
     {"com.microsoft.MultiHeadAttention", multi_head_attention},
     {"com.microsoft.EmbedLayerNormalization", embed_layer_norm},
     {0},

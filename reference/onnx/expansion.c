@@ -143,6 +143,32 @@ int qc_expand_dequantize(QcExpansion *e, int integers, int scale, int zero_point
     return node->outputs[0];
 }
 
+/* A [1, N] as [N]. */
+static int without_leading_ones(QcExpansion *e, int value) {
+    QcShape shape = qc_expand_type(e, value)->shape;
+    for (int axis = 0; axis < shape.rank - 1; axis++)
+        if (shape.dims[axis] != 1)
+            return value;
+    if (shape.rank < 2)
+        return value;
+    const QcTensor *constant = qc_graph_constant(e->graph, value);
+    return constant
+               ? qc_expand_constant(e, "row", qc_tensor_reshape(constant, QC_SHAPE((int64_t)constant->count)))
+               : qc_expand_apply(e, "Reshape", QC_IDS(value, qc_expand_ints(e, QC_INTS(-1))));
+}
+
+int qc_expand_dequantize_matrix(QcExpansion *e, int integers, int scale, int zero_point) {
+    scale = without_leading_ones(e, scale);
+    zero_point = without_leading_ones(e, zero_point);
+    if (qc_expand_type(e, scale)->shape.rank < 2 && qc_expand_type(e, zero_point)->shape.rank < 2)
+        return qc_expand_dequantize(e, integers, scale, zero_point, -1);
+    QcDtype dtype = qc_expand_type(e, scale)->dtype == QC_F16 ? QC_F16 : QC_F32;
+    int steps = qc_expand_cast(e, integers, dtype, QC_NONE);
+    if (zero_point != QC_NONE)
+        steps = qc_expand_apply(e, "Sub", QC_IDS(steps, qc_expand_cast(e, zero_point, dtype, QC_NONE)));
+    return qc_expand_apply(e, "Mul", QC_IDS(steps, scale));
+}
+
 int qc_expand_dequantize_bias(QcExpansion *e, int bias, int input_scale, int weight_scale) {
     if (bias == QC_NONE)
         return QC_NONE;

@@ -48,6 +48,10 @@ int qc_expand_dequantize(QcExpansion *e, int integers, int scale, int zero_point
 /* Of an int32 bias, whose scale is the input's times the weight's. QC_NONE gives QC_NONE. */
 int qc_expand_dequantize_bias(QcExpansion *e, int bias, int input_scale, int weight_scale);
 
+/* The operand of a matrix product, as ONNX Runtime takes it: the scale and the zero point run along the last
+ * axis, or else broadcast. */
+int qc_expand_dequantize_matrix(QcExpansion *e, int integers, int scale, int zero_point);
+
 /* Shared by the opset's rules and ONNX Runtime's (opsets.c). Both give the output. */
 int qc_expand_flat_softmax(QcExpansion *e, const char *op, int input, int64_t axis, int output);
 int qc_expand_rms_norm(QcExpansion *e, int input, int scale, double epsilon, int output);

@@ -80,7 +80,7 @@ static bool read_from(int file, const char *found, QcExternal external, QcDtype 
     if (!parse_count(external.offset, "offset", &offset, error) ||
         !parse_count(external.length, "length", &length, error))
         return false;
-    if (length != bytes)
+    if (length != bytes && length != 0) /* runtimes read 0 as not stated */
         return qc_fail(error, "its external data has %" G_GUINT64_FORMAT " bytes, and its shape needs %zu",
                        length, bytes);
     struct stat status;

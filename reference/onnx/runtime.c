@@ -5,6 +5,7 @@
 #include "reference/onnx/expansion.h"
 
 #define MS "com.microsoft."
+#define NCHWC MS "nchwc."
 #define CONV_ATTRIBUTES "auto_pad dilations group kernel_shape pads strides"
 #define POOL_ATTRIBUTES "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"
 
@@ -95,13 +96,51 @@ static int move_channels(QcExpansion *e, int value, int rank, bool to_last, int 
     return qc_expand_transpose(e, value, output, order, rank);
 }
 
+/* With count_include_pad, ONNX Runtime divides by the whole kernel even where ceil_mode lets a window hang
+ * over the padding. AveragePool does so only if the overhang is padding too. `size` is the input's spatial
+ * shape. */
+static void pad_the_overhang(QcNode *pool, const int64_t *size, int size_rank) {
+    int rank = 0, n_strides = 0, n_pads = 0;
+    const int64_t *kernel = qc_node_ints(pool, "kernel_shape", &rank);
+    const int64_t *strides = qc_node_ints(pool, "strides", &n_strides),
+                  *given = qc_node_ints(pool, "pads", &n_pads);
+    if (!qc_node_int(pool, "count_include_pad", 0) || !qc_node_int(pool, "ceil_mode", 0) ||
+        rank > QC_MAX_RANK || n_strides != rank || (n_pads != 0 && n_pads != 2 * rank) ||
+        g_str_has_prefix(qc_node_string(pool, "auto_pad", ""), "SAME"))
+        return;
+    int64_t pads[2 * QC_MAX_RANK] = {0};
+    bool overhangs = false;
+    for (int i = 0; i < n_pads; i++)
+        pads[i] = CLAMP(given[i], INT32_MIN, INT32_MAX);
+    for (int axis = 0; axis < rank; axis++) {
+        int64_t stride = CLAMP(strides[axis], 1, INT32_MAX), width = CLAMP(kernel[axis], 1, INT32_MAX);
+        int64_t room = MAX(width - 1 - pads[rank + axis], 0); /* a window must start before the padding */
+        int64_t overhang = MIN(stride - 1, room);
+        if (size_rank == rank && size[axis] >= 0) {
+            int64_t travel = size[axis] % stride + pads[axis] + pads[rank + axis] - width;
+            overhang = (stride - travel % stride) % stride;
+        }
+        if (overhang > 0 && overhang <= room) {
+            pads[rank + axis] += overhang;
+            overhangs = true;
+        }
+    }
+    if (!overhangs)
+        return;
+    qc_node_remove_attribute(pool, "auto_pad");
+    qc_node_remove_attribute(pool, "ceil_mode");
+    qc_node_set_ints(pool, "pads", pads, 2 * rank);
+}
+
 static bool qlinear_pool(QcExpansion *e) {
     int rank = channels_last_rank(e);
     if (rank == QC_UNKNOWN)
         return false;
     int input = move_channels(e, dequantized(e, 0, 1), rank, false, QC_NONE);
+    QcShape shape = qc_expand_type(e, qc_expand_input(e, 0))->shape;
     QcNode *core = qc_expand_core(e, float_op(e), QC_NONE, QC_IDS(input));
     qc_expand_copy_attributes(e, core, POOL_ATTRIBUTES);
+    pad_the_overhang(core, shape.dims + (rank ? 1 : 2), shape.rank - 2);
     return quantize_output(e, move_channels(e, core->outputs[0], rank, true, QC_NONE), 3, 0);
 }
 
@@ -129,11 +168,20 @@ static bool qlinear_conv(QcExpansion *e) {
     return quantize_output(e, move_channels(e, core->outputs[0], rank, true, QC_NONE), 6, 0);
 }
 
+/* A bias that all columns share is repeated, if each column has a scale of its own. */
+static int bias_per_column(QcExpansion *e, int bias, int weight_scale) {
+    QcShape scales = qc_expand_type(e, weight_scale)->shape, own = qc_expand_type(e, bias)->shape;
+    bool shared = own.rank == 0 || (own.rank > 0 && own.dims[own.rank - 1] == 1);
+    if (!shared || scales.rank != 1 || scales.dims[0] <= 1)
+        return bias;
+    return qc_expand_apply(e, "Expand", QC_IDS(bias, qc_expand_ints(e, scales.dims, 1)));
+}
+
 /* The bias joins the accumulator, so alpha scales it too. With no output scale the result stays float. */
 static bool qgemm(QcExpansion *e) {
     int input = dequantized(e, 0, 1), weight = dequantized(e, 3, qc_node_int(e->node, "transB", 0) ? 0 : 1);
-    int bias =
-        qc_expand_dequantize_bias(e, qc_expand_input(e, 6), qc_expand_input(e, 1), qc_expand_input(e, 4));
+    int bias = qc_expand_dequantize_bias(e, bias_per_column(e, qc_expand_input(e, 6), qc_expand_input(e, 4)),
+                                         qc_expand_input(e, 1), qc_expand_input(e, 4));
     bool stays_float = qc_expand_input(e, 7) == QC_NONE;
     QcNode *core = qc_expand_core(e, "Gemm", stays_float ? qc_expand_output(e, 0) : QC_NONE,
                                   QC_IDS(input, weight, bias));
@@ -160,14 +208,36 @@ static bool dynamic_quantize_matmul(QcExpansion *e) {
     }
     qc_graph_add_node(e->graph, "DynamicQuantizeLinear", NULL, QC_IDS(qc_expand_input(e, 0)), outputs, 3);
     int input = qc_expand_dequantize(e, outputs[0], outputs[1], outputs[2], 1);
-    return matmul_plus_bias(e, input, dequantized(e, 1, -1), qc_expand_input(e, 4));
+    int weight =
+        qc_expand_dequantize_matrix(e, qc_expand_input(e, 1), qc_expand_input(e, 2), qc_expand_input(e, 3));
+    return matmul_plus_bias(e, input, weight, qc_expand_input(e, 4));
+}
+
+/* Whether the axis, counted from the end, is known to have several elements. */
+static bool varies_along(QcShape shape, int from_end) {
+    return shape.rank >= from_end && shape.dims[shape.rank - from_end] > 1;
+}
+
+/* ONNX Runtime's fusion writes the two scales in either order. Only the right operand's can vary by column,
+ * and only the left one's by row. Two scalars are told apart by which of them quantized the left operand. */
+static bool scales_are_swapped(QcExpansion *e) {
+    int second = qc_expand_input(e, 3);
+    if (varies_along(qc_expand_type(e, qc_expand_input(e, 2))->shape, 1))
+        return true;
+    QcShape shape = qc_expand_type(e, second)->shape;
+    if (varies_along(shape, 1))
+        return false;
+    const QcNode *writer = qc_graph_producer(e->graph, qc_expand_input(e, 0));
+    return varies_along(shape, 2) ||
+           (qc_node_is(writer, "DynamicQuantizeLinear") && writer == qc_graph_producer(e->graph, second)) ||
+           (qc_node_is(writer, "QuantizeLinear") && qc_node_input(writer, 1) == second);
 }
 
 static bool matmul_integer_to_float(QcExpansion *e) {
-    int operands[2];
+    int operands[2], swapped = scales_are_swapped(e);
     for (int i = 0; i < 2; i++)
-        operands[i] = qc_expand_dequantize(e, qc_expand_input(e, i), qc_expand_input(e, 2 + i),
-                                           qc_expand_input(e, 4 + i), -1);
+        operands[i] = qc_expand_dequantize_matrix(
+            e, qc_expand_input(e, i), qc_expand_input(e, 2 + (i ^ swapped)), qc_expand_input(e, 4 + i));
     return matmul_plus_bias(e, operands[0], operands[1], qc_expand_input(e, 6));
 }
 
@@ -268,6 +338,12 @@ static bool skip_norm(QcExpansion *e) {
     return true;
 }
 
+static bool blocked_layout(QcExpansion *e) {
+    return qc_unsupported(e->error,
+                          "ONNX Runtime laid this model out for one kind of CPU; save it again with "
+                          "graph_optimization_level = ORT_ENABLE_EXTENDED");
+}
+
 const QcExpansionRule QC_RUNTIME_RULES[] = {
     {MS "QuantizeLinear " MS "DequantizeLinear " MS "Gelu", same_as_standard},
     {MS "QLinearLeakyRelu " MS "QLinearSigmoid", qlinear_unary},
@@ -287,5 +363,8 @@ const QcExpansionRule QC_RUNTIME_RULES[] = {
     {MS "FusedMatMul", fused_matmul},
     {MS "BiasGelu " MS "FastGelu", bias_gelu},
     {MS "SkipLayerNormalization " MS "SkipSimplifiedLayerNormalization", skip_norm},
+    {NCHWC "ReorderInput " NCHWC "ReorderOutput " NCHWC "Conv " NCHWC "MaxPool " NCHWC "AveragePool " NCHWC
+           "GlobalMaxPool " NCHWC "GlobalAveragePool " NCHWC "Upsample",
+     blocked_layout},
     {0},
 };

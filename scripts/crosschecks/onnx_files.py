@@ -84,6 +84,25 @@ g (int32[2,4] ids, float[5,8] E, float[6,8] P, float[8] S, float[8] B, float[8,2
     b = com.microsoft.Attention <num_heads = 4, unidirectional = 1> (x, W, C, mask)
     c = com.microsoft.MultiHeadAttention <num_heads = 2> (x, a, b, C, mask)
 }"""
+RANGES = """
+g (float[2,4,8] x, float[2,1,8] lone, float[2,4,12] wide, float[8,24] W, float[24] C, float[28] D)
+    => (a, b, c) <int32[4] ends_and_starts = {4,3,1,0}> {
+    a = com.microsoft.Attention <num_heads = 2> (x, W, C, ends_and_starts)
+    b = com.microsoft.MultiHeadAttention <num_heads = 2, unidirectional = 1> (lone, x, a)
+    c = com.microsoft.MultiHeadAttention <num_heads = 2> (x, a, wide, D)
+}"""
+OVERHANG = """
+g (float[1,2,6,7] x) => (a, b) <float s = {0.0313}, uint8 z = {120}, float t = {0.02171}> {
+    q = QuantizeLinear (x, s, z)
+    mean = com.microsoft.QLinearAveragePool
+        <kernel_shape = [3,2], strides = [2,2], pads = [1,0,1,0], ceil_mode = 1, count_include_pad = 1>
+        (q, s, z, t, z)
+    a = DequantizeLinear (mean, t, z)
+    last = com.microsoft.QLinearAveragePool
+        <kernel_shape = [1,3], strides = [1,2], ceil_mode = 1, count_include_pad = 1, channels_last = 1>
+        (q, s, z, t, z)
+    b = DequantizeLinear (last, t, z)
+}"""
 INTEGER = """
 g (float[3,3,3,3] x) => (a, b, c, d, e, f, h)
 <float s = {0.0313}, uint8 z = {120}, float t = {0.0471}, uint8 u = {99}, float[3] ws = {0.011, 0.02, 0.03},
@@ -164,6 +183,8 @@ def cases(folder: Path) -> Iterator[tuple[Path, Arrays]]:
         "opset-24": (OPSET_24, 24),
         "fused": (FUSED, 17),
         "encoder": (ENCODER, 17),
+        "ranges": (RANGES, 17),
+        "overhang": (OVERHANG, 17),
         "integer": (INTEGER, 17),
     }
     for name, (text, opset) in written.items():

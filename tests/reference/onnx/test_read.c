@@ -229,6 +229,11 @@ static void reads_external_data_inside_the_folder_only(G_GNUC_UNUSED void **stat
         qc_onnx_load(external_model("location: \"data/w.bin\", offset: \"2\""), &error);
     assert_no_error(error);
     assert_memory_equal(value_named(graph, "w")->constant->data, "cde", 3);
+    g_autoptr(QcGraph) unstated =
+        qc_onnx_load(external_model("location: \"data/w.bin\", length: \"0\""), &error);
+    assert_no_error(error);
+    assert_memory_equal(value_named(unstated, "w")->constant->data, "abc", 3);
+    assert_load_fails(external_model("location: \"data/w.bin\", length: \"2\""), "its shape needs 3");
     assert_load_fails(external_model("location: \"data/w.bin\", offset: \"3\""), "cut short");
     assert_load_fails(external_model("location: \"gone.bin\""), "keep that file beside");
     assert_load_fails(external_model("location: \"../other.bin\""), "outside the model's folder");
