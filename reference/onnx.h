@@ -8,7 +8,7 @@
  * Runtime's own operators spelled in standard ones. Tensor names are kept, and node names made unique.
  * Errors name the file. */
 QcGraph *qc_onnx_load(const char *path, GError **error); /* either form, told by content */
-/* The same; *invalid tells that the file is an ONNX model, and that its graph breaks the specification. */
+/* The same, with types and opsets checked too. *invalid tells that the model breaks the specification. */
 QcGraph *qc_onnx_load_suspect(const char *path, bool *invalid, GError **error);
 /* `path` is where the bytes would lie as a file, for the sake of external data; or NULL. */
 QcGraph *qc_onnx_parse_binary(const void *bytes, size_t size, const char *path, GError **error);

@@ -60,24 +60,25 @@ static bool is_text(QcSpan span) {
 }
 
 /* Takes the model, which may be NULL. */
-static QcGraph *link_model(QcModel *model, GError **error) {
+static QcGraph *link_model(QcModel *model, bool strict, GError **error) {
     g_autoptr(GArray) opsets = g_array_new(FALSE, FALSE, sizeof(int64_t));
     g_autoptr(QcGraph) flat = model ? qc_model_inline(model, opsets, error) : NULL;
+    bool sound = flat && qc_graph_sort(flat, opsets, error) && qc_graph_verify(flat, error);
+    if (sound)
+        qc_graph_name_nodes_uniquely(flat);
+    sound = sound && (!strict || qc_graph_conforms(flat, opsets, model, error));
     qc_model_free(model);
-    if (!flat || !qc_graph_sort(flat, opsets, error) || !qc_graph_verify(flat, error))
-        return NULL;
-    qc_graph_name_nodes_uniquely(flat);
-    return qc_graph_upgrade(flat, opsets, error);
+    return sound ? qc_graph_upgrade(flat, opsets, error) : NULL;
 }
 
 QcGraph *qc_onnx_parse_text(const char *text, GError **error) {
-    return link_model(qc_model_read_text(text, NULL, error), error);
+    return link_model(qc_model_read_text(text, NULL, error), false, error);
 }
 
 QcGraph *qc_onnx_parse_binary(const void *bytes, size_t size, const char *path, GError **error) {
     if (!refuse_other_formats((QcSpan){bytes, size}, error))
         return NULL;
-    return link_model(qc_model_read_binary(bytes, size, (QcOrigin){path}, error), error);
+    return link_model(qc_model_read_binary(bytes, size, (QcOrigin){path}, error), false, error);
 }
 
 static void close_origin(QcOrigin *origin) {
@@ -121,20 +122,24 @@ static QcModel *read_file(const char *path, GError **error) {
     return qc_model_read_text(text, path, error);
 }
 
-QcGraph *qc_onnx_load_suspect(const char *path, bool *invalid, GError **error) {
+static QcGraph *load(const char *path, bool strict, bool *invalid, GError **error) {
     GError *problem = NULL;
     QcModel *model = read_file(path, &problem);
     bool parsed = model != NULL;
-    QcGraph *graph = link_model(model, &problem);
+    QcGraph *graph = link_model(model, strict, &problem);
     *invalid = parsed && !graph && problem->code == QC_ERROR_INVALID;
     if (!graph)
         g_propagate_prefixed_error(error, problem, "%s: ", path);
     return graph;
 }
 
+QcGraph *qc_onnx_load_suspect(const char *path, bool *invalid, GError **error) {
+    return load(path, true, invalid, error);
+}
+
 QcGraph *qc_onnx_load(const char *path, GError **error) {
     bool invalid;
-    return qc_onnx_load_suspect(path, &invalid, error);
+    return load(path, false, &invalid, error);
 }
 
 QcTensor *qc_onnx_load_tensor(const char *path, char **name, GError **error) {

@@ -45,7 +45,9 @@ void qc_body_free(QcBody *body) {
 
 QcModel *qc_model_new(void) {
     QcModel *model = g_new(QcModel, 1);
-    *model = (QcModel){qc_body_new(), g_ptr_array_new_with_free_func((GDestroyNotify)qc_body_free)};
+    *model = (QcModel){qc_body_new(), g_ptr_array_new_with_free_func((GDestroyNotify)qc_body_free),
+                       g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+                       g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
     return model;
 }
 
@@ -54,6 +56,8 @@ void qc_model_free(QcModel *model) {
         return;
     qc_body_free(model->main);
     g_ptr_array_unref(model->functions);
+    g_hash_table_unref(model->output_types);
+    g_hash_table_unref(model->inner_types);
     g_free(model);
 }
 
@@ -158,6 +162,11 @@ bool qc_body_add_output(QcBody *body, const char *name, GError **error) {
     if (value != QC_NONE)
         qc_graph_mark_output(body->graph, value);
     return value != QC_NONE;
+}
+
+void qc_declare_type(GHashTable *types, const char *name, int element_type) {
+    if (!is_empty(name))
+        g_hash_table_insert(types, g_strdup(name), GINT_TO_POINTER(element_type));
 }
 
 void qc_node_set_reference(QcNode *node, const char *name, const char *referred) {

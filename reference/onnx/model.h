@@ -25,7 +25,8 @@ typedef struct {
 
 typedef struct {
     QcBody *main;
-    GPtrArray *functions; /* of QcBody */
+    GPtrArray *functions;                   /* of QcBody */
+    GHashTable *output_types, *inner_types; /* the element types that the main graph declares, by name */
 } QcModel;
 
 QcBody *qc_body_new(void);
@@ -46,6 +47,7 @@ bool qc_body_add_initializer(QcBody *body, const char *name, QcTensor *tensor, G
 /* Only the dtype, shape and dim_names of `type` count. */
 bool qc_body_add_input(QcBody *body, const char *name, const QcValue *type, GError **error);
 bool qc_body_add_output(QcBody *body, const char *name, GError **error);
+void qc_declare_type(GHashTable *types, const char *name, int element_type);
 void qc_node_set_reference(QcNode *node, const char *name, const char *referred);
 
 /* ONNX's element types, ours and the others, as the text syntax spells them. */
@@ -76,6 +78,7 @@ QcTensor *qc_external_read(QcExternal external, const char *path, QcDtype dtype,
 QcGraph *qc_model_inline(const QcModel *model, GArray *opsets, GError **error);
 bool qc_graph_sort(QcGraph *graph, GArray *opsets, GError **error);
 void qc_graph_name_nodes_uniquely(QcGraph *graph);
+bool qc_graph_conforms(const QcGraph *graph, const GArray *opsets, const QcModel *model, GError **error);
 QcGraph *qc_graph_upgrade(QcGraph *graph, const GArray *opsets, GError **error); /* spoils `graph` */
 
 /* Writing. */

@@ -103,8 +103,14 @@ static bool read_input(const Reader *reader, QcSpan span, GError **error) {
     return qc_body_add_input(reader->model->main, proto->name, &type, error);
 }
 
+static void declare(GHashTable *types, const Qcpb__ValueInfo *proto) {
+    if (proto && proto->type && proto->type->tensor_type)
+        qc_declare_type(types, proto->name, proto->type->tensor_type->elem_type);
+}
+
 static bool read_output(const Reader *reader, QcSpan span, GError **error) {
     g_autoptr(Qcpb__ValueInfo) proto = qc_wire_unpack(&qcpb__value_info__descriptor, span, error);
+    declare(reader->model->output_types, proto);
     return proto && qc_body_add_output(reader->model->main, proto->name, error);
 }
 
@@ -118,6 +124,11 @@ static bool read_graph_field(const Reader *reader, QcField field, GError **error
         return read_input(reader, field.payload, error);
     case GRAPH_OUTPUT:
         return read_output(reader, field.payload, error);
+    case GRAPH_VALUE_INFO: {
+        g_autoptr(Qcpb__ValueInfo) proto = qc_wire_unpack(&qcpb__value_info__descriptor, field.payload, NULL);
+        declare(reader->model->inner_types, proto);
+        return true;
+    }
     case GRAPH_SPARSE_INITIALIZER:
         return qc_unsupported(error,
                               "sparse initializers are not supported; export the model with dense ones");

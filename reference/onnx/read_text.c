@@ -10,6 +10,7 @@ typedef struct {
     const char *path;
     GStringChunk *dim_names; /* of the types that are parsed */
     int depth;
+    QcModel *model;
 } Parser;
 
 #define FOR_LIST(scanner, open, close)                                                                       \
@@ -353,6 +354,9 @@ static void parse_declaration(Parser *parser, QcBody *body, Role role) {
         qc_body_add_input(body, name, &type, &error);
     else if (role == OUTPUTS)
         qc_body_add_output(body, name, &error);
+    if (!tensor && role != INPUTS && body == parser->model->main)
+        qc_declare_type(role == OUTPUTS ? parser->model->output_types : parser->model->inner_types, name,
+                        (int)type.dtype);
     qc_scan_adopt(scanner, place, error);
 }
 
@@ -442,8 +446,8 @@ static void parse_definition(Parser *parser, QcBody *body, bool is_function) {
 QcModel *qc_model_read_text(const char *text, const char *path, GError **error) {
     text += g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0;
     g_autoptr(GStringChunk) dim_names = g_string_chunk_new(64);
-    Parser parser = {{text, text, text + strlen(text)}, path, dim_names};
     g_autoptr(QcModel) model = qc_model_new();
+    Parser parser = {{text, text, text + strlen(text)}, path, dim_names, .model = model};
     model->main->opset = QC_OPSET;
     parse_definition(&parser, model->main, false);
     while (qc_scan_peek(&parser.scanner)) {
