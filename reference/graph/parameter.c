@@ -56,7 +56,7 @@ size_t qc_parameter_slice(const QcParameter *parameter, size_t index) {
 /* How many elements from `index` on share one scale, or else have neighbouring scales. */
 static size_t stretch_at(const QcParameter *parameter, size_t run, size_t index) {
     if (run > 1 || parameter->axis == QC_NONE)
-        return run - index % run;
+        return parameter->axis == QC_NONE ? SIZE_MAX : run - index % run;
     size_t length = parameter->stored->shape.dims[parameter->axis], along = index % length,
            block = parameter->block;
     return block ? MIN(block - along % block, length - along) : length - along;

@@ -83,6 +83,7 @@ static void a_run_refuses_a_file_that_was_written_to(G_GNUC_UNUSED void **state)
     g_autoptr(QcJob) job = qc_job_open(suite, true, NULL);
     g_autoptr(QcResult) before = qc_job_run(job, NULL, &error);
     assert_no_error(error);
+    assert_non_null(before);
     int file = open(path, O_WRONLY);
     assert_int_equal(pwrite(file, "\0\0\0\0", 4, 5000), 4);
     close(file);
