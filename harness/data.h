@@ -63,6 +63,9 @@ void qc_dataset_truncate(QcDataset *dataset, int64_t most); /* keeps the first s
 /* Reads from sample `first` on: `wanted` samples, unless the data ends, the model fixes its batch size, or
  * the files fix the batches, as test_data_set folders do. The caller frees batch->inputs. */
 bool qc_dataset_read(QcDataset *dataset, int64_t first, int64_t wanted, QcBatch *batch, GError **error);
+/* The same for the samples that `indices` names: as many of the first as go together in one batch. */
+bool qc_dataset_gather(QcDataset *dataset, const int64_t *indices, int64_t wanted, QcBatch *batch,
+                       GError **error);
 /* One class per sample, as int64. With a NULL path, the labels that the data itself holds (class subfolders,
  * or an array called labels); *labels is NULL if it holds none. */
 bool qc_dataset_labels(QcDataset *dataset, const char *path, QcTensor **labels, GError **error);

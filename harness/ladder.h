@@ -14,14 +14,13 @@ void qc_ladder_begin(QcCheck *check);
  * are NULL if it could not run. */
 void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats, const QcFrame *shadow,
                        const QcTensor *actual);
-/* The kernel rung alone, on one output of a step that has just run. */
-void qc_ladder_check_kernel(QcCheck *check, QcNodeCheck *node, const QcStep *step, const QcFrame *values,
-                            int output);
-/* What needs all samples; then it keeps one finding for each fault. */
-bool qc_ladder_finish(QcCheck *check, GError **error);
+/* What needs all samples. */
+void qc_ladder_finish(QcCheck *check);
 
-/* The kernel rung on every sample, for steps whose weights can saturate. Call it after each step. */
+/* The kernel rung on every sample, for steps whose weights can saturate, or whose output is `suspect`. Call
+ * it after each step. */
 QcSaturationWatch *qc_saturation_watch_new(const QcPlan *plan);
 void qc_saturation_watch_free(QcSaturationWatch *watch);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcSaturationWatch, qc_saturation_watch_free)
-bool qc_saturation_watch(QcCheck *check, int step, const QcFrame *values, bool end_to_end, GError **error);
+bool qc_saturation_watch(QcCheck *check, int step, const QcFrame *values, bool end_to_end, bool suspect,
+                         GError **error);

@@ -23,11 +23,14 @@ static const struct {
     {"inject", "FAULT[@NODE]", "Plant a fault; `run --inject list` names them"},
     {"leaf", "GLOB", "Treat these scopes as single units"},
     {"keep", "N|all", "Samples to log in full (default: 2)"},
+    {"allow", "CAUSE[@GLOB]", "Accept this finding; may be repeated"},
+    {"min-sqnr", "[OUTPUT=]DB", "The SQNR that the outputs must keep, in place of the default limits"},
 };
 
 void qc_suite_flags_clear(QcSuiteFlags *flags) {
     for (int i = 0; i < QC_SUITE_FLAG_COUNT; i++)
         g_free(flags->values[i]);
+    g_strfreev(flags->allowed);
 }
 
 const char *qc_suite_flag(const QcSuiteFlags *flags, const char *key) {
@@ -60,14 +63,26 @@ static void add_suite_flags(GOptionContext *context, QcSuiteFlags *flags) {
             *entry++ = (GOptionEntry){SUITE_FLAGS[i].key,
                                       0,
                                       0,
-                                      G_OPTION_ARG_FILENAME,
-                                      &flags->values[i],
+                                      g_str_equal(SUITE_FLAGS[i].key, "allow") ? G_OPTION_ARG_FILENAME_ARRAY
+                                                                               : G_OPTION_ARG_FILENAME,
+                                      g_str_equal(SUITE_FLAGS[i].key, "allow") ? (void *)&flags->allowed
+                                                                               : (void *)&flags->values[i],
                                       SUITE_FLAGS[i].description,
                                       SUITE_FLAGS[i].placeholder};
     flags->threads = MIN(omp_get_max_threads(), MAX_THREADS);
     *entry = (GOptionEntry){
         "threads", 0, 0, G_OPTION_ARG_INT, &flags->threads, "Threads to use (default: all cores)", "N"};
     g_option_context_add_main_entries(context, entries, NULL);
+}
+
+/* Several --allow become one list. A single one may be a list already, or null. */
+static void join_allowed(QcSuiteFlags *flags) {
+    for (int i = 0; flags->allowed && i < QC_SUITE_FLAG_COUNT; i++) {
+        if (!g_str_equal(SUITE_FLAGS[i].key, "allow"))
+            continue;
+        g_autofree char *joined = g_strjoinv("', '", flags->allowed);
+        flags->values[i] = flags->allowed[1] ? g_strconcat("['", joined, "']", NULL) : g_strdup(joined);
+    }
 }
 
 static bool check_operands(const QcCommand *command, GStrv operands, GError **error) {
@@ -121,8 +136,10 @@ GStrv qc_command_parse(const QcCommand *command, char **argv, const GOptionEntry
         qc_fail(error, "--threads takes a number from 1 to %d", MAX_THREADS);
         return NULL;
     }
-    if (flags)
+    if (flags) {
         omp_set_num_threads(flags->threads);
+        join_allowed(flags);
+    }
     if (!operands)
         operands = g_new0(char *, 1);
     return check_values(entries, error) && check_operands(command, operands, error)

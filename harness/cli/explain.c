@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "harness/cli/command.h"
-#include "harness/ladder/check/cause.h"
+
 #include "harness/subject/inject.h"
-#include "harness/verdict/causes.h"
+#include "harness/verdict.h"
 
 enum { WIDTH = 96 };
 
@@ -24,7 +24,7 @@ static void print_wrapped(const char *opening, const char *text) {
 }
 
 static void explain(const QcCause *cause) {
-    printf("%s[%s]: %s\nstage: %s\n\n", qc_severity_name(cause->severity), cause->id, cause->summary,
+    printf("%s[%s]: %s\nstage: %s\n\n", qc_severity_name(qc_usual_severity(cause)), cause->id, cause->summary,
            cause->stage);
     print_wrapped("", cause->explanation);
     putchar('\n');
@@ -38,20 +38,25 @@ static int explain_main(const QcCommand *command, char **argv, GError **error) {
     g_auto(GStrv) ids = qc_command_parse(command, argv, NULL, NULL, error);
     if (!ids)
         return QC_EXIT_COULD_NOT_RUN;
+    if (g_strcmp0(ids[0], "policy") == 0) {
+        for (const QcThreshold *threshold = QC_POLICY; threshold < QC_POLICY + QC_POLICY_COUNT; threshold++)
+            printf("%-22s %-5g %s\n", threshold->name, threshold->value, threshold->reason);
+        return QC_EXIT_PASS;
+    }
     if (ids[0] && !qc_cause_find(ids[0]))
         return qc_fail(error, "there is no cause '%s'; `qcheck explain` lists them", ids[0]);
     if (ids[0])
         explain(qc_cause_find(ids[0]));
     for (const QcCause *const *cause = QC_CAUSES; !ids[0] && *cause; cause++)
-        printf("%-23s %-13s %-8s %s\n", (*cause)->id, (*cause)->stage, qc_severity_name((*cause)->severity),
-               (*cause)->summary);
+        printf("%-23s %-13s %-8s %s\n", (*cause)->id, (*cause)->stage,
+               qc_severity_name(qc_usual_severity(*cause)), (*cause)->summary);
     return QC_EXIT_PASS;
 }
 
 const QcCommand QC_EXPLAIN_COMMAND = {
     "explain",
-    "[CAUSE]",
-    "List the causes of findings, or describe one",
+    "[CAUSE|policy]",
+    "List the causes of findings, describe one, or show the thresholds",
     "  qcheck explain bias-mismatch",
     0,
     1,

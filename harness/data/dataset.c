@@ -170,12 +170,10 @@ static QcTensor *repeat_rows(const QcTensor *tensor, int axis, int64_t rows, GEr
     return result;
 }
 
-bool qc_dataset_read(QcDataset *dataset, int64_t first, int64_t wanted, QcBatch *batch, GError **error) {
-    g_assert(first >= 0 && first < dataset->count && wanted > 0);
-    g_autoptr(QcFrame) inputs = qc_frame_new(dataset->graph->n_inputs);
-    int64_t count = MIN(dataset->fixed_batch ? dataset->fixed_batch : wanted, dataset->count - first);
-    if (!dataset->read(dataset, dataset->first + first, &count, inputs, error))
-        return false;
+/* Takes the inputs, and fills them up to a fixed batch size. */
+static bool finish_batch(const QcDataset *dataset, QcFrame *taken, int64_t count, QcBatch *batch,
+                         GError **error) {
+    g_autoptr(QcFrame) inputs = taken;
     for (int i = 0; count < dataset->fixed_batch && i < inputs->count; i++) {
         if (dataset->ports[i].sample_axis == QC_NONE)
             continue;
@@ -186,6 +184,55 @@ bool qc_dataset_read(QcDataset *dataset, int64_t first, int64_t wanted, QcBatch 
     }
     *batch = (QcBatch){g_steal_pointer(&inputs), count, MAX(count, dataset->fixed_batch)};
     return true;
+}
+
+bool qc_dataset_read(QcDataset *dataset, int64_t first, int64_t wanted, QcBatch *batch, GError **error) {
+    g_assert(first >= 0 && first < dataset->count && wanted > 0);
+    g_autoptr(QcFrame) inputs = qc_frame_new(dataset->graph->n_inputs);
+    int64_t count = MIN(dataset->fixed_batch ? dataset->fixed_batch : wanted, dataset->count - first);
+    return dataset->read(dataset, dataset->first + first, &count, inputs, error) &&
+           finish_batch(dataset, g_steal_pointer(&inputs), count, batch, error);
+}
+
+static bool go_together(const QcDataset *dataset, const QcFrame *a, const QcFrame *b) {
+    for (int i = 0; i < a->count; i++)
+        if (dataset->ports[i].sample_axis == QC_NONE ? !qc_tensor_equal(a->at[i], b->at[i])
+                                                     : !qc_shape_equal(a->at[i]->shape, b->at[i]->shape))
+            return false;
+    return dataset->lead != QC_NONE;
+}
+
+static QcTensor *join_samples(const GPtrArray *samples, int input, int axis) {
+    const QcTensor *first = ((const QcFrame *)samples->pdata[0])->at[input];
+    if (axis == QC_NONE || samples->len == 1)
+        return qc_tensor_ref(first);
+    QcShape shape = first->shape;
+    size_t outer = qc_shape_product(shape, 0, axis), run = qc_tensor_bytes(first) / MAX(outer, 1);
+    shape.dims[axis] *= samples->len;
+    QcTensor *joined = qc_tensor_empty(first->dtype, shape);
+    for (size_t i = 0; i < outer * samples->len; i++)
+        memcpy((char *)joined->data + i * run,
+               (const char *)((const QcFrame *)samples->pdata[i % samples->len])->at[input]->data +
+                   i / samples->len * run,
+               run);
+    return joined;
+}
+
+bool qc_dataset_gather(QcDataset *dataset, const int64_t *indices, int64_t wanted, QcBatch *batch,
+                       GError **error) {
+    g_autoptr(GPtrArray) samples = g_ptr_array_new_with_free_func((GDestroyNotify)qc_frame_free);
+    for (int64_t i = 0, one = 1; i < MIN(wanted, dataset->fixed_batch ? dataset->fixed_batch : wanted); i++) {
+        g_autoptr(QcFrame) sample = qc_frame_new(dataset->graph->n_inputs);
+        if (!dataset->read(dataset, dataset->first + indices[i], &one, sample, error))
+            return false;
+        if (i > 0 && !go_together(dataset, samples->pdata[0], sample))
+            break;
+        g_ptr_array_add(samples, g_steal_pointer(&sample));
+    }
+    QcFrame *inputs = qc_frame_new(dataset->graph->n_inputs);
+    for (int i = 0; i < inputs->count; i++)
+        inputs->at[i] = join_samples(samples, i, dataset->ports[i].sample_axis);
+    return finish_batch(dataset, inputs, samples->len, batch, error);
 }
 
 int64_t qc_dataset_overlap(const QcDataset *a, const QcDataset *b) {

@@ -4,6 +4,7 @@
 
 #include "harness/run/outputs.h"
 #include "harness/subject/job/scope.h"
+#include "harness/verdict/causes.h"
 
 /* One tensor that leaves a leaf, with the inner nodes behind it. */
 typedef struct {
@@ -181,6 +182,8 @@ static void move_finding(const QcCheck *check, QcFinding *finding) {
 static void absorb(QcNodeResult *row, const QcNodeResult *inner) {
     row->quantized &= inner->quantized;
     row->checked &= inner->checked;
+    for (QcRung rung = 0; rung < QC_RUNG_COUNT; rung++)
+        row->rungs[rung] = MAX(row->rungs[rung], inner->rungs[rung]);
     row->fused |= inner->fused;
     row->multiply_adds += inner->multiply_adds;
     row->weight_sqnr_db = fmin(row->weight_sqnr_db, inner->weight_sqnr_db);

@@ -1,11 +1,13 @@
 /* Each batch goes through the reference, whose tensors are all kept; through the subject end to end, so that
- * error accumulates; and through each segment of the subject alone, fed the reference's tensors. */
+ * error accumulates; and through each segment of the subject alone, fed the reference's tensors. Then a
+ * few samples, chosen by what they showed, go down the ladder. */
 #include "harness/run/measure.h"
 
 #include <math.h>
 
 #include "harness/ladder.h"
 #include "harness/ladder/recorded.h"
+#include "harness/run/chooser.h"
 #include "harness/run/leaves.h"
 #include "harness/run/outputs.h"
 #include "reports/render/terminal.h"
@@ -14,7 +16,7 @@ enum {
     MIN_REPLAYED = 2,
     REPLAYED_IF_SMALL = 8,
     SMALL_MODEL_PARAMETERS = 1000000,
-    MAX_LATE_REPLAYS = 3, /* for each node */
+
 };
 
 typedef struct {
@@ -22,12 +24,13 @@ typedef struct {
     QcRunFolder *folder;
     QcOutputs *outputs;
     QcRecorded *recorded;
-    int64_t to_replay;
-    int *late_replays;
+    QcPartSums *sums;
+    QcBench *bench;
+    QcChooser *chooser;
 
     QcBatch batch;
     int64_t number, first;
-    bool logged, replayed;
+    bool logged;
     QcFrame *floats;
     QcFrame *fed;    /* the reference's tensors in the subject's forms */
     QcFrame *shadow; /* the values of the segment that is being shadowed */
@@ -41,16 +44,19 @@ static bool log_tensor(const Measurement *run, const QcNodeCheck *node, const ch
     return qc_run_folder_log(run->folder, node->segment->tensor, lane, run->number, trimmed, qparams, error);
 }
 
-/* The mean square error of this batch. Shapes that differ are the ladder's to report. */
-static double compare(const Measurement *run, const QcNodeCheck *node, QcErrorStats *stats,
-                      const QcTensor *actual, QcQparams qparams) {
+/* Shapes that differ are the ladder's to report. */
+static void compare(const Measurement *run, const QcNodeCheck *node, QcErrorStats *stats,
+                    const QcTensor *actual, QcQparams qparams) {
     const QcTensor *expected = run->floats->at[node->segment->reference_value];
     if (!qc_shape_equal(expected->shape, actual->shape))
-        return INFINITY;
+        return;
     g_autoptr(QcTensor) ours = qc_batch_trim(&run->batch, expected);
     g_autoptr(QcTensor) theirs = qc_batch_trim(&run->batch, actual);
     int axis = node->row->channel_axis < ours->shape.rank ? node->row->channel_axis : QC_NONE;
-    return qc_error_stats_add(stats, ours, theirs, qparams, axis) / (double)MAX(ours->count, 1);
+    double spoilt = stats->non_finite, noise = qc_error_stats_add(stats, ours, theirs, qparams, axis);
+    if (stats == &node->row->shadow)
+        qc_chooser_see_error(run->chooser, node->segment->index, ours, theirs, qparams,
+                             stats->non_finite > spoilt ? INFINITY : noise);
 }
 
 static bool measure_inputs(const Measurement *run, GError **error) {
@@ -68,15 +74,6 @@ static bool measure_inputs(const Measurement *run, GError **error) {
     return true;
 }
 
-QcFrame *qc_subject_inputs(const QcCheck *check, const QcFrame *floats) {
-    const QcGraph *graph = check->pipeline->lowered;
-    QcFrame *inputs = qc_frame_new(graph->n_inputs);
-    for (int i = 0; i < graph->n_inputs; i++)
-        inputs->at[i] = qc_view_feed(&check->pairing->views[graph->inputs[i]],
-                                     floats->at[check->pairing->twin[graph->inputs[i]]]);
-    return inputs;
-}
-
 /* A new worst error of half the range, as a wrap gives. */
 static bool leapt(const QcNodeCheck *node, const QcErrorStats *stats, double worst_before) {
     QcQparams qparams = node->segment->view.qparams;
@@ -87,6 +84,7 @@ static bool leapt(const QcNodeCheck *node, const QcErrorStats *stats, double wor
 static bool visit_quantized(int index, QcFrame *values, void *data, GError **error) {
     Measurement *run = data;
     const QcStep *step = &run->check->pipeline->plan->steps[index];
+    bool suspect = false;
     for (int i = 0; i < step->body->n_outputs; i++) {
         QcNodeCheck *node = qc_check_writer_of(run->check, step->outputs[i]);
         if (!node || node->segment->subject_value != step->outputs[i])
@@ -95,12 +93,11 @@ static bool visit_quantized(int index, QcFrame *values, void *data, GError **err
         g_autoptr(QcTensor) actual = qc_view_align(&node->segment->view, values->at[step->outputs[i]]);
         compare(run, node, &node->row->cumulative, actual, node->segment->view.qparams);
         /* Accumulated error can push a value past a range that the shadow run stays within. */
-        if (leapt(node, &node->row->cumulative, worst_before))
-            qc_ladder_check_kernel(run->check, node, step, values, i);
+        suspect |= leapt(node, &node->row->cumulative, worst_before);
         if (!log_tensor(run, node, "quantized", actual, node->segment->view.qparams, error))
             return false;
     }
-    return qc_saturation_watch(run->check, index, values, true, error);
+    return qc_saturation_watch(run->check, index, values, true, suspect, error);
 }
 
 /* That a candidate cannot run is a finding. Takes the problem, and passes on any other. */
@@ -134,43 +131,34 @@ static void clear_segment(Measurement *run, const QcSegment *segment) {
     }
 }
 
-static bool looks_wrong(const QcNodeCheck *node, double noise, double worst_before) {
-    return leapt(node, &node->row->shadow, worst_before) || !(noise <= 4 * node->usual_noise);
+/* Leaves the segment's values in run->shadow, and gives its output; or NULL with the problem. */
+static QcTensor *run_shadow(Measurement *run, const QcSegment *segment, GError **problem) {
+    feed_segment(run, segment);
+    for (guint i = 0; i < segment->steps->len; i++)
+        if (!qc_step_run(&run->check->pipeline->plan->steps[g_array_index(segment->steps, int, i)],
+                         run->shadow, problem))
+            return NULL;
+    const QcTensor *constant = qc_graph_constant(run->check->pipeline->lowered, segment->subject_value);
+    return qc_view_align(&segment->view, constant ? constant : run->shadow->at[segment->subject_value]);
 }
 
 static bool shadow_node(Measurement *run, QcNodeCheck *node, GError **error) {
     const QcSegment *segment = node->segment;
     const QcTensor *expected = run->floats->at[segment->reference_value];
-    feed_segment(run, segment);
-    for (guint i = 0; i < segment->steps->len; i++) {
-        int step = g_array_index(segment->steps, int, i);
-        GError *problem = NULL;
-        if (!qc_step_run(&run->check->pipeline->plan->steps[step], run->shadow, &problem)) {
-            qc_ladder_descend(run->check, node, run->floats, NULL, NULL);
-            clear_segment(run, segment);
-            return note_breakdown(run->check, problem, error);
-        }
-        if (!qc_saturation_watch(run->check, step, run->shadow, false, error))
-            return false;
-    }
-    const QcTensor *constant = qc_graph_constant(run->check->pipeline->lowered, segment->subject_value);
-    g_autoptr(QcTensor) actual =
-        qc_view_align(&segment->view, constant ? constant : run->shadow->at[segment->subject_value]);
+    GError *problem = NULL;
+    g_autoptr(QcTensor) actual = run_shadow(run, segment, &problem);
+    if (!actual)
+        return note_breakdown(run->check, problem, error);
     g_autoptr(QcTensor) trimmed = qc_batch_trim(&run->batch, expected);
     qc_range_stats_add(&node->row->range, trimmed, segment->view.qparams);
     double worst_before = node->row->shadow.max_abs_error;
-    double noise = compare(run, node, &node->row->shadow, actual, segment->view.qparams);
-    int *late = &run->late_replays[segment->index];
-    if (run->replayed || node->replays == 0 ||
-        (*late < MAX_LATE_REPLAYS && !qc_has_error(node) && looks_wrong(node, noise, worst_before))) {
-        *late += !run->replayed;
-        node->usual_noise = fmax(node->usual_noise, noise);
-        qc_ladder_descend(run->check, node, run->floats, run->shadow, actual);
-    }
-    bool logged = log_tensor(run, node, "float", expected, QC_UNQUANTIZED, error) &&
-                  log_tensor(run, node, "shadow", actual, segment->view.qparams, error);
-    clear_segment(run, segment);
-    return logged;
+    compare(run, node, &node->row->shadow, actual, segment->view.qparams);
+    for (guint i = 0; i < segment->steps->len; i++)
+        if (!qc_saturation_watch(run->check, g_array_index(segment->steps, int, i), run->shadow, false,
+                                 leapt(node, &node->row->shadow, worst_before), error))
+            return false;
+    return log_tensor(run, node, "float", expected, QC_UNQUANTIZED, error) &&
+           log_tensor(run, node, "shadow", actual, segment->view.qparams, error);
 }
 
 static bool measure_recording(Measurement *run, const QcFrame *inputs, GError **error) {
@@ -191,6 +179,8 @@ static bool measure_recording(Measurement *run, const QcFrame *inputs, GError **
 /* A recorded output is what the user's runtime really gave, so it is the one that counts. */
 static bool measure_outputs(Measurement *run, const QcFrame *quantized, GError **error) {
     const QcGraph *graph = run->check->pipeline->reference;
+    g_auto(QcTargets) targets =
+        qc_targets_of(run->bench->gauge, run->floats, run->batch.samples, run->batch.rows);
     for (int i = 0; i < graph->n_outputs; i++) {
         const QcNodeCheck *node = qc_check_node_of(run->check, graph->values[graph->outputs[i]]->name);
         int value = run->check->pairing->outputs[i];
@@ -203,29 +193,51 @@ static bool measure_outputs(Measurement *run, const QcFrame *quantized, GError *
             actual = computed;
             qparams = run->check->pairing->views[value].qparams;
         }
-        if (!qc_outputs_add(run->outputs, i, run->floats->at[graph->outputs[i]], actual, qparams, &run->batch,
-                            run->first, error))
+        const QcTensor *expected = run->floats->at[graph->outputs[i]];
+        const QcErrorStats *stats = &((const QcOutputResult *)run->check->result->outputs->pdata[i])->error;
+        double noise_before = stats->noise;
+        g_autoptr(QcTensor) real =
+            qparams.dtype == QC_UNDEFINED ? qc_tensor_ref(actual) : qc_dequantize(actual, qparams, QC_F64);
+        g_autoptr(QcTensor) ours = qc_batch_trim(&run->batch, expected);
+        g_autoptr(QcTensor) theirs = qc_batch_trim(&run->batch, real);
+        if (!qc_outputs_add(run->outputs, i, ours, theirs, &run->batch, run->first, error))
             return false;
+        qc_gauge_add(run->bench->gauge, &targets, i, real, run->sums);
+        qc_chooser_see_error(run->chooser, QC_NONE, ours, theirs, QC_UNQUANTIZED,
+                             stats->noise - noise_before);
     }
     return true;
+}
+
+/* Takes the batch's inputs through the reference. */
+static bool begin_batch(Measurement *run, GError **error) {
+    const QcPipeline *pipeline = run->check->pipeline;
+    run->floats =
+        qc_plan_run(pipeline->reference_plan, run->batch.inputs->at, (QcRunOptions){.keep_all = true}, error);
+    run->fed = qc_frame_new(pipeline->lowered->n_values);
+    run->shadow = qc_frame_new(pipeline->lowered->n_values);
+    return run->floats != NULL;
+}
+
+static void end_batch(Measurement *run) {
+    QcFrame **frames[] = {&run->floats, &run->fed, &run->shadow, &run->batch.inputs, &run->check->own};
+    for (size_t i = 0; i < G_N_ELEMENTS(frames); i++)
+        g_clear_pointer(frames[i], qc_frame_free);
 }
 
 static bool measure_batch(Measurement *run, GError **error) {
     QcCheck *check = run->check;
     const QcPipeline *pipeline = check->pipeline;
-    g_autoptr(QcFrame) floats = run->floats =
-        qc_plan_run(pipeline->reference_plan, run->batch.inputs->at, (QcRunOptions){.keep_all = true}, error);
-    g_autoptr(QcFrame) fed = qc_frame_new(pipeline->lowered->n_values);
-    g_autoptr(QcFrame) shadow = qc_frame_new(pipeline->lowered->n_values);
-    run->fed = fed;
-    run->shadow = shadow;
-    if (!floats || !measure_inputs(run, error))
+    const QcFrame *floats = run->floats;
+    if (!measure_inputs(run, error))
         return false;
+    qc_chooser_see_batch(run->chooser, &run->batch);
     for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
         if (run->number == 0)
             qc_check_describe(check, node, floats, run->batch.rows);
         if (!shadow_node(run, node, error))
             return false;
+        clear_segment(run, node->segment);
     }
     if (!qc_leaves_shadow(check, floats, &run->batch, run->logged ? run->folder : NULL, run->number, error))
         return false;
@@ -246,44 +258,85 @@ static int64_t samples_to_replay(const QcGraph *graph) {
     return parameters < SMALL_MODEL_PARAMETERS ? REPLAYED_IF_SMALL : MIN_REPLAYED;
 }
 
-static bool measure_all(Measurement *run, GError **error) {
+/* A scale that is computed from a whole batch would make each sample's figures depend on its neighbours. */
+static bool choose_batch_size(const QcCheck *check, int64_t *size, GError **error) {
+    const QcGraph *graph = check->pipeline->lowered;
+    *size = 1;
+    for (int n = 0; n < graph->n_nodes; n++)
+        if (qc_node_has(graph->nodes[n], QC_OP_QUANTIZE) && graph->nodes[n]->n_outputs > 1)
+            return true;
+    return qc_batch_size(check->job->inputs, size, error);
+}
+
+static bool measure_all(Measurement *run, int64_t size, GError **error) {
     QcDataset *data = run->check->job->inputs;
     QcResult *result = run->check->result;
-    int64_t size = 0, total = result->samples = qc_dataset_count(data),
+    int64_t total = result->samples = qc_dataset_count(data),
             keep = run->folder ? run->check->job->suite->keep : 0;
-    if (!qc_batch_size(data, &size, error))
-        return false;
-    run->to_replay = CLAMP(size, MIN_REPLAYED, samples_to_replay(run->check->pipeline->source));
     bool at_once = run->recorded && qc_recorded_needs_one_batch(run->recorded);
     for (; run->first < total; run->first += run->batch.samples, run->number++) {
         run->logged = run->first < keep;
-        run->replayed = run->first < run->to_replay;
-        int64_t wanted = MIN(size, MIN(run->logged ? keep - run->first : size,
-                                       run->replayed ? run->to_replay - run->first : size));
-        if (!qc_dataset_read(data, run->first, at_once ? total : wanted, &run->batch, error))
-            return false;
-        bool measured = measure_batch(run, error);
-        qc_frame_free(run->batch.inputs);
+        int64_t wanted = MIN(size, run->logged ? keep - run->first : size);
+        bool measured = qc_dataset_read(data, run->first, at_once ? total : wanted, &run->batch, error) &&
+                        begin_batch(run, error) && measure_batch(run, error);
+        end_batch(run);
         if (!measured)
             return false;
         result->samples_kept += run->logged ? run->batch.samples : 0;
-        result->samples_replayed += run->replayed ? run->batch.samples : 0;
         qc_progress_show("checking", run->first + run->batch.samples, total);
     }
     return true;
 }
 
-bool qc_measure(QcCheck *check, QcRunFolder *folder, bool *constant_outputs, GError **error) {
+/* At every node; or, for an `odd` sample, at those whose error stands out on it. */
+static void replay_batch(Measurement *run, int64_t odd) {
+    QcCheck *check = run->check;
+    for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
+        if (odd != QC_NONE && qc_chooser_odd_for(run->chooser, node->segment->index) != odd)
+            continue;
+        g_autoptr(QcTensor) actual = run_shadow(run, node->segment, NULL);
+        qc_ladder_descend(check, node, run->floats, actual ? run->shadow : NULL, actual);
+        clear_segment(run, node->segment);
+    }
+    if (odd == QC_NONE) {
+        qc_bench_add(run->bench, run->floats, &run->batch);
+        check->result->samples_replayed += run->batch.samples;
+    }
+}
+
+static bool replay(Measurement *run, const GArray *chosen, int64_t size, bool odd, GError **error) {
+    for (int64_t done = 0; done < chosen->len; done += run->batch.samples) {
+        const int64_t *next = &g_array_index(chosen, int64_t, done);
+        bool ready = qc_dataset_gather(run->check->job->inputs, next, MIN(size, chosen->len - done),
+                                       &run->batch, error) &&
+                     begin_batch(run, error);
+        if (ready)
+            replay_batch(run, odd ? *next : QC_NONE);
+        end_batch(run);
+        if (!ready)
+            return false;
+    }
+    return true;
+}
+
+bool qc_measure(QcCheck *check, QcRunFolder *folder, QcPartSums *sums, QcBench *bench, bool *constant_outputs,
+                GError **error) {
     g_autoptr(QcOutputs) outputs = qc_outputs_new(check);
+    g_autoptr(QcChooser) chooser = qc_chooser_new(check->n_nodes);
     g_autoptr(QcRecorded) recorded = NULL;
-    g_autoptr(QcSaturationWatch) saturation = qc_saturation_watch_new(check->pipeline->plan);
-    check->saturation = saturation;
-    g_autofree int *late_replays = g_new0(int, check->n_nodes + 1);
-    if (check->job->recording && !(recorded = qc_recorded_new(check, error)))
+    g_autoptr(QcSaturationWatch) saturation = check->saturation =
+        qc_saturation_watch_new(check->pipeline->plan);
+    int64_t size = 0, usual_size = 0;
+    if ((check->job->recording && !(recorded = qc_recorded_new(check, error))) ||
+        !choose_batch_size(check, &size, error) || !qc_batch_size(check->job->inputs, &usual_size, error))
         return false;
-    Measurement run = {check, folder, outputs, recorded, .late_replays = late_replays};
-    if (!measure_all(&run, error) || (recorded && !qc_recorded_finish(recorded, error)))
+    Measurement run = {check, folder, outputs, recorded, sums, bench, chooser};
+    if (!measure_all(&run, size, error))
         return false;
     *constant_outputs = qc_outputs_are_constant(outputs);
-    return true;
+    int count = (int)CLAMP(usual_size, MIN_REPLAYED, samples_to_replay(check->pipeline->source));
+    g_autoptr(GArray) common = qc_chooser_common(chooser, count);
+    g_autoptr(GArray) odd = qc_chooser_odd(chooser, common, count);
+    return replay(&run, common, size, false, error) && replay(&run, odd, 1, true, error) &&
+           (!recorded || qc_recorded_finish(recorded, error));
 }

@@ -1,11 +1,10 @@
 /* The float, quantized and shadow runs, over every sample. */
 #pragma once
 
-#include "harness/ladder/check/check.h"
 #include "harness/run/run_folder.h"
+#include "harness/verdict/bench.h"
 
-/* Fills in the rows and outputs, and sends samples down the ladder. `folder` may be NULL. */
-bool qc_measure(QcCheck *check, QcRunFolder *folder, bool *constant_outputs, GError **error);
-
-/* The subject's inputs, given the reference's values. */
-QcFrame *qc_subject_inputs(const QcCheck *check, const QcFrame *floats);
+/* Fills in the rows, the outputs and the `sums` of their parts. Then it sends chosen samples down the ladder,
+ * and leaves those on the bench. `folder` may be NULL. */
+bool qc_measure(QcCheck *check, QcRunFolder *folder, QcPartSums *sums, QcBench *bench, bool *constant_outputs,
+                GError **error);

@@ -120,17 +120,14 @@ static bool add_sample(QcOutputs *outputs, int index, const QcTensor *expected, 
     return index != outputs->classifier || classify(outputs, expected, actual, sample, error);
 }
 
-bool qc_outputs_add(QcOutputs *outputs, int index, const QcTensor *expected, const QcTensor *actual,
-                    QcQparams qparams, const QcBatch *batch, int64_t first, GError **error) {
+bool qc_outputs_add(QcOutputs *outputs, int index, const QcTensor *ours, const QcTensor *theirs,
+                    const QcBatch *batch, int64_t first, GError **error) {
     QcOutputResult *output = outputs->check->result->outputs->pdata[index];
-    if (!qc_shape_equal(expected->shape, actual->shape)) {
+    if (!qc_shape_equal(ours->shape, theirs->shape)) {
         outputs->varied = true; /* the ladder reports the node that changed the shape */
         return true;
     }
-    g_autoptr(QcTensor) real =
-        qparams.dtype == QC_UNDEFINED ? qc_tensor_ref(actual) : qc_dequantize(actual, qparams, QC_F64);
-    g_autoptr(QcTensor) ours = qc_batch_trim(batch, expected);
-    g_autoptr(QcTensor) theirs = qc_batch_trim(batch, real);
+
     const QcNodeCheck *node = qc_check_node_of(outputs->check, output->tensor);
     qc_error_stats_add(&output->error, ours, theirs, QC_UNQUANTIZED,
                        node ? node->row->channel_axis : QC_NONE);

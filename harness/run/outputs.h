@@ -9,9 +9,9 @@ QcOutputs *qc_outputs_new(const QcCheck *check);
 void qc_outputs_free(QcOutputs *outputs);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcOutputs, qc_outputs_free)
 
-/* Adds output number `index` of a batch that starts at sample `first`. */
+/* Adds output number `index` of a batch that starts at sample `first`. Both are real, and trimmed. */
 bool qc_outputs_add(QcOutputs *outputs, int index, const QcTensor *expected, const QcTensor *actual,
-                    QcQparams qparams, const QcBatch *batch, int64_t first, GError **error);
+                    const QcBatch *batch, int64_t first, GError **error);
 bool qc_outputs_are_constant(const QcOutputs *outputs); /* all of the reference's */
 
 /* Without the rows that only filled a fixed batch. */

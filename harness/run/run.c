@@ -1,6 +1,7 @@
 /* One job from start to verdict. */
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "harness/ladder.h"
 #include "harness/ladder/rungs/rewrites.h"
@@ -9,7 +10,7 @@
 #include "harness/run/environment.h"
 #include "harness/run/leaves.h"
 #include "harness/run/measure.h"
-#include "harness/verdict/expect.h"
+#include "harness/verdict.h"
 
 /* Whether the job was to quantize the model itself, with a qconfig for at least some nodes. */
 static bool asks_to_quantize(const QcJob *job, const QcPipeline *pipeline) {
@@ -53,30 +54,30 @@ static void add_notes(const QcCheck *check) {
     }
 }
 
-static void settle_verdict(QcResult *result, bool constant_outputs, bool should_quantize) {
-    const QcNodeResult *unchecked = NULL;
-    for (guint i = 0; !unchecked && i < result->nodes->len; i++)
-        if (!((const QcNodeResult *)result->nodes->pdata[i])->checked)
-            unchecked = result->nodes->pdata[i];
-    qc_result_sort_findings(result);
-    result->verdict = qc_result_has_error(result) ? QC_VERDICT_FAIL : QC_VERDICT_PASS;
-    bool found_what_it_sought =
-        result->findings->len > 0 &&
-        ((const QcFinding *)result->findings->pdata[0])->severity == QC_SEVERITY_ERROR;
-    if (result->verdict == QC_VERDICT_FAIL || found_what_it_sought)
-        return;
-    if (unchecked)
-        result->verdict_reason =
-            g_strdup_printf("the outputs depend on '%s', which nothing checked", unchecked->tensor);
-    else if (constant_outputs)
-        result->verdict_reason =
-            g_strdup("the reference's outputs are constant, so these samples could not show a fault");
-    else if (result->nodes->len == 0)
-        result->verdict_reason = g_strdup("the model has no node to check");
-    else if (should_quantize && qc_result_tally(result).quantized == 0)
-        result->verdict_reason = g_strdup("the qconfig quantized no node, so float was compared with float");
-    if (result->verdict_reason)
-        result->verdict = QC_VERDICT_INCONCLUSIVE;
+static bool stays_float(const QcGraph *graph) {
+    for (int n = 0; n < graph->n_nodes; n++)
+        if (qc_node_has(graph->nodes[n], QC_OP_QDQ) || qc_is_float_cast(graph, graph->nodes[n]))
+            return false;
+    return true;
+}
+
+/* Why this run could not have shown a fault; or NULL. */
+static char *find_doubt(const QcCheck *check, bool constant_outputs) {
+    const QcJob *job = check->job;
+    for (const QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++)
+        if (!node->row->checked)
+            return g_strdup_printf("the outputs depend on '%s', which nothing checked", node->row->tensor);
+    if (constant_outputs)
+        return g_strdup("the reference's outputs are constant, so these samples could not show a fault");
+    if (check->n_nodes == 0)
+        return g_strdup("the model has no node to check");
+    if (asks_to_quantize(job, check->pipeline) && qc_result_tally(check->result).quantized == 0)
+        return g_strdup("the qconfig quantized no node, so float was compared with float");
+    if (job->candidate && qc_producer_quantizes(job->candidate->producer) &&
+        stays_float(check->pipeline->quantized))
+        return g_strdup(
+            "a quantizer wrote the candidate and quantized nothing, so float was compared with float");
+    return NULL;
 }
 
 QcPairing *qc_job_pair(const QcJob *job, const QcPipeline *pipeline, GError **error) {
@@ -104,17 +105,45 @@ static void report_breakdown(const QcCheck *check) {
                           reason);
 }
 
+/* The place of a flaw is the first tensor of the model that the node which the message names leads to. */
+static void report_invalid(const QcJob *job, const char *message, QcResult *result) {
+    QcFinding *finding = qc_report_general(result, &QC_INVALID_MODEL, "%s", message);
+    const QcGraph *graph = job->candidate;
+    g_autofree bool *spoilt = graph ? g_new0(bool, graph->n_values + 1) : NULL;
+    for (int n = 0; graph && !finding->tensor && n < graph->n_nodes; n++) {
+        const QcNode *node = graph->nodes[n];
+        g_autofree char *quoted = g_strdup_printf("node '%s'", node->name);
+        bool is_spoilt = strstr(message, quoted) != NULL;
+        for (int i = 0; i < node->n_inputs; i++)
+            is_spoilt |= node->inputs[i] != QC_NONE && spoilt[node->inputs[i]];
+        if (!is_spoilt || node->outputs[0] == QC_NONE)
+            continue;
+        const char *name = graph->values[node->outputs[0]]->name;
+        spoilt[node->outputs[0]] = true;
+        if (qc_graph_producer(job->model, qc_graph_find_value(job->model, name)))
+            finding->tensor = g_strdup(name);
+    }
+}
+
 static bool check_pipeline(const QcJob *job, const QcPipeline *pipeline, QcRunFolder *folder,
-                           QcResult *result, bool *constant_outputs, GError **error) {
+                           QcResult *result, char **doubt, GError **error) {
     g_autoptr(QcPairing) pairing = qc_job_pair(job, pipeline, error);
-    g_autoptr(QcCheck) check = pairing ? qc_check_new(job, pipeline, pairing, result) : NULL;
+    g_autoptr(QcCheck) check = pairing ? qc_check_new(job, pipeline, pairing, result, QC_POLICY) : NULL;
     g_autoptr(QcLeaves) leaves = NULL;
     if (!check || (job->suite->leaf && !(leaves = check->leaves = qc_leaves_new(check, error))))
         return false;
     result->calibration_samples = pipeline->calibration_samples;
     qc_ladder_begin(check);
-    if (!qc_measure(check, folder, constant_outputs, error) || !qc_ladder_finish(check, error))
+    g_autoptr(QcGauge) gauge = qc_gauge_new(pipeline->reference);
+    g_autofree QcPartSums *sums = g_new0(QcPartSums, gauge->n_parts + 1);
+    g_auto(QcBench) bench = qc_bench_new(check, gauge);
+    bool constant_outputs = false;
+    if (!qc_measure(check, folder, sums, &bench, &constant_outputs, error))
         return false;
+    qc_ladder_finish(check);
+    qc_weigh(check, sums, &bench);
+    qc_resolve(check, result);
+    *doubt = find_doubt(check, constant_outputs);
     report_breakdown(check);
     if (job->candidate)
         qc_report_unpaired(pipeline, pairing, result);
@@ -127,23 +156,23 @@ QcResult *qc_job_run(const QcJob *job, QcRunFolder *folder, GError **error) {
     int64_t start = g_get_monotonic_time();
     g_autoptr(QcResult) result = qc_result_new(job->suite->name);
     g_autoptr(GError) problem = NULL;
-    bool invalid = false, constant_outputs = false;
-    if (!qc_expectations_validate(&job->suite->expect, job->model, error))
+    g_autofree char *doubt = NULL;
+    bool invalid = false;
+    if (!qc_expectations_validate(&job->suite->expect, job->model, error) ||
+        !qc_allow_validate(job->suite->allow, error))
         return NULL;
     GThread *hashing = qc_hash_model(job);
     g_autoptr(QcPipeline) pipeline = qc_pipeline_new(job, QC_STAGE_LOWERED, &invalid, &problem);
     g_autofree char *sha256 = g_thread_join(hashing);
     if (invalid) {
-        qc_report_general(result, &QC_INVALID_MODEL, "%s", problem->message);
-    } else if (!pipeline || !check_pipeline(job, pipeline, folder, result, &constant_outputs, &problem)) {
+        report_invalid(job, problem->message, result);
+        doubt = g_strdup("the candidate is invalid, so nothing was checked");
+    } else if (!pipeline || !check_pipeline(job, pipeline, folder, result, &doubt, &problem)) {
         g_propagate_error(error, g_steal_pointer(&problem));
         return NULL;
     }
     qc_describe_environment(job, pipeline ? pipeline->backend->name : job->suite->backend, sha256, result);
-    if (job->baseline && !invalid)
-        qc_baseline_apply(job->baseline, result);
-    qc_expectations_apply(&job->suite->expect, result);
-    settle_verdict(result, constant_outputs, asks_to_quantize(job, pipeline));
+    qc_settle(job, doubt, result);
     result->seconds = (double)(g_get_monotonic_time() - start) / G_USEC_PER_SEC;
     return qc_job_check_files(job, error) ? g_steal_pointer(&result) : NULL;
 }

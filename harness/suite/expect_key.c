@@ -111,6 +111,21 @@ bool qc_read_expectations(const QcSetting *setting, QcExpectations *expect, GErr
            read_findings(qc_setting_find(setting, "findings"), expect, error);
 }
 
+bool qc_override_min_sqnr(QcExpectations *expect, const char *value, GError **error) {
+    const char *equals = value ? strrchr(value, '=') : NULL, *number = equals ? equals + 1 : value;
+    char *end = NULL;
+    bool removes = !value || g_str_equal(value, "null");
+    double db = removes ? 0 : g_ascii_strtod(number, &end);
+    if (!removes && (end == number || *end || !(db >= -200 && db <= 200)))
+        return qc_fail(error, "--min-sqnr %s: expected DB or OUTPUT=DB, with a number from -200 to 200",
+                       value);
+    g_array_set_size(expect->min_sqnr_db, 0);
+    if (!removes)
+        g_array_append_vals(expect->min_sqnr_db,
+                            &(QcBound){equals ? g_strndup(value, equals - value) : NULL, db}, 1);
+    return true;
+}
+
 static json_t *bounds_json(const GArray *bounds) {
     const QcBound *bound = (const QcBound *)bounds->data;
     if (!bound->output)

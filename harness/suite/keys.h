@@ -26,4 +26,5 @@ json_t *qc_preprocess_json(const QcPreprocess *preprocess);
 void qc_expectations_init(QcExpectations *expect);
 void qc_expectations_clear(QcExpectations *expect);
 bool qc_read_expectations(const QcSetting *setting, QcExpectations *expect, GError **error);
+bool qc_override_min_sqnr(QcExpectations *expect, const char *value, GError **error); /* as the flag does */
 json_t *qc_expectations_json(const QcExpectations *expect);

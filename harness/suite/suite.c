@@ -13,7 +13,7 @@ enum { FORMAT = 1, DEFAULT_KEEP = 2 };
 
 static const char *const KEYS[] = {"format",     "model",   "weights", "inputs",    "calibration", "labels",
                                    "preprocess", "qconfig", "backend", "candidate", "recorded",    "inject",
-                                   "leaf",       "keep",    "expect",  NULL};
+                                   "leaf",       "keep",    "allow",   "expect",    NULL};
 
 QcSuite *qc_suite_new(const char *name) {
     QcSuite *suite = g_new0(QcSuite, 1);
@@ -45,6 +45,7 @@ void qc_suite_free(QcSuite *suite) {
     qc_preprocess_free(suite->preprocess);
     g_clear_pointer(&suite->rules, g_ptr_array_unref);
     g_strfreev(suite->leaf);
+    g_strfreev(suite->allow);
     qc_expectations_clear(&suite->expect);
     g_free(suite);
 }
@@ -108,9 +109,10 @@ static bool read_key(QcSuite *suite, const char *key, const QcSetting *written, 
         return read_keep(setting, &suite->keep, error);
     if (g_str_equal(key, "expect"))
         return qc_read_expectations(setting, &suite->expect, error);
-    if (g_str_equal(key, "leaf")) {
-        g_clear_pointer(&suite->leaf, g_strfreev);
-        return qc_setting_texts(setting, &suite->leaf, error);
+    if (g_str_equal(key, "leaf") || g_str_equal(key, "allow")) {
+        GStrv *list = g_str_equal(key, "leaf") ? &suite->leaf : &suite->allow;
+        g_clear_pointer(list, g_strfreev);
+        return qc_setting_texts(setting, list, error);
     }
     if (g_str_equal(key, "weights")) {
         clear_weights(&suite->weights);
@@ -213,7 +215,7 @@ static QcSetting *flag_setting(const char *key, const char *value, GError **erro
         return qc_setting_of_yaml(braced, flag, error);
     }
     bool is_yaml = (is_long && *value) || g_str_equal(value, "null") || value[0] == '{' ||
-                   (value[0] == '[' && g_str_equal(key, "leaf"));
+                   (value[0] == '[' && (g_str_equal(key, "leaf") || g_str_equal(key, "allow")));
     return is_yaml && !is_file ? qc_setting_of_yaml(value, flag, error) : qc_setting_of_text(value, flag);
 }
 
@@ -260,6 +262,8 @@ static void follow_data_flag(QcSuite *suite, const char *key, const char *old_in
 }
 
 bool qc_suite_override(QcSuite *suite, const char *key, const char *value, GError **error) {
+    if (g_str_equal(key, "min-sqnr"))
+        return qc_override_min_sqnr(&suite->expect, value, error);
     if (!g_strv_contains(KEYS, key) || g_str_equal(key, "format") || g_str_equal(key, "expect"))
         return qc_fail(error, "there is no flag --%s", key);
     g_autoptr(QcSetting) root = value ? flag_setting(key, value, error) : NULL;
@@ -278,15 +282,20 @@ bool qc_suite_override(QcSuite *suite, const char *key, const char *value, GErro
     return true;
 }
 
+static json_t *list_json(GStrv texts) {
+    json_t *list = texts ? json_array() : NULL;
+    for (; texts && *texts; texts++)
+        json_array_append_new(list, json_string(*texts));
+    return list;
+}
+
 static void put_path(json_t *json, const char *key, const char *path) {
     json_object_set_new(json, key, path ? qc_path_json(path) : NULL);
 }
 
 /* A key whose value is NULL is left out. */
 json_t *qc_suite_to_json(const QcSuite *suite) {
-    json_t *json = json_pack("{si}", "format", FORMAT), *leaf = suite->leaf ? json_array() : NULL;
-    for (int i = 0; suite->leaf && suite->leaf[i]; i++)
-        json_array_append_new(leaf, json_string(suite->leaf[i]));
+    json_t *json = json_pack("{si}", "format", FORMAT);
     put_path(json, "model", suite->model);
     json_object_set_new(json, "weights", qc_weights_json(&suite->weights));
     json_object_set_new(json, "inputs", suite->inputs ? qc_data_json(suite->inputs) : NULL);
@@ -298,7 +307,8 @@ json_t *qc_suite_to_json(const QcSuite *suite) {
     put_path(json, "candidate", suite->candidate);
     put_path(json, "recorded", suite->recorded);
     json_object_set_new(json, "inject", json_string(suite->inject));
-    json_object_set_new(json, "leaf", leaf);
+    json_object_set_new(json, "leaf", list_json(suite->leaf));
+    json_object_set_new(json, "allow", list_json(suite->allow));
     json_object_set_new(json, "keep",
                         suite->keep == QC_KEEP_ALL ? json_string("all") : json_integer(suite->keep));
     json_object_set_new(json, "expect", qc_expectations_json(&suite->expect));

@@ -2,13 +2,13 @@
  * in the cumulative run ties spread, so that one only gets a loose bound at the outputs. */
 #include <math.h>
 
-#include "harness/verdict/expect.h"
+#include "harness/verdict.h"
 #include "reports/store/text.h"
 
 const QcCause QC_REGRESSION = {
     "regression",
     "any",
-    QC_SEVERITY_ERROR,
+    QC_QUALITY,
     "a node is worse than in the baseline",
     "The finding is at the first node that lost its fusion or its quantization, or whose own (shadow) SQNR "
     "fell by more than 1 dB. Another thread count, oneDNN version or way of breaking ties moves it far less.",

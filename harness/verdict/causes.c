@@ -3,7 +3,7 @@
 const QcCause QC_INVALID_MODEL = {
     "invalid-model",
     "any",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "the candidate breaks the ONNX specification",
     "The candidate is an ONNX file, but one of its nodes has operands or attributes that the specification "
     "forbids, such as per-channel scales of the wrong length. A runtime may refuse it, or compute anything.",
@@ -11,21 +11,41 @@ const QcCause QC_INVALID_MODEL = {
 };
 
 const QcCause *const QC_CAUSES[] = {
-    &QC_QCONFIG_CONFLICT,   &QC_FUSION_MISSED,
-    &QC_QCONFIG_UNUSED,     &QC_NOT_QUANTIZED,
-    &QC_VACUOUS_CHECK,      &QC_BIAS_MISMATCH,
-    &QC_WEIGHT_FACTOR,      &QC_WEIGHT_LAYOUT,
-    &QC_ACTIVATION_CHANGED, &QC_ATTRIBUTE_CHANGED,
-    &QC_INPUT_MISWIRED,     &QC_WEIGHT_QPARAMS,
-    &QC_BIAS_SCALE,         &QC_BIAS_OVERFLOW,
-    &QC_QPARAMS_MISMATCH,   &QC_UNCALIBRATED,
-    &QC_RANGE_CLIPPED,      &QC_RANGE_WASTED,
-    &QC_WEIGHT_COLLAPSE,    &QC_ACCUMULATOR_SATURATION,
-    &QC_PADDING_VALUE,      &QC_WRAPAROUND,
-    &QC_ROUNDING_MODE,      &QC_NON_FINITE,
-    &QC_UNEXPLAINED,        &QC_UNCHECKED,
-    &QC_INVALID_MODEL,      &QC_EXPECTATION,
-    &QC_REGRESSION,         NULL,
+    &QC_QCONFIG_CONFLICT,
+    &QC_FUSION_MISSED,
+    &QC_QCONFIG_UNUSED,
+    &QC_NOT_QUANTIZED,
+    &QC_VACUOUS_CHECK,
+    &QC_BIAS_MISMATCH,
+    &QC_WEIGHT_FACTOR,
+    &QC_WEIGHT_LAYOUT,
+    &QC_ACTIVATION_CHANGED,
+    &QC_ATTRIBUTE_CHANGED,
+    &QC_INPUT_MISWIRED,
+    &QC_APPROXIMATION,
+    &QC_WEIGHTS_DIFFER,
+    &QC_WEIGHT_QPARAMS,
+    &QC_BIAS_SCALE,
+    &QC_BIAS_OVERFLOW,
+    &QC_QPARAMS_MISMATCH,
+    &QC_UNCALIBRATED,
+    &QC_RANGE_CLIPPED,
+    &QC_RANGE_WASTED,
+    &QC_WEIGHT_COLLAPSE,
+    &QC_ACCUMULATOR_SATURATION,
+    &QC_PADDING_VALUE,
+    &QC_WRAPAROUND,
+    &QC_ROUNDING_MODE,
+    &QC_NON_FINITE,
+    &QC_UNEXPLAINED,
+    &QC_UNCHECKED,
+    &QC_INVALID_MODEL,
+    &QC_OUTPUT_RUINED,
+    &QC_OUTPUT_DEGRADED,
+    &QC_EXPECTATION,
+    &QC_REGRESSION,
+    &QC_ALLOW_UNUSED,
+    NULL,
 };
 
 const QcCause *qc_cause_find(const char *id) {
@@ -33,4 +53,24 @@ const QcCause *qc_cause_find(const char *id) {
     while (*cause && !g_str_equal((*cause)->id, id))
         cause++;
     return *cause;
+}
+
+QcSeverity qc_usual_severity(const QcCause *cause) {
+    return cause->kind == QC_REMARK || cause->kind == QC_CHOICE || cause == &QC_OUTPUT_DEGRADED
+               ? QC_SEVERITY_WARNING
+               : QC_SEVERITY_ERROR;
+}
+
+bool qc_finding_is(const QcFinding *finding, const QcCause *cause) {
+    return g_str_equal(finding->cause, cause->id);
+}
+
+QcFinding *qc_report_general(QcResult *result, const QcCause *cause, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    QcFinding *finding = qc_account_new(cause, format, arguments);
+    va_end(arguments);
+    finding->severity = qc_usual_severity(cause);
+    g_ptr_array_add(result->findings, finding);
+    return finding;
 }

@@ -7,7 +7,7 @@
 const QcCause QC_EXPECTATION = {
     "expectation",
     "any",
-    QC_SEVERITY_ERROR,
+    QC_QUALITY,
     "the suite's `expect` does not hold",
     "A bound, a count of fused groups or the list of findings in the suite's `expect` was not met. A figure "
     "that could not be measured meets no bound. When another error explains the miss, this is only a note.",
@@ -63,6 +63,45 @@ bool qc_expectations_validate(const QcExpectations *expect, const QcGraph *model
            validate_outputs(expect->max_top1_drop, "max_top1_drop", model, error);
 }
 
+static const QcBound *bound_on(const GArray *bounds, const char *output, bool unnamed_too) {
+    for (guint b = 0; b < bounds->len; b++) {
+        const QcBound *bound = &g_array_index(bounds, QcBound, b);
+        if (bound->output ? g_str_equal(bound->output, output) : unnamed_too)
+            return bound;
+    }
+    return NULL;
+}
+
+bool qc_expectations_bound(const QcExpectations *expect, const char *output, bool only, double *floor_db) {
+    const QcBound *floor = bound_on(expect->min_sqnr_db, output, true);
+    *floor_db = floor ? floor->value : NAN;
+    return floor || bound_on(expect->max_abs_error, output, true) ||
+           bound_on(expect->min_agreement, output, only) || bound_on(expect->max_top1_drop, output, only);
+}
+
+static QcFinding *describe_miss(QcFinding *finding, const char *key, const char *tensor, double measured,
+                                double bound) {
+    g_free(finding->message);
+    finding->message =
+        isnan(measured)
+            ? g_strdup_printf("the suite expects %s: %g, which this run could not measure", key, bound)
+            : g_strdup_printf("the suite expects %s: %g, and the run gave %.4g", key, bound, measured);
+    finding->tensor = g_strdup(tensor);
+    qc_finding_figure(finding, "bound", bound);
+    qc_finding_figure(finding, "measured", measured);
+    return finding;
+}
+
+QcObservation *qc_observe_min_sqnr(const QcCheck *check, const QcOutputResult *output) {
+    const QcBound *floor = bound_on(check->job->suite->expect.min_sqnr_db, output->tensor, true);
+    double db = qc_error_stats_sqnr_db(&output->error);
+    QcObservation *seen =
+        floor && !(db >= floor->value) ? qc_report(check, NULL, &QC_EXPECTATION, "missed") : NULL;
+    if (seen)
+        describe_miss(seen->account, "min_sqnr_db", output->tensor, db, floor->value);
+    return seen;
+}
+
 static void hold_to_bound(QcResult *result, const char *key, const char *tensor, double measured,
                           double bound) {
     /* Percentages of a count meet a round bound only up to rounding. */
@@ -70,32 +109,13 @@ static void hold_to_bound(QcResult *result, const char *key, const char *tensor,
     if (g_str_has_prefix(key, "min_") ? measured >= bound - slack : measured <= bound + slack)
         return;
     QcFinding *finding =
-        isnan(measured)
-            ? qc_report_general(result, &QC_EXPECTATION,
-                                "the suite expects %s: %g, which this run could not measure", key, bound)
-            : qc_report_general(result, &QC_EXPECTATION, "the suite expects %s: %g, and the run gave %.4g",
-                                key, bound, measured);
+        describe_miss(qc_report_general(result, &QC_EXPECTATION, "missed"), key, tensor, measured, bound);
     if (isnan(measured) && !tensor)
         qc_finding_help(finding, "top-1 needs labels, and an output that holds one score per class");
-    finding->tensor = g_strdup(tensor);
-    qc_finding_figure(finding, "bound", bound);
-    qc_finding_figure(finding, "measured", measured);
 }
 
 static double largest_error(const QcErrorStats *stats) {
     return stats->count > 0 && stats->non_finite == 0 ? stats->max_abs_error : NAN;
-}
-
-static void hold_outputs(QcResult *result, const GArray *bounds, const char *key,
-                         double (*figure)(const QcErrorStats *)) {
-    for (guint b = 0; b < bounds->len; b++) {
-        const QcBound *bound = &g_array_index(bounds, QcBound, b);
-        for (guint i = 0; i < result->outputs->len; i++) {
-            const QcOutputResult *output = result->outputs->pdata[i];
-            if (!bound->output || g_str_equal(bound->output, output->tensor))
-                hold_to_bound(result, key, output->tensor, figure(&output->error), bound->value);
-        }
-    }
 }
 
 static void hold_fusions(QcResult *result, const QcFusedCount *wanted) {
@@ -103,8 +123,10 @@ static void hold_fusions(QcResult *result, const QcFusedCount *wanted) {
     for (guint i = 0; i < result->nodes->len; i++)
         count += g_str_equal(((const QcNodeResult *)result->nodes->pdata[i])->op, wanted->op);
     if (count != wanted->count)
-        qc_report_general(result, &QC_EXPECTATION, "the suite expects %d %s, and the run has %d",
-                          wanted->count, wanted->op, count);
+        qc_finding_figure(qc_report_general(result, &QC_EXPECTATION,
+                                            "the suite expects %d %s, and the run has %d", wanted->count,
+                                            wanted->op, count),
+                          "bound", wanted->count);
 }
 
 static bool mark_expected(QcResult *result, const QcExpectedFinding *wanted) {
@@ -120,18 +142,22 @@ static bool mark_expected(QcResult *result, const QcExpectedFinding *wanted) {
 }
 
 void qc_expectations_apply(const QcExpectations *expect, QcResult *result) {
-    guint first_new = result->findings->len;
+
     for (guint i = 0; i < expect->fused->len; i++)
         hold_fusions(result, &g_array_index(expect->fused, QcFusedCount, i));
-    hold_outputs(result, expect->max_abs_error, "max_abs_error", largest_error);
-    hold_outputs(result, expect->min_sqnr_db, "min_sqnr_db", qc_error_stats_sqnr_db);
+    for (guint i = 0; i < result->outputs->len; i++) {
+        const QcOutputResult *output = result->outputs->pdata[i];
+        const QcBound *bound = bound_on(expect->max_abs_error, output->tensor, true);
+        if (bound)
+            hold_to_bound(result, "max_abs_error", output->tensor, largest_error(&output->error),
+                          bound->value);
+    }
     for (guint i = 0; i < expect->min_agreement->len; i++)
         hold_to_bound(result, "min_agreement", NULL, result->agreement,
                       g_array_index(expect->min_agreement, QcBound, i).value);
     for (guint i = 0; i < expect->max_top1_drop->len; i++)
         hold_to_bound(result, "max_top1_drop", NULL, result->float_top1 - result->quantized_top1,
                       g_array_index(expect->max_top1_drop, QcBound, i).value);
-    guint end_new = result->findings->len;
 
     for (guint i = 0; expect->findings && i < expect->findings->len; i++) {
         const QcExpectedFinding *wanted = &g_array_index(expect->findings, QcExpectedFinding, i);
@@ -140,12 +166,4 @@ void qc_expectations_apply(const QcExpectations *expect, QcResult *result) {
                               "the suite expects to find %s%s%s, and the run did not", wanted->cause,
                               wanted->at ? " at " : "", wanted->at ? wanted->at : "");
     }
-    /* One fault gives one error: a bound that it broke is only its symptom. */
-    bool failing = false;
-    for (guint i = 0; i < first_new; i++) {
-        const QcFinding *finding = result->findings->pdata[i];
-        failing |= finding->severity == QC_SEVERITY_ERROR && !finding->expected;
-    }
-    for (guint i = first_new; failing && i < end_new; i++)
-        ((QcFinding *)result->findings->pdata[i])->severity = QC_SEVERITY_NOTE;
 }

@@ -1,14 +1,22 @@
-/* Holds a result against what the suite expects of it, and against a baseline. */
+/* Holds a result against what the suite expects of it and allows, and against a baseline. */
 #pragma once
 
-#include "harness/ladder/check/cause.h"
-#include "harness/suite.h"
+#include "harness/ladder/check/check.h"
 
 /* Refuses an expectation that names no cause or no output of this model, as it could never fail. */
 bool qc_expectations_validate(const QcExpectations *expect, const QcGraph *model, GError **error);
 /* Whether top-1 may be taken from this output: not if a bound on top-1 names another. */
 bool qc_expectations_allow_classifier(const QcExpectations *expect, const char *output);
-void qc_expectations_apply(const QcExpectations *expect, QcResult *result);
+/* Whether a bound of the suite's holds for this output, which may be the `only` one. *floor_db receives that
+ * on its SQNR, if there is one. */
+bool qc_expectations_bound(const QcExpectations *expect, const char *output, bool only, double *floor_db);
+QcObservation *qc_observe_min_sqnr(const QcCheck *check,
+                                   const QcOutputResult *output);           /* NULL if it is met */
+void qc_expectations_apply(const QcExpectations *expect, QcResult *result); /* all the other keys */
+
+/* Both take NULL for no entries (allow.c). */
+bool qc_allow_validate(char *const *entries, GError **error);
+void qc_allow_apply(char *const *entries, QcResult *result);
 
 /* Reports the first node that got worse (baseline.c). */
 void qc_baseline_apply(const QcResult *baseline, QcResult *result);

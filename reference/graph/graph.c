@@ -31,6 +31,7 @@ void qc_graph_free(QcGraph *graph) {
     g_free(graph->inputs);
     g_free(graph->outputs);
     g_free(graph->name);
+    g_free(graph->producer);
     g_free(graph);
 }
 

@@ -51,6 +51,7 @@ typedef struct {
 
 typedef struct {
     char *name;
+    char *producer; /* the tool that wrote its file, as far as that says; passes do not keep it */
     int n_values, n_nodes, n_inputs, n_outputs;
     QcValue **values;
     QcNode **nodes;

@@ -67,8 +67,11 @@ static QcGraph *link_model(QcModel *model, bool strict, GError **error) {
     if (sound)
         qc_graph_name_nodes_uniquely(flat);
     sound = sound && (!strict || qc_graph_conforms(flat, opsets, model, error));
+    QcGraph *graph = sound ? qc_graph_upgrade(flat, opsets, error) : NULL;
+    if (graph)
+        graph->producer = g_steal_pointer(&model->main->graph->producer);
     qc_model_free(model);
-    return sound ? qc_graph_upgrade(flat, opsets, error) : NULL;
+    return graph;
 }
 
 QcGraph *qc_onnx_parse_text(const char *text, GError **error) {

@@ -184,6 +184,11 @@ static bool read_fields(const Reader *reader, QcSpan span, bool (*read)(const Re
 
 static bool read_model_field(const Reader *reader, QcField field, GError **error) {
     switch (field.number) {
+    case MODEL_PRODUCER:
+        g_free(reader->model->main->graph->producer);
+        reader->model->main->graph->producer =
+            g_strndup((const char *)field.payload.data, field.payload.size);
+        return true;
     case MODEL_GRAPH:
         return read_fields(reader, field.payload, read_graph_field, error);
     case MODEL_OPSET:

@@ -401,13 +401,15 @@ static void skip_header_value(QcScanner *scanner) {
 }
 
 static void parse_header_entry(QcScanner *scanner, QcBody *body, char **domain, char **overload) {
-    static const char *const IGNORED[] = {
-        "ir_version", "producer_name", "producer_version", "model_version", "doc_string", "metadata_props",
-        NULL};
+    static const char *const IGNORED[] = {"ir_version", "producer_version", "model_version",
+                                          "doc_string", "metadata_props",   NULL};
     const char *place = here(scanner);
     g_autofree char *key = qc_scan_name(scanner);
     qc_scan_expect(scanner, ':');
-    char **text = strcmp(key, "domain") == 0 ? domain : strcmp(key, "overload") == 0 ? overload : NULL;
+    char **text = strcmp(key, "domain") == 0          ? domain
+                  : strcmp(key, "overload") == 0      ? overload
+                  : strcmp(key, "producer_name") == 0 ? &body->graph->producer
+                                                      : NULL;
     if (text) {
         g_free(*text);
         *text = qc_scan_name(scanner);

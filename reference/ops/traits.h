@@ -35,8 +35,9 @@ typedef uint64_t QcTraits;
 #define QC_OP_DEQUANTIZE (1ULL << 27)
 #define QC_OP_CAST (1ULL << 28)
 #define QC_OP_IDENTITY (1ULL << 29)
-#define QC_OP_MEASURE (1ULL << 30) /* reads only its input's shape */
-#define QC_OP_COSTLY (1ULL << 31)  /* no layer or pool, yet its time grows faster than its operands */
+#define QC_OP_MEASURE (1ULL << 30)  /* reads only its input's shape */
+#define QC_OP_COSTLY (1ULL << 31)   /* no layer or pool, yet its time grows faster than its operands */
+#define QC_OP_GAUSSIAN (1ULL << 32) /* erf, or a gate made of it */
 
 #define QC_OP_LAYER (QC_OP_CONVOLUTION | QC_OP_MATRIX)
 #define QC_OP_ARITHMETIC (QC_OP_SHIFT | QC_OP_SCALE)

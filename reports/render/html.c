@@ -26,11 +26,11 @@ static void append_verdict(const Report *report) {
     const QcResult *result = report->result;
     g_autofree char *word = g_ascii_strup(qc_verdict_name(result->verdict), -1);
     g_autofree char *coverage = qc_word_coverage(result);
-    g_autofree char *setup = qc_word_setup(result);
+    g_autofree char *setup = qc_word_setup(result), *answer = qc_word_answer(result);
     qc_markup_append(report->page,
                      "<header id=\"verdict\" class=\"%s\"><h1><span class=\"tone\">%s</span> %s</h1>\n"
-                     "<p>%s</p><p class=\"quiet\">%s</p></header>\n",
-                     qc_verdict_name(result->verdict), word, result->suite, coverage, setup);
+                     "<p>%s</p><p>%s</p><p class=\"quiet\">%s</p></header>\n",
+                     qc_verdict_name(result->verdict), word, result->suite, answer, coverage, setup);
 }
 
 static void append_finding(const Report *report, const QcFinding *finding, GHashTable *rows) {

@@ -11,8 +11,7 @@
 enum {
     ROWS_IN_FULL = 60, /* a longer table shows its worst rows only */
     WORST_ROWS = 25,
-    ALIKE_IN_FULL = 2, /* warnings of one cause; the rest get one line */
-    ALIKE_NAMED = 3,
+
 };
 
 typedef struct {
@@ -113,57 +112,26 @@ static void append_notes(const Page *page) {
     }
 }
 
-static void append_finding(const Page *page, const QcFinding *finding) {
-    g_autofree char *text = qc_word_finding(finding, page->folder, page->colour);
-    g_string_append_printf(page->out, "\n%s\n", text);
-}
-
-static void append_the_rest(const Page *page, const GPtrArray *alike) {
-    const QcFinding *first = alike->pdata[0];
-    g_autofree char *cause = qc_text_printable(first->cause);
-    g_autofree char *title = g_strdup_printf("%s[%s]", qc_severity_name(first->severity), cause);
-    g_string_append_c(page->out, '\n');
-    qc_append_styled(page->out, page->colour, qc_severity_style(first->severity), title);
-    g_string_append_printf(page->out, ": %u more like these", alike->len - ALIKE_IN_FULL);
-    guint named = 0, next = ALIKE_IN_FULL;
-    for (; next < alike->len && named < ALIKE_NAMED; next++) {
-        const QcFinding *finding = alike->pdata[next];
-        g_autofree char *name = qc_text_shorten(finding->tensor, 36);
-        if (finding->tensor)
-            g_string_append_printf(page->out, "%s%s", named++ ? ", " : "\n  --> ", name);
-    }
-    g_autofree char *folder = qc_text_shell(page->folder ? page->folder : "RUN");
-    g_string_append_printf(page->out, "%s\n      qcheck show %s --all\n", next < alike->len ? ", ..." : "",
-                           folder);
-}
-
-static char *kind_of(const QcFinding *finding) {
-    return g_strdup_printf("%d %d %s", finding->severity, finding->expected, finding->cause);
-}
-
-/* Errors always print in full. */
 static void append_findings(const Page *page) {
-    const GPtrArray *findings = page->result->findings;
-    g_autoptr(GHashTable) kinds =
-        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_ptr_array_unref);
-    for (guint i = 0; i < findings->len; i++) {
-        g_autofree char *kind = kind_of(findings->pdata[i]);
-        if (!g_hash_table_contains(kinds, kind))
-            g_hash_table_insert(kinds, g_strdup(kind), g_ptr_array_new());
-        g_ptr_array_add(g_hash_table_lookup(kinds, kind), findings->pdata[i]);
+    for (guint i = 0; i < page->result->findings->len; i++) {
+        g_autofree char *text = qc_word_finding(page->result->findings->pdata[i],
+                                                page->result->nodes->len ? page->folder : NULL, page->colour);
+        g_string_append_printf(page->out, "\n%s\n", text);
     }
-    for (guint i = 0; i < findings->len; i++) {
-        const QcFinding *finding = findings->pdata[i];
-        g_autofree char *kind = kind_of(finding);
-        const GPtrArray *alike = g_hash_table_lookup(kinds, kind);
-        if (page->everything || finding->severity == QC_SEVERITY_ERROR || alike->len <= ALIKE_IN_FULL + 1) {
-            append_finding(page, finding);
-        } else if (finding == alike->pdata[0]) {
-            for (guint k = 0; k < ALIKE_IN_FULL; k++)
-                append_finding(page, alike->pdata[k]);
-            append_the_rest(page, alike);
-        }
-    }
+}
+
+static void append_verdict_word(const Page *page) {
+    g_autofree char *word = g_ascii_strup(qc_verdict_name(page->result->verdict), -1);
+    qc_append_styled(page->out, page->colour, (const char *[]){"1;32", "1;31", "1;33"}[page->result->verdict],
+                     word);
+}
+
+static void append_answer(const Page *page) {
+    g_autofree char *answer = qc_word_answer(page->result);
+    if (!answer)
+        return;
+    append_verdict_word(page);
+    g_string_append_printf(page->out, ": %s\n\n", answer);
 }
 
 static void append_verdict(const Page *page) {
@@ -176,9 +144,7 @@ static void append_verdict(const Page *page) {
     }
     g_autofree char *suite = qc_text_printable(page->result->suite);
     g_autofree char *coverage = qc_word_coverage(page->result);
-    g_autofree char *word = g_ascii_strup(qc_verdict_name(page->result->verdict), -1);
-    qc_append_styled(page->out, page->colour, (const char *[]){"1;32", "1;31", "1;33"}[page->result->verdict],
-                     word);
+    append_verdict_word(page);
     g_string_append_printf(page->out, " %s: %s (%s s)\n", suite, coverage,
                            qc_figure_fixed(page->result->seconds, 1).text);
 }
@@ -186,11 +152,12 @@ static void append_verdict(const Page *page) {
 static void print_page(FILE *stream, const QcResult *result, const char *folder, bool everything) {
     g_autoptr(GString) out = g_string_new(NULL);
     Page page = {out, result, folder, qc_terminal_has_colour(stream), everything};
+    append_answer(&page);
     append_heading(&page);
-    append_nodes(&page);
     append_outputs(&page);
-    append_notes(&page);
     append_findings(&page);
+    append_notes(&page);
+    append_nodes(&page);
     append_verdict(&page);
     fputs(out->str, stream);
     fflush(stream);

@@ -25,6 +25,12 @@ char *qc_word_coverage(const QcResult *result) {
     return finish_printable(text);
 }
 
+char *qc_word_answer(const QcResult *result) {
+    g_autofree char *text =
+        result->faithfulness ? g_strjoin("; outputs ", result->faithfulness, result->quality, NULL) : NULL;
+    return text ? qc_text_printable(text) : NULL;
+}
+
 char *qc_word_setup(const QcResult *result) {
     GString *text = g_string_new(NULL);
     g_string_printf(text, "%" PRId64 " sample%s", result->samples, qc_plural(result->samples));
@@ -137,7 +143,7 @@ char *qc_word_finding(const QcFinding *finding, const char *folder, bool colour)
     g_autofree char *place = qc_word_place(finding);
     GString *out = g_string_new(NULL);
     qc_append_styled(out, colour, finding->expected ? "1;32" : qc_severity_style(finding->severity), title);
-    g_string_append(out, finding->expected ? " (expected): " : ": ");
+    g_string_append(out, finding->allowed ? " (allowed): " : finding->expected ? " (expected): " : ": ");
     qc_append_styled(out, colour, "1", message);
     if (*place)
         append_line(out, colour, "  -->", place);

@@ -8,6 +8,8 @@
 
 /* "22 of 22 nodes checked, 21 quantized; 1 error, 2 warnings" */
 char *qc_word_coverage(const QcResult *result);
+/* "faithful to the float model; outputs usable: 'y' keeps 31.2 dB". NULL for a run that did not record it. */
+char *qc_word_answer(const QcResult *result);
 char *qc_word_setup(const QcResult *result);    /* the backend and the samples */
 char *qc_word_accuracy(const QcResult *result); /* NULL without a figure */
 char *qc_word_range(const QcRangeStats *range); /* "-2.118 to 2.64", and any NaNs or infinities */

@@ -4,6 +4,9 @@
 
 #include "reports/store/text.h"
 
+const char *const qc_rung_names[] = {"config", "fusion", "quantization", "kernel"};
+const char *const qc_rung_end_names[] = {"unknown", "skipped", "held", "excused", "broken"};
+
 const QcLossSource qc_loss_sources[QC_LOSS_SOURCES] = {
     {"input_rounding_db", "input rounding", offsetof(QcLoss, input_rounding_db)},
     {"weight_rounding_db", "weight rounding", offsetof(QcLoss, weight_rounding_db)},
@@ -73,6 +76,7 @@ QcResult *qc_result_new(const char *suite) {
         .suite = g_strdup(suite),
         .environment = json_object(),
         .settings = json_object(),
+        .suppressed = json_array(),
         .float_top1 = NAN,
         .quantized_top1 = NAN,
         .agreement = NAN,
@@ -90,7 +94,10 @@ void qc_result_free(QcResult *result) {
         return;
     g_free(result->suite);
     g_free(result->verdict_reason);
+    g_free(result->faithfulness);
+    g_free(result->quality);
     g_free(result->run_id);
+    json_decref(result->suppressed);
     json_decref(result->environment);
     json_decref(result->settings);
     g_ptr_array_unref(result->findings);
@@ -118,7 +125,8 @@ QcNodeResult *qc_result_add_node(QcResult *result, const char *tensor) {
 
 QcOutputResult *qc_result_add_output(QcResult *result, const char *tensor) {
     QcOutputResult *output = g_new(QcOutputResult, 1);
-    *output = (QcOutputResult){g_strdup(tensor), .worst_sample = QC_NONE, .worst_sample_sqnr_db = NAN};
+    *output = (QcOutputResult){g_strdup(tensor), .worst_sample = QC_NONE, .worst_sample_sqnr_db = NAN,
+                               .kl_divergence = NAN, .top1_agreement = NAN};
     g_ptr_array_add(result->outputs, output);
     return output;
 }
@@ -141,6 +149,19 @@ QcFinding *qc_finding_new(const char *cause, QcSeverity severity, const char *st
         .evidence = json_object(),
     };
     return finding;
+}
+
+QcFinding *qc_finding_copy(const QcFinding *finding) {
+    QcFinding *copy = g_memdup2(finding, sizeof *finding);
+    char **texts[] = {&copy->cause, &copy->stage, &copy->tensor, &copy->ops, &copy->message, &copy->help};
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+        *texts[i] = g_strdup(*texts[i]);
+    copy->nodes = g_strdupv(finding->nodes);
+    copy->details = g_ptr_array_new_with_free_func(g_free);
+    for (guint i = 0; i < finding->details->len; i++)
+        g_ptr_array_add(copy->details, g_strdup(finding->details->pdata[i]));
+    copy->evidence = json_deep_copy(finding->evidence);
+    return copy;
 }
 
 void qc_finding_free(QcFinding *finding) {
@@ -173,16 +194,20 @@ void qc_finding_figure(QcFinding *finding, const char *key, double value) {
     json_object_set_new(finding->evidence, key, figure);
 }
 
-static int compare_findings(const void *first, const void *second) {
-    const QcFinding *a = *(QcFinding *const *)first, *b = *(QcFinding *const *)second;
-    if (a->severity != b->severity)
-        return a->severity < b->severity ? -1 : 1;
-    double impact_a = isnan(a->impact) ? 0 : a->impact, impact_b = isnan(b->impact) ? 0 : b->impact;
-    return (impact_a < impact_b) - (impact_a > impact_b);
+bool qc_finding_covers(const QcFinding *finding, const char *tensor) {
+    const json_t *listed = json_object_get(finding->evidence, "tensors");
+    g_autofree char *valid = listed ? qc_text_valid(tensor) : NULL;
+    for (size_t i = 0; i < json_array_size(listed); i++)
+        if (g_strcmp0(json_string_value(json_array_get(listed, i)), valid) == 0)
+            return true;
+    return finding->tensor && g_strcmp0(finding->tensor, tensor) == 0;
 }
 
-void qc_result_sort_findings(QcResult *result) {
-    g_ptr_array_sort(result->findings, compare_findings);
+void qc_result_suppress(QcResult *result, const QcFinding *finding, const char *reason) {
+    g_autofree char *tensor = qc_text_valid(finding->tensor), *message = qc_text_valid(finding->message);
+    json_array_append_new(result->suppressed,
+                          json_pack("{ss ss? ss ss}", "cause", finding->cause, "tensor",
+                                    finding->tensor ? tensor : NULL, "message", message, "reason", reason));
 }
 
 const char *qc_severity_name(QcSeverity severity) {
@@ -256,8 +281,11 @@ QcStanding *qc_result_standings(const QcResult *result) {
     g_autoptr(GHashTable) findings = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = result->findings->len; i-- > 0;) {
         QcFinding *finding = result->findings->pdata[i];
+        const json_t *listed = json_object_get(finding->evidence, "tensors");
         if (finding->tensor)
             g_hash_table_insert(findings, finding->tensor, finding);
+        for (size_t k = 0; json_is_string(json_array_get(listed, k)); k++)
+            g_hash_table_insert(findings, (void *)json_string_value(json_array_get(listed, k)), finding);
     }
     QcStanding *standings = g_new0(QcStanding, result->nodes->len + 1);
     g_autoptr(GArray) keys = g_array_new(FALSE, FALSE, sizeof(RankKey));

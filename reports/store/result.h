@@ -23,8 +23,14 @@ typedef struct {
     json_t *evidence;   /* and in figures: an object */
     char *help;
     double impact; /* the noise that it explains, over the signal; orders findings of one severity */
-    bool expected; /* the suite's `expect` lists it, so it does not fail the run */
+    bool expected; /* the suite's `expect` or `allow` lists it, so it does not fail the run */
+    bool allowed;  /* it is `allow` that does */
 } QcFinding;
+
+typedef enum { QC_RUNG_CONFIG, QC_RUNG_FUSION, QC_RUNG_QUANTIZATION, QC_RUNG_KERNEL, QC_RUNG_COUNT } QcRung;
+/* Later ones override earlier ones. A run that did not record its rungs has them all unknown. */
+typedef enum { QC_RUNG_UNKNOWN, QC_RUNG_SKIPPED, QC_RUNG_HELD, QC_RUNG_EXCUSED, QC_RUNG_BROKEN } QcRungEnd;
+extern const char *const qc_rung_names[QC_RUNG_COUNT], *const qc_rung_end_names[QC_RUNG_BROKEN + 1];
 
 /* A node's own loss by source, each as the SQNR that this source alone would leave. */
 typedef struct {
@@ -54,6 +60,7 @@ typedef struct {
     char *qconfig; /* as qc_qconfig_text gives it; NULL for a candidate */
     char *kernel;  /* the implementation that ran it */
     bool quantized, fused, checked;
+    QcRungEnd rungs[QC_RUNG_COUNT];
     bool is_input; /* the row of a graph input, which only quantizes */
     QcShape shape; /* in the first batch */
     int channel_axis;
@@ -71,6 +78,7 @@ typedef struct {
     QcErrorStats error;
     int64_t worst_sample; /* QC_NONE if the output has no axis of samples */
     double worst_sample_sqnr_db;
+    double kl_divergence, top1_agreement; /* of scores over tokens: in nats, and in percent */
 } QcOutputResult;
 
 typedef struct {
@@ -84,6 +92,8 @@ typedef struct {
     char *suite; /* its name */
     QcVerdict verdict;
     char *verdict_reason; /* why it is inconclusive; else NULL */
+    /* The two answers behind the verdict, in words; NULL where there is none. */
+    char *faithfulness, *quality;
     /* An object. Strings: qcheck, onednn, hdf5, cpu, isa, command, model, model_sha256, backend, and, if
      * used, candidate, recorded and inject. Also threads, seeds{} and cpu_features[]. */
     json_t *environment;
@@ -95,7 +105,8 @@ typedef struct {
     double seconds;
     GPtrArray *findings, *nodes, *outputs, *inputs; /* of the types above */
     GPtrArray *notes;                               /* strings: remarks on the run that are no finding */
-    char *run_id; /* ties result.json to its log; set when the run is stored */
+    json_t *suppressed; /* an array: what was seen and is no finding, as objects with a reason */
+    char *run_id;       /* ties result.json to its log; set when the run is stored */
 } QcResult;
 
 QcResult *qc_result_new(const char *suite);
@@ -108,11 +119,13 @@ QcOutputResult *qc_result_add_output(QcResult *result, const char *tensor);
 QcInputResult *qc_result_add_input(QcResult *result, const char *tensor);
 
 QcFinding *qc_finding_new(const char *cause, QcSeverity severity, const char *stage);
+QcFinding *qc_finding_copy(const QcFinding *finding);
 void qc_finding_free(QcFinding *finding);
 void qc_finding_detail(QcFinding *finding, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void qc_finding_figure(QcFinding *finding, const char *key, double value); /* null if it is not finite */
-/* By severity, then by impact; equals keep their order. */
-void qc_result_sort_findings(QcResult *result);
+/* Whether it stands at this tensor, or lists it among others that share its cause. */
+bool qc_finding_covers(const QcFinding *finding, const char *tensor);
+void qc_result_suppress(QcResult *result, const QcFinding *finding, const char *reason);
 bool qc_result_has_error(const QcResult *result); /* one that is not expected */
 
 const char *qc_severity_name(QcSeverity severity);

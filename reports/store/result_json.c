@@ -108,7 +108,15 @@ static json_t *finding_row(const void *pointer) {
     set(row, "help", qc_json_text(finding->help));
     set(row, "impact", qc_json_real(finding->impact));
     set(row, "expected", json_boolean(finding->expected));
+    set(row, "allowed", json_boolean(finding->allowed));
     return row;
+}
+
+static json_t *rungs(const QcNodeResult *node) {
+    json_t *object = json_object();
+    for (QcRung rung = 0; rung < QC_RUNG_COUNT; rung++)
+        set(object, qc_rung_names[rung], json_string(qc_rung_end_names[node->rungs[rung]]));
+    return object;
 }
 
 static json_t *node_row(const void *pointer) {
@@ -126,6 +134,7 @@ static json_t *node_row(const void *pointer) {
     set(row, "quantized", json_boolean(node->quantized));
     set(row, "fused", json_boolean(node->fused));
     set(row, "checked", json_boolean(node->checked));
+    set(row, "rungs", rungs(node));
     set(row, "is_input", json_boolean(node->is_input));
     set(row, "inputs", names(node->inputs));
     set(row, "qconfig", qc_json_text(node->qconfig));
@@ -151,6 +160,8 @@ static json_t *output_row(const void *pointer) {
     set(row, "sqnr_db", qc_json_real(qc_error_stats_sqnr_db(&output->error)));
     set(row, "worst_sample", index_or_null(output->worst_sample));
     set(row, "worst_sample_sqnr_db", qc_json_real(output->worst_sample_sqnr_db));
+    set(row, "kl_divergence", qc_json_real(output->kl_divergence));
+    set(row, "top1_agreement", qc_json_real(output->top1_agreement));
     return add_error(row, &output->error);
 }
 
@@ -163,6 +174,10 @@ static json_t *input_row(const void *pointer) {
 
 static json_t *note_row(const void *note) {
     return qc_json_text(note);
+}
+
+static json_t *json_row(const void *row) {
+    return json_incref((json_t *)row);
 }
 
 static json_t *coverage(const QcResult *result) {
@@ -219,6 +234,8 @@ char *qc_result_to_json(const QcResult *result) {
     append_field(out, "suite", qc_json_text(result->suite));
     append_field(out, "verdict", qc_json_text(qc_verdict_name(result->verdict)));
     append_field(out, "verdict_reason", qc_json_text(result->verdict_reason));
+    append_field(out, "faithfulness", qc_json_text(result->faithfulness));
+    append_field(out, "quality", qc_json_text(result->quality));
     append_field(out, "run_id", qc_json_text(result->run_id));
     append_field(out, "seconds", qc_json_real(rint(result->seconds * 1000) / 1000));
     append_field(out, "synthetic", json_boolean(result->synthetic));
@@ -228,6 +245,10 @@ char *qc_result_to_json(const QcResult *result) {
     append_field(out, "accuracy", accuracy(result));
     append_rows(out, "notes", result->notes, note_row);
     append_rows(out, "findings", result->findings, finding_row);
+    g_autoptr(GPtrArray) suppressed = g_ptr_array_new();
+    for (size_t i = 0; i < json_array_size(result->suppressed); i++)
+        g_ptr_array_add(suppressed, json_array_get(result->suppressed, i));
+    append_rows(out, "suppressed", suppressed, json_row);
     append_rows(out, "inputs", result->inputs, input_row);
     append_rows(out, "outputs", result->outputs, output_row);
     append_rows(out, "nodes", result->nodes, node_row);

@@ -125,6 +125,7 @@ static void add_finding(QcResult *result, const char *cause, const json_t *row) 
     finding->help = text(row, "help");
     finding->impact = real(row, "impact");
     finding->expected = flag(row, "expected");
+    finding->allowed = flag(row, "allowed");
     g_ptr_array_add(result->findings, finding);
 }
 
@@ -138,6 +139,10 @@ static void add_node(QcResult *result, const char *tensor, const json_t *row) {
     node->quantized = flag(row, "quantized");
     node->fused = flag(row, "fused");
     node->checked = flag(row, "checked");
+    for (QcRung rung = 0; rung < QC_RUNG_COUNT; rung++)
+        for (QcRungEnd end = 0; end <= QC_RUNG_BROKEN; end++)
+            if (holds(json_object_get(row, "rungs"), qc_rung_names[rung], qc_rung_end_names[end]))
+                node->rungs[rung] = end;
     node->is_input = flag(row, "is_input");
     node->shape = shape(json_object_get(row, "shape"));
     node->channel_axis = (int)integer_or(row, "channel_axis", QC_NONE);
@@ -156,6 +161,8 @@ static void add_node(QcResult *result, const char *tensor, const json_t *row) {
 static void add_output(QcResult *result, const char *tensor, const json_t *row) {
     QcOutputResult *output = qc_result_add_output(result, tensor);
     output->error = error_stats(row);
+    output->kl_divergence = real(row, "kl_divergence");
+    output->top1_agreement = real(row, "top1_agreement");
     output->worst_sample = integer_or(row, "worst_sample", QC_NONE);
     output->worst_sample_sqnr_db = real(row, "worst_sample_sqnr_db");
 }
@@ -192,6 +199,9 @@ static bool read_heading(QcResult *result, const json_t *root, GError **error) {
         return qc_fail(error, "it has no `format` and `verdict`; give a result.json as qcheck run wrote it");
     const json_t *coverage = json_object_get(root, "coverage"), *accuracy = json_object_get(root, "accuracy");
     result->verdict_reason = text(root, "verdict_reason");
+    result->faithfulness = text(root, "faithfulness");
+    result->quality = text(root, "quality");
+    json_array_extend(result->suppressed, json_object_get(root, "suppressed"));
     result->run_id = text(root, "run_id");
     result->seconds = real_or(root, "seconds", 0);
     result->synthetic = flag(root, "synthetic");

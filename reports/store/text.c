@@ -61,6 +61,19 @@ int qc_text_columns(const char *printable) {
     return columns;
 }
 
+/* The first numbers between two places in a name, as "3.11...", since they tell its layer. */
+static GString *numbers_between(const char *from, const char *to, size_t longest) {
+    GString *numbers = g_string_new(NULL);
+    for (size_t digits = 0; from < to; from += MAX(digits, 1)) {
+        digits = MIN(strspn(from, "0123456789"), (size_t)(to - from));
+        if (digits > 0 && numbers->len + digits + 3 > longest)
+            break;
+        if (digits > 0)
+            g_string_append_printf(numbers, "%.*s.", (int)digits, from);
+    }
+    return g_string_append(numbers, numbers->len ? ".." : "");
+}
+
 char *qc_text_shorten(const char *text, int columns) {
     g_autofree char *whole = qc_text_printable(text);
     if (qc_text_columns(whole) <= columns)
@@ -72,7 +85,11 @@ char *qc_text_shorten(const char *text, int columns) {
         left -= columns_of(head);
     for (; left >= columns_of(g_utf8_prev_char(tail)); tail = g_utf8_prev_char(tail))
         left -= columns_of(g_utf8_prev_char(tail));
-    return g_strdup_printf("%.*s...%s", (int)(head - whole), whole, tail);
+    for (;; left += columns_of(tail), tail = g_utf8_next_char(tail)) {
+        g_autoptr(GString) numbers = numbers_between(head, tail, columns / 4);
+        if ((int)numbers->len <= left || !*tail)
+            return g_strdup_printf("%.*s...%s%s", (int)(head - whole), whole, numbers->str, tail);
+    }
 }
 
 void qc_markup_append(GString *markup, const char *format, ...) {

@@ -54,11 +54,15 @@ const char *test_findings(const char *folder, const char *severity) {
     const json_t *findings = json_object_get(result, "findings");
     for (size_t i = 0; i < json_array_size(findings); i++) {
         const json_t *finding = json_array_get(findings, i);
-        const char *tensor = json_string_value(json_object_get(finding, "tensor"));
-        if (g_str_equal(json_string_value(json_object_get(finding, "severity")), severity))
+        const json_t *listed = json_object_get(json_object_get(finding, "evidence"), "tensors");
+        bool wanted = g_str_equal(json_string_value(json_object_get(finding, "severity")), severity);
+        for (size_t k = 0; wanted && k < MAX(json_array_size(listed), 1); k++) {
+            const char *tensor =
+                json_string_value(listed ? json_array_get(listed, k) : json_object_get(finding, "tensor"));
             g_string_append_printf(text, "%s%s%s%s", text->len ? " " : "",
                                    json_string_value(json_object_get(finding, "cause")), tensor ? "@" : "",
                                    tensor ? tensor : "");
+        }
     }
     return g_intern_string(text->str);
 }

@@ -3,11 +3,13 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "harness/ladder/check/cause.h"
 #include "harness/run.h"
 #include "harness/subject/inject.h"
+#include "harness/verdict/causes.h"
 #include "quantized/kernels.h"
 #include "tests/support/saturates.h"
+
+enum { RUINED_DB = 10 };
 
 static double output_db(const QcResult *result) {
     double worst = QC_MAX_SQNR_DB;
@@ -38,7 +40,7 @@ static int count_errors(const QcResult *result) {
 static void print_findings(const QcResult *result) {
     for (guint i = 0; i < MIN(result->findings->len, 3); i++) {
         const QcFinding *finding = result->findings->pdata[i];
-        printf(" %s%s@%s", finding->severity == QC_SEVERITY_ERROR ? "" : "warning:", finding->cause,
+        printf(" %s%s@%s", (const char *[]){"", "warning:", "note:"}[finding->severity], finding->cause,
                finding->tensor ? finding->tensor : "");
     }
     puts(result->findings->len ? "" : " nothing");
@@ -53,9 +55,12 @@ static void score(TestSweep *sweep, const TestPlant *plant, const QcResult *heal
         return;
     }
     const QcFinding *first = result->findings->len ? result->findings->pdata[0] : &(QcFinding){0};
-    bool right_node = g_strcmp0(first->tensor, plant->tensor) == 0;
+    bool passed = result->verdict != QC_VERDICT_FAIL;
+    bool may_pass = qc_cause_find(plant->cause)->kind >= QC_CHOICE && output_db(result) >= RUINED_DB;
+    bool right_node = (!passed || may_pass) && g_strcmp0(first->tensor, plant->tensor) == 0;
     bool right_cause = right_node && g_strcmp0(first->cause, plant->cause) == 0;
     sweep->planted++;
+    sweep->passed += passed;
     sweep->quiet += output_db(result) > output_db(healthy) - 3;
     sweep->right_node += right_node;
     sweep->right_cause += right_cause;
@@ -133,15 +138,18 @@ static int count_errors_of(const QcResult *result, const QcCause *cause) {
 }
 
 static bool is_healthy(TestHealth *health, const QcSuite *suite, const QcResult *result) {
-    enum { RUINED_DB = 10 };
     int saturated = may_saturate(suite) ? count_errors_of(result, &QC_ACCUMULATOR_SATURATION) : 0;
-    /* Calibration can miss a heavy tail. That error is right if the end-to-end run's outputs are ruined. */
-    int clipped = output_db(result) < RUINED_DB ? count_errors_of(result, &QC_RANGE_CLIPPED) : 0;
+    /* Calibration can miss a heavy tail. Such an error is right if the end-to-end run's outputs are ruined.
+     */
+    int ruined = 0;
+    for (const QcCause *const *cause = QC_CAUSES; output_db(result) < RUINED_DB && *cause; cause++)
+        ruined +=
+            (*cause)->kind == QC_CHOICE || *cause == &QC_OUTPUT_RUINED ? count_errors_of(result, *cause) : 0;
     health->nodes += (int)result->nodes->len;
     health->saturated += saturated > 0;
-    health->clipped += clipped > 0;
+    health->ruined += ruined > 0;
     health->inconclusive += result->verdict == QC_VERDICT_INCONCLUSIVE;
-    return count_errors(result) == saturated + clipped;
+    return count_errors(result) == saturated + ruined;
 }
 
 void test_sweep_healthy(TestHealth *health, const char *folder, int first_seed, int count) {

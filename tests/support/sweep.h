@@ -19,10 +19,11 @@ typedef struct {
                   void *data); /* for each plant that changed something; may be NULL */
     void *data;
 
-    int planted, unchanged; /* a plant that changes no figure and gives no finding is counted apart */
-    int quiet;              /* of those planted: moved the outputs by less than 3 dB */
-    int right_node, right_cause;
-    int extra_errors; /* plants that gave more than one error */
+    int planted, unchanged;      /* a plant that changes no figure and gives no finding is counted apart */
+    int quiet;                   /* of those planted: moved the outputs by less than 3 dB */
+    int right_node, right_cause; /* of the first finding, in a run with the right verdict */
+    int passed;                  /* a bug must fail; a poor choice may pass, if the outputs stay usable */
+    int extra_errors;            /* plants that gave more than one error */
 } TestSweep;
 
 /* Plants each fault at each node that it fits, and adds to the counts. The suite's `expect` is set aside. */
@@ -35,7 +36,7 @@ typedef struct {
     int failed;    /* an error other than those below, or no run at all */
     int saturated; /* on oneDNN, with 8-bit weights, on a CPU that does */
     int inconclusive;
-    int clipped; /* rightly in error, as clipping ruined their outputs */
+    int ruined; /* rightly in error, as quantization left too little of their outputs */
 } TestHealth;
 
 /* Runs the random suites of these seeds, and prints each failure with the folder that holds it. */

@@ -20,9 +20,9 @@ static int sweep_faults(const QcCommand *command, char **argv, GError **error) {
             break;
         test_sweep_faults(&sweep, *path, suite);
         printf("%s: %d plants, %d of them quiet; right node %d, right cause %d; %d gave a second error; %d "
-               "more changed nothing\n",
+               "more changed nothing; %d passed\n",
                suite->name, sweep.planted, sweep.quiet, sweep.right_node, sweep.right_cause,
-               sweep.extra_errors, sweep.unchanged);
+               sweep.extra_errors, sweep.unchanged, sweep.passed);
         met &= sweep.right_node >= 0.98 * sweep.planted && sweep.right_cause >= 0.95 * sweep.planted;
     }
     return met ? QC_EXIT_PASS : QC_EXIT_FAIL;
@@ -38,9 +38,9 @@ static int sweep_healthy(const QcCommand *command, char **argv, GError **error) 
     if (folder) {
         test_sweep_healthy(&health, folder[0], first, count);
         printf("%d graphs, %d nodes: %d with an error, %d inconclusive; %d really saturated, %d ruined by "
-               "clipping\n",
+               "quantization\n",
                health.graphs, health.nodes, health.failed, health.inconclusive, health.saturated,
-               health.clipped);
+               health.ruined);
     }
     return health.failed ? QC_EXIT_FAIL : QC_EXIT_PASS;
 }

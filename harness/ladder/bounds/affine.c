@@ -123,6 +123,20 @@ static bool absorb(QcAffine *affine, const QcNode *node, bool through_norm) {
     return through_norm && comes_first && qc_node_has(node, QC_OP_FIXED_NORM) && normalize(affine, node);
 }
 
+/* Weights that were folded in a half-width float, and widened again, still lie on its grid. */
+static const QcFormat *narrowest_holding(const QcParameter *weight) {
+    enum { TELLING = 16, ENOUGH = 256 };
+    size_t count = MIN(weight->stored->count, ENOUGH);
+    g_autoptr(QcTensor) half = qc_tensor_empty(QC_F16, QC_SCALAR);
+    bool holds = !weight->scale && count >= TELLING;
+    for (size_t i = 0; holds && i < count; i++) {
+        double value = qc_tensor_get(weight->stored, i * weight->stored->count / count);
+        qc_tensor_set(half, 0, value);
+        holds = qc_tensor_get(half, 0) == value;
+    }
+    return holds ? qc_format(QC_F16) : QC_WORKING_FORMAT;
+}
+
 static const QcNode *only_layer(const QcGraph *graph) {
     const QcNode *layer = NULL;
     for (int n = 0; n < graph->n_nodes; n++) {
@@ -145,7 +159,8 @@ QcAffine *qc_affine_new(const QcGraph *graph, bool through_norm) {
                               qc_layer_weight_groups(core));
     affine->channels = affine->rows.count;
     affine->width = affine->rows.width;
-    affine->format = qc_parameter_format(&affine->weight);
+    affine->format =
+        qc_format_coarser(qc_parameter_format(&affine->weight), narrowest_holding(&affine->weight));
     affine->absorbed = g_new0(bool, graph->n_nodes + 1);
     affine->gain = g_new0(double, 5 * affine->channels);
     affine->bias = affine->gain + affine->channels;

@@ -6,6 +6,12 @@
 
 enum { TILE_ROWS = 16 };
 
+/* In steps: how near a tie a weight may be rounded either way, by a tool that divides in another order. */
+static const double TIE_WINDOW = 1e-3;
+/* A source that is folded already does not show the terms of its biases. They may be this much of the
+ * largest. */
+static const double HIDDEN_TERMS = 4;
+
 /* A fold rounds a square root, a quotient and a product or two; storing it, the operands and the result. */
 static double relative_tolerance(const QcFormat *format) {
     return qc_rounding_share(format, 4, 2);
@@ -23,7 +29,9 @@ double qc_weight_tolerance(const QcComparison *comparison, int64_t channel, doub
                                            ? comparison->expected->gain[channel]
                                            : actual->gain[channel])
                             : 0;
-    return step / 2 * (1 + gain_share) + (relative_tolerance(actual->format) + gain_share) * fabs(expected) +
+    /* Before it was rounded to steps, a weight may have been through a half-width float. */
+    double relative = fmax(relative_tolerance(actual->format), step > 0 ? qc_format(QC_F16)->epsilon : 0);
+    return step * (0.5 + TIE_WINDOW) * (1 + gain_share) + (relative + gain_share) * fabs(expected) +
            absolute_tolerance(actual->format);
 }
 
@@ -40,7 +48,8 @@ static void note_mismatch(QcMismatch *mismatch, int64_t channel, double differen
 }
 
 typedef struct {
-    double signal, noise, pinned;
+    double signal, noise, pinned, nearest_noise;
+    bool beyond_a_step;
     double difference, allowed;
 } RowVerdict;
 
@@ -82,12 +91,16 @@ static RowVerdict judge_row(const QcComparison *comparison, int64_t c, const dou
     for (size_t i = 0; i < width; i++) {
         double difference = fabs(actual[i] - expected[i]),
                allowed = qc_weight_tolerance(comparison, c, expected[i], steps[i]);
+        verdict.nearest_noise += steps[i] > 0 ? pow(remainder(expected[i], steps[i]), 2) : 0;
         if (difference <= allowed && isfinite(allowed))
             continue;
         if ((actual[i] == low || actual[i] == high) &&
             is_pinned(comparison->actual, c, (int64_t)i, expected[i], actual[i])) {
             verdict.pinned++;
-        } else if (!(difference <= verdict.difference)) {
+            continue;
+        }
+        verdict.beyond_a_step |= !(difference <= allowed + steps[i] / 2);
+        if (!(difference <= verdict.difference)) {
             verdict.difference = isnan(difference) ? INFINITY : difference;
             verdict.allowed = isfinite(allowed) ? allowed : 0;
         }
@@ -116,15 +129,25 @@ static void compare_layers(QcComparison *comparison) {
     }
     comparison->weights.in_channel = g_new0(bool, actual->channels);
     comparison->biases.in_channel = g_new0(bool, actual->channels);
+    double hidden = 0;
+    for (int64_t c = 0; !expected->has_norm && c < actual->channels; c++)
+        hidden = fmax(hidden, HIDDEN_TERMS * expected->bias_terms[c]);
     for (int64_t c = 0; c < actual->channels; c++) {
         comparison->weight_signal += verdicts[c].signal;
         comparison->weight_noise += verdicts[c].noise;
+        comparison->flattest_db =
+            fmin(comparison->flattest_db,
+                 verdicts[c].signal > 0 ? qc_sqnr_db(verdicts[c].signal, verdicts[c].noise) : INFINITY);
         comparison->clipped_share += verdicts[c].pinned / (double)actual->weight.stored->count;
+        comparison->beyond_a_step |= verdicts[c].beyond_a_step;
         note_mismatch(&comparison->weights, c, verdicts[c].difference, verdicts[c].allowed);
-        /* The terms, not their sum, set the rounding of a bias: they cancel. */
-        double allowed = actual->bias_slack[c] +
+        comparison->nearest_noise += comparison->weights.in_channel[c] ? verdicts[c].nearest_noise : 0;
+        comparison->mismatch_noise += comparison->weights.in_channel[c] ? verdicts[c].noise : 0;
+        /* A whole step, as tools truncate it too. Its terms, which may cancel, set the rounding of its fold.
+         */
+        double allowed = 2 * actual->bias_slack[c] +
                          relative_tolerance(actual->format) * expected->bias_terms[c] +
-                         absolute_tolerance(actual->format);
+                         relative_tolerance(QC_WORKING_FORMAT) * hidden + absolute_tolerance(actual->format);
         note_mismatch(&comparison->biases, c, fabs(actual->bias[c] - expected->bias[c]),
                       isfinite(allowed) ? allowed : 0);
     }
@@ -154,8 +177,14 @@ static bool constant_agrees(const QcParameter *actual, const QcTensor *expected,
     for (size_t i = 0; i < expected->count; i++) {
         double ours = qc_tensor_get(expected, i), theirs = 0, step = 0;
         qc_parameter_read(actual, i, 1, &theirs, rounded ? &step : NULL);
-        double allowed =
-            step / 2 + relative_tolerance(format) * (fabs(ours) + levels * step) + absolute_tolerance(format);
+        /* One number that sets its own scale is exact, unless that scale leaves it just past the last level.
+         */
+        bool any_rule =
+            expected->count > 1 || (rounded && qc_format_may_end_at(qc_format(actual->stored->dtype),
+                                                                    qc_tensor_get(actual->stored, i)));
+        double allowed = step * (any_rule ? 1 : 0.5) +
+                         relative_tolerance(format) * (fabs(ours) + levels * step) +
+                         absolute_tolerance(format);
         /* A mask constant that does not fit float16 is replaced by some large number. */
         bool stands_for_mask = fabs(ours) > format->max && ours * theirs > 0 && fabs(theirs) >= 1e4;
         double difference = ours == theirs || stands_for_mask ? 0 : fabs(ours - theirs);
@@ -204,7 +233,8 @@ static void note_rounding(QcComparison *comparison, const QcNode *reader, int op
                           const QcParameter *actual, const QcTensor *expected) {
     if (!actual->scale || actual->stored->dtype == QC_I32)
         return;
-    g_autoptr(QcTensor) ours = qc_tensor_reshape(expected, actual->stored->shape);
+    QcTensor *ours = qc_tensor_reshape(expected, actual->stored->shape);
+    g_hash_table_insert(comparison->originals, (void *)actual->stored, ours);
     g_autoptr(QcTensor) theirs = qc_parameter_real(actual, QC_F32);
     QcErrorStats stats = {0};
     qc_error_stats_add(&stats, ours, theirs, QC_UNQUANTIZED, QC_NONE);
@@ -236,6 +266,8 @@ static void restore_constants(QcComparison *comparison, const QcGraph *source, c
 QcComparison *qc_compare_parameters(const QcGraph *source, const QcGraph *form) {
     QcComparison *comparison = g_new0(QcComparison, 1);
     comparison->form = form;
+    comparison->flattest_db = INFINITY;
+    comparison->originals = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)qc_tensor_unref);
     comparison->format = QC_WORKING_FORMAT;
     /* A BatchNorm that the form keeps is judged in its own steps, as ordinary constants. */
     bool through_norm = !qc_graph_has(form, QC_OP_FIXED_NORM);
@@ -268,6 +300,7 @@ void qc_comparison_free(QcComparison *comparison) {
         return;
     qc_affine_free(comparison->expected);
     qc_affine_free(comparison->actual);
+    g_hash_table_unref(comparison->originals);
     qc_graph_free(comparison->restored);
     g_free(comparison->weights.in_channel);
     g_free(comparison->biases.in_channel);

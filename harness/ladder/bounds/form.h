@@ -35,13 +35,20 @@ typedef struct {
     QcAffine *expected, *actual; /* NULL unless both graphs have one layer, of one size */
     QcMismatch weights, biases;
     double weight_signal, weight_noise;
+    double nearest_noise; /* that the nearest steps would have, in the channels that differ; and the form's
+                             there */
+    double mismatch_noise;
+    bool beyond_a_step;   /* some weight is not at one of its two nearest steps */
+    double flattest_db;   /* what the worst channel keeps of its weights */
     double clipped_share; /* of weights that lie beyond the integers' ends, and were pinned there */
     int n_odd;
     QcOddConstant odd; /* the first */
     QcCoarseConstant coarsest;
     bool unmatched;         /* a rounded parameter has no counterpart */
     const QcFormat *format; /* the coarsest of the constants that have none */
-    QcGraph *restored;      /* the form with the source's parameters */
+    GHashTable
+        *originals; /* the source's tensor for each rounded constant outside the layer, by its stored one */
+    QcGraph *restored; /* the form with the source's parameters */
 } QcComparison;
 
 /* compare.c */
@@ -60,23 +67,17 @@ typedef struct {
     bool is_subject;      /* rather than qcheck's own fused graph */
     QcWindow window;
     QcComparison *comparison;
-    double before, after; /* the energy of its error, as it is and with the source's parameters */
+    bool sound;   /* with the source's parameters, it computes the same */
+    double error; /* the energy of its difference from the source */
 } QcForm;
 
-/* form.c */
+/* The rest is form.c. A hypothesis is an edit of the form's graph, which these replay. */
 QcResidual qc_form_residual(const QcForm *form, const QcGraph *graph, const QcFormat *format);
+/* Whether the edited graph has the source's parameters, and with them computes the same. */
 bool qc_form_agrees(const QcForm *form, const QcGraph *edited);
-
-/* excuses.c */
+/* For parameters without counterparts: whether the output is as near as their rounding allows. */
 bool qc_output_within_rounding(const QcProbe *probe, const QcGraph *graph, QcWindow window);
-
-/* A layer's changed parameters, seen as bias correction or adaptive rounding. */
-typedef struct {
-    bool excused;
-    bool rerounded; /* each weight is at one of its two nearest steps, with no trend */
-    bool slight;    /* no worse than tuning that was fitted to other samples can be */
-    double cost_db; /* against plain rounding; NAN if the changes are not of that kind */
-} QcTuning;
-QcTuning qc_judge_tuning(const QcForm *form);
-/* Tuning can fail on one layer's samples. Where most layers gain by it, slight losses become warnings. */
-void qc_excuse_tuned_file(QcCheck *check);
+/* Replays the edit, and adds "<remedy> removes 99.9% of the error". */
+void qc_confirm(QcObservation *seen, const QcForm *form, const char *remedy, const QcGraph *edited);
+/* The form with other parameters in its layer: [channels, width] weights, or its own if that is NULL. */
+QcGraph *qc_form_with_layer(const QcForm *form, const QcTensor *weights, const double *bias);

@@ -1,7 +1,6 @@
 #include "harness/ladder/bounds/probe.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "reference/kernels/base/eval.h"
 #include "reference/tensor/simd.h"
@@ -9,6 +8,8 @@
 static const double MASK_MAGNITUDE = 1e30;
 /* Equal arithmetic on constants that were each rounded once, through a chain of a few operators. */
 static const double ROUNDINGS_ALLOWED = 32;
+/* Made-up inputs go far out, where an exponential or a difference magnifies that rounding. */
+static const double FAR_OUT = 16;
 
 static QcFrame *inputs_for(const QcProbe *probe, const QcGraph *graph) {
     const QcGraph *reference = probe->check->pipeline->reference;
@@ -37,6 +38,19 @@ QcTensor *qc_replay(const QcProbe *probe, const QcGraph *graph, GError **error) 
                 qc_frame_take(values, node->inputs[i], NULL);
     }
     return qc_tensor_cast(values->at[graph->outputs[0]], QC_F64);
+}
+
+bool qc_probe_begin(QcProbe *probe, GError **error) {
+    /* A cast to float16 inside the model rounds on both sides, and the forms are compared without it. */
+    const QcGraph *source = probe->node->segment->source;
+    g_autoptr(QcGraph) uncast = qc_graph_has(source, QC_OP_CAST) ? qc_strip_quantizers(source, false) : NULL;
+    probe->expected = qc_replay(probe, uncast ? uncast : source, error);
+    probe->typical = probe->expected ? qc_mean_magnitude(probe->expected) : 0;
+    return probe->expected != NULL;
+}
+
+void qc_probe_clear(QcProbe *probe) {
+    qc_tensor_unref(probe->expected);
 }
 
 /* Within half a step of an end, values round to that end anyway. */
@@ -77,7 +91,8 @@ QcResidual qc_residual(const QcProbe *probe, const QcTensor *actual, QcWindow wi
     if (!actual || !qc_shape_equal(actual->shape, probe->expected->shape))
         return (QcResidual){false, INFINITY, INFINITY, 0};
     const double *expected = probe->expected->data, *values = actual->data;
-    double relative = qc_rounding_share(format, ROUNDINGS_ALLOWED, 4), absolute = relative * probe->typical;
+    double relative = qc_rounding_share(format, ROUNDINGS_ALLOWED, 4) * (probe->made_up ? FAR_OUT : 1),
+           absolute = relative * probe->typical;
     QcResidual residual = {true, 0, 0, absolute};
     if (all_agree(expected, values, actual->count, window, relative, absolute))
         return residual;
@@ -144,20 +159,10 @@ QcTensor *qc_clamp(const QcTensor *tensor, double low, double high) {
     return clamped;
 }
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-void qc_sort_values(double *values, size_t count) {
-    qsort(values, count, sizeof(double), ascending);
-}
-
-void qc_finding_confirm(QcFinding *finding, const char *remedy, double before, double after) {
-    if (before == 0) {
-        qc_finding_detail(finding, "the replayed samples do not show it, but the parameters prove it");
-        return;
-    }
-    double percent = isfinite(after) ? 100 * (1 - (after > 0 ? after / before : 0)) : 0;
-    qc_finding_detail(finding, "%s removes %.1f%% of the error", remedy, percent);
-    qc_finding_figure(finding, "explained_percent", percent);
+void qc_add_error(QcErrorStats *stats, const QcProbe *probe, const QcTensor *from, const QcTensor *to,
+                  QcWindow window) {
+    g_autoptr(QcTensor) ours = qc_clamp(from, window.low, window.high);
+    g_autoptr(QcTensor) theirs = qc_clamp(to, window.low, window.high);
+    int axis = probe->node->row->channel_axis;
+    qc_error_stats_add(stats, ours, theirs, QC_UNQUANTIZED, axis < ours->shape.rank ? axis : QC_NONE);
 }

@@ -10,7 +10,13 @@ typedef struct {
     const QcFrame *floats; /* the reference's values */
     QcTensor *expected;    /* the source nodes' output */
     double typical;        /* its mean magnitude */
+    bool made_up;          /* `floats` is from qc_probe_inputs */
 } QcProbe;
+
+/* Replays the source, and sets `expected` and `typical`. */
+bool qc_probe_begin(QcProbe *probe, GError **error);
+void qc_probe_clear(QcProbe *probe);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcProbe, qc_probe_clear)
 
 /* Runs one of the node's graphs in double on the reference's tensors. NULL if it cannot run. */
 QcTensor *qc_replay(const QcProbe *probe, const QcGraph *graph, GError **error);
@@ -31,12 +37,16 @@ typedef struct {
 /* `format` is the coarsest float among the graph's constants. */
 QcResidual qc_residual(const QcProbe *probe, const QcTensor *actual, QcWindow window, const QcFormat *format);
 
+/* Adds the error of `to` against `from`, by channel, as the output quantizer would let it through. */
+void qc_add_error(QcErrorStats *stats, const QcProbe *probe, const QcTensor *from, const QcTensor *to,
+                  QcWindow window);
+
 /* Sums skip what is not finite, and magnitudes as large as a mask's. */
 double qc_energy(const QcTensor *tensor);
 double qc_distance(const QcTensor *a, const QcTensor *b); /* the sum of squared differences */
 double qc_mean_magnitude(const QcTensor *tensor);
 QcTensor *qc_clamp(const QcTensor *tensor, double low, double high);
-void qc_sort_values(double *values, size_t count);
 
-/* Adds "<remedy> removes 99.9% of the error". */
-void qc_finding_confirm(QcFinding *finding, const char *remedy, double before, double after);
+/* The reference's values, with this node's inputs replaced by made-up ones that span all that each can hold,
+ * past every limit and threshold of the two graphs (probe_inputs.c). */
+QcFrame *qc_probe_inputs(const QcProbe *probe, const QcGraph *form);

@@ -6,29 +6,29 @@
 const QcCause QC_BIAS_MISMATCH = {
     "bias-mismatch",
     "fusion",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "the bias is lost, doubled or otherwise wrong, in some or all channels",
-    "The bias must equal (bias - mean) * gamma / sqrt(variance + epsilon) + beta, up to half a step and the "
-    "rounding of those terms. It is compared before the activation, which could hide it.",
+    "The bias must equal (bias - mean) * gamma / sqrt(variance + epsilon) + beta, up to a step and the "
+    "rounding of those terms. It is compared before the activation, which could hide it. A bias that moved "
+    "with no pattern, as by bias correction, is only a note if the node is little the worse for it.",
     "the fused bias is (bias - mean) * gamma / sqrt(variance + epsilon) + beta, added once",
 };
 
 const QcCause QC_BIAS_SCALE = {
     "bias-scale",
     "quantization",
-    QC_SEVERITY_ERROR,
+    QC_LATENT,
     "the bias's scale is not the input's scale times the weight's",
     "Integer kernels add the int32 bias straight to the accumulator, whose scale is input scale * weight "
-    "scale. "
-    "With any other, the model is right when run literally as QDQ, and wrong once a runtime fuses it. A bias "
-    "that two layers share needs its own integers for each.",
+    "scale. With any other, the model is right when run literally, and wrong once a runtime fuses it. It is "
+    "only a warning where a recording shows that the runtime honours the bias's own scale.",
     "quantize the bias with input scale * weight scale, again whenever either changes",
 };
 
 const QcCause QC_BIAS_OVERFLOW = {
     "bias-overflow",
     "quantization",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "the bias does not fit int32 at its scale",
     "A channel whose weights are nearly zero gets a tiny scale, and its bias then needs more than 2^31 "
     "steps.",
@@ -61,7 +61,7 @@ bool qc_bias_scales(const QcForm *form, int64_t channel, double *product, double
     return true;
 }
 
-bool qc_check_bias_scale(const QcForm *form) {
+static QcObservation *report_scale(const QcForm *form) {
     const QcAffine *layer = form->comparison->actual;
     double worst = 1, product = 0, declared = 0;
     int64_t wrong = 0, worst_channel = 0;
@@ -76,20 +76,21 @@ bool qc_check_bias_scale(const QcForm *form) {
         }
     }
     if (wrong == 0)
-        return false;
-    QcFinding *finding = qc_report(form->probe->check, form->probe->node, &QC_BIAS_SCALE,
-                                   "the bias's scale is %.5g times the accumulator's", worst);
+        return NULL;
+    QcObservation *seen = qc_report(form->probe->check, form->probe->node, &QC_BIAS_SCALE,
+                                    "the bias's scale is %.5g times the accumulator's", worst);
     qc_bias_scales(form, worst_channel, &product, &declared);
-    qc_finding_detail(
-        finding, "it is %.6g in channel %d, and input scale * weight scale is %.6g; %d of %d channels differ",
-        declared, (int)worst_channel, product, (int)wrong, (int)layer->channels);
-    if (form->comparison->biases.channels > 0)
-        qc_finding_confirm(finding, "restoring the bias", form->before, form->after);
-    else
-        qc_finding_detail(
-            finding, "run literally the bias is right; an integer kernel would add it %.5g times", 1 / worst);
-    qc_finding_figure(finding, "ratio", worst);
-    return true;
+    qc_detail(seen,
+              "it is %.6g in channel %d, and input scale * weight scale is %.6g; %d of %d channels differ",
+              declared, (int)worst_channel, product, (int)wrong, (int)layer->channels);
+    qc_figure(seen, "ratio", worst);
+    return seen;
+}
+
+void qc_check_bias_scale(const QcForm *form) {
+    QcObservation *seen = report_scale(form);
+    if (seen)
+        qc_detail(seen, "run literally the bias is right; an integer kernel would add it in the wrong scale");
 }
 
 static bool overflows(const QcComparison *comparison) {
@@ -108,6 +109,9 @@ static bool overflows(const QcComparison *comparison) {
 /* The factor by which the bias is off, if one serves every channel that differs; else NAN. */
 static double common_factor(const QcComparison *comparison) {
     const QcAffine *expected = comparison->expected, *actual = comparison->actual;
+    /* Any one or two numbers fit some factor, and so do numbers of a few steps. */
+    bool telling =
+        comparison->biases.channels > 2 && comparison->biases.difference > 4 * comparison->biases.allowed;
     double factor =
         actual->bias[comparison->biases.worst_channel] / expected->bias[comparison->biases.worst_channel];
     for (int64_t c = 0; c < actual->channels; c++) {
@@ -116,60 +120,64 @@ static double common_factor(const QcComparison *comparison) {
         if (!(fabs(actual->bias[c] - factor * expected->bias[c]) <= allowed))
             return NAN;
     }
-    return factor;
+    return telling || fabs(remainder(factor, 0.5)) < 1e-2 * fabs(factor - 1) ? factor : NAN;
 }
 
-static QcFinding *report_mismatch(const QcForm *form) {
+static QcObservation *report_mismatch(const QcForm *form) {
     const QcComparison *comparison = form->comparison;
     QcCheck *check = form->probe->check;
     QcNodeCheck *node = form->probe->node;
     const char *bias = comparison->expected->has_norm ? "the folded bias" : "the bias";
     double factor = common_factor(comparison);
     if (factor == 0) {
-        QcFinding *finding = qc_report(check, node, &QC_BIAS_MISMATCH, "%s is missing", bias);
+        QcObservation *seen = qc_report(check, node, &QC_BIAS_MISMATCH, "%s is missing", bias);
         if (comparison->expected->has_norm && !comparison->expected->stored_bias.stored)
-            qc_finding_help(finding, "this %s has no bias of its own, so the fold must create one",
-                            comparison->expected->core->op);
-        return finding;
+            qc_help(seen, "this %s has no bias of its own, so the fold must create one",
+                    comparison->expected->core->op);
+        return seen;
     }
-    if (isnan(factor))
-        return qc_report(check, node, &QC_BIAS_MISMATCH, "%s is wrong in %d of %d channels", bias,
-                         (int)comparison->biases.channels, (int)comparison->actual->channels);
+    /* Tuning moves every channel a little. A few that stand far out, beside others that are right, slipped.
+     */
+    bool few = 2 * comparison->biases.channels <= comparison->actual->channels &&
+               comparison->biases.difference >
+                   sqrt(check->policy[QC_PATTERN_GAIN].value) * 2 * comparison->biases.allowed;
+    if (isnan(factor) && !few && form->is_subject)
+        return NULL;
+    if (isnan(factor)) {
+        QcObservation *seen =
+            qc_report(check, node, &QC_BIAS_MISMATCH, "%s is wrong in %d of %d channels", bias,
+                      (int)comparison->biases.channels, (int)comparison->actual->channels);
+        seen->of_parameters = true;
+        return seen;
+    }
     bool is_a_slip = fabs(factor - 2) < 1e-2 || fabs(factor - 0.5) < 1e-2 || factor < 0;
     bool implied = check->pipeline->implied_bias_scales && comparison->actual->stored_bias.scale;
-    QcFinding *finding = qc_report(check, node, implied && !is_a_slip ? &QC_BIAS_SCALE : &QC_BIAS_MISMATCH,
-                                   "%s is %.4g times what it should be", bias, factor);
+    QcObservation *seen = qc_report(check, node, implied && !is_a_slip ? &QC_BIAS_SCALE : &QC_BIAS_MISMATCH,
+                                    "%s is %.4g times what it should be", bias, factor);
     if (implied)
-        qc_finding_detail(finding, "the file stores no bias scale, so it cannot tell a wrong one "
-                                   "(bias-scale) from a wrong bias (bias-mismatch)");
-    qc_finding_figure(finding, "factor", factor);
-    return finding;
+        qc_detail(seen, "the file stores no bias scale, so it cannot tell a wrong one "
+                        "(bias-scale) from a wrong bias (bias-mismatch)");
+    qc_figure(seen, "factor", factor);
+    return seen;
 }
 
 bool qc_explain_bias(const QcForm *form) {
     const QcComparison *comparison = form->comparison;
-    const QcMismatch *mismatch = &comparison->biases;
-    bool overflowed = overflows(comparison);
-    if (!overflowed && qc_check_bias_scale(form))
-        return true;
-    QcFinding *finding =
-        overflowed ? qc_report(form->probe->check, form->probe->node, &QC_BIAS_OVERFLOW,
-                               "the bias of channel %d does not fit int32", (int)mismatch->worst_channel)
-                   : report_mismatch(form);
-    qc_finding_detail(
-        finding, "the %s node is off by a constant per channel, up to %.3g (channel %d); %s allows %.1g",
-        form->is_subject ? "subject's" : "fused", mismatch->difference, (int)mismatch->worst_channel,
-        qc_parameter_is_rounded(&comparison->actual->stored_bias) ? "half a step" : "float rounding",
-        mismatch->allowed);
-    qc_finding_confirm(finding,
-                       comparison->expected->has_norm ? "restoring beta + (bias - mean)*gamma/sqrt(var+eps)"
-                                                      : "restoring the source's bias",
-                       form->before, form->after);
-    if (!comparison->expected->has_norm && qc_finding_is(finding, &QC_BIAS_MISMATCH))
-        qc_finding_help(finding, "carry the layer's bias over as it is, and add it once");
-    qc_finding_figure(finding, "channels", (double)mismatch->channels);
-    qc_finding_figure(finding, "worst_channel", (double)mismatch->worst_channel);
-    qc_finding_figure(finding, "difference", mismatch->difference);
-    qc_finding_figure(finding, "allowed", mismatch->allowed);
+    QcObservation *seen =
+        overflows(comparison)
+            ? qc_report(form->probe->check, form->probe->node, &QC_BIAS_OVERFLOW,
+                        "the bias of channel %d does not fit int32", (int)comparison->biases.worst_channel)
+            : report_scale(form);
+    if (!seen && !(seen = report_mismatch(form)))
+        return false;
+    g_autoptr(QcGraph) edited = qc_form_with_layer(form, NULL, comparison->expected->bias);
+    seen->kind = QC_MISTAKE;
+    qc_describe_mismatch(seen, form, &comparison->biases);
+    qc_confirm(seen, form,
+               comparison->expected->has_norm ? "restoring beta + (bias - mean)*gamma/sqrt(var+eps)"
+                                              : "restoring the source's bias",
+               edited);
+    if (!comparison->expected->has_norm && seen->cause == &QC_BIAS_MISMATCH)
+        qc_help(seen, "carry the layer's bias over as it is, and add it once");
     return true;
 }

@@ -7,31 +7,28 @@
 const QcCause QC_QCONFIG_CONFLICT = {
     "qconfig-conflict",
     "config",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "nodes that the backend would fuse have different qconfigs",
     "A fused node has one qconfig, so nodes whose qconfigs differ in some field run apart, with a "
-    "requantization "
-    "between them. Qconfigs are compared by value, after defaults are filled in.",
+    "requantization between them. Qconfigs are compared by value, after defaults are filled in.",
     "give every node of the group the same qconfig",
 };
 
 const QcCause QC_FUSION_MISSED = {
     "fusion-missed",
     "config",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "a group that the backend can fuse was left apart",
     "The backend's pattern matches and the nodes' qconfigs are equal in every field, yet they run apart. The "
-    "extra "
-    "quantizer between them costs precision: before a ReLU, half its levels go to values that are then "
-    "dropped. "
-    "In another tool's model this is a warning.",
+    "extra quantizer between them costs precision: before a ReLU, half its levels go to values that are then "
+    "dropped. In another tool's model this is a warning.",
     "compare qconfigs by value, not by identity, when deciding whether to fuse",
 };
 
 const QcCause QC_QCONFIG_UNUSED = {
     "qconfig-unused",
     "config",
-    QC_SEVERITY_WARNING,
+    QC_REMARK,
     "a qconfig rule matches no node",
     "An op type, a name or a float_from entry matches nothing, so it has no effect. It is usually a slip in "
     "the spelling.",
@@ -41,12 +38,11 @@ const QcCause QC_QCONFIG_UNUSED = {
 const QcCause QC_NOT_QUANTIZED = {
     "not-quantized",
     "config",
-    QC_SEVERITY_WARNING,
+    QC_REMARK,
     "a node that was asked to be quantized is float",
     "A rule names the node, or it is a layer with weights, and it runs in float all the same. The backend "
-    "may lack an "
-    "integer form of the operator, or the node may handle an attention mask, which no integer range can "
-    "hold.",
+    "may lack an integer form of the operator, or the node may handle an attention mask, which no integer "
+    "range can hold.",
     "to leave it float on purpose, give it the qconfig null",
 };
 
@@ -54,29 +50,28 @@ static void report_conflict(QcCheck *check, const QcMatch *match) {
     const QcGraph *source = check->pipeline->source;
     const QcNode *head = source->nodes[match->nodes[0]],
                  *last = source->nodes[match->nodes[match->count - 1]];
-    QcFinding *finding =
-        qc_report_general(check->result, &QC_QCONFIG_CONFLICT,
-                          "these nodes have different qconfigs, so they were not fused to %s", match->op);
+    QcObservation *seen =
+        qc_report(check, NULL, &QC_QCONFIG_CONFLICT,
+                  "these nodes have different qconfigs, so they were not fused to %s", match->op);
     GString *ops = g_string_new(NULL);
     json_t *fields = json_array();
-    finding->tensor = g_strdup(source->values[last->outputs[0]]->name);
-    g_strfreev(finding->nodes);
-    finding->nodes = g_new0(char *, match->count + 1);
+    seen->account->tensor = g_strdup(source->values[last->outputs[0]]->name);
+    g_strfreev(seen->account->nodes);
+    seen->account->nodes = g_new0(char *, match->count + 1);
     for (int i = 0; i < match->count; i++) {
         const QcNode *node = source->nodes[match->nodes[i]];
         g_autoptr(GPtrArray) differences =
             qc_qconfig_differences(qc_assigned_qconfig(check->pipeline->assignment, head->name),
                                    qc_assigned_qconfig(check->pipeline->assignment, node->name));
-        finding->nodes[i] = g_strdup(node->name);
+        seen->account->nodes[i] = g_strdup(node->name);
         g_string_append_printf(ops, "%s%s", i ? " + " : "", node->op);
         for (guint d = 0; d < differences->len; d++) {
-            qc_finding_detail(finding, "%s and %s differ in %s", head->name, node->name,
-                              (char *)differences->pdata[d]);
+            qc_detail(seen, "%s and %s differ in %s", head->name, node->name, (char *)differences->pdata[d]);
             json_array_append_new(fields, json_string(differences->pdata[d]));
         }
     }
-    finding->ops = g_string_free(ops, FALSE);
-    json_object_set_new(finding->evidence, "differences", fields);
+    seen->account->ops = g_string_free(ops, FALSE);
+    json_object_set_new(seen->account->evidence, "differences", fields);
 }
 
 static void check_unused_rules(QcCheck *check) {
@@ -85,8 +80,8 @@ static void check_unused_rules(QcCheck *check) {
     for (guint i = 0; i < rules->len; i++) {
         const QcRule *rule = rules->pdata[i];
         if (rule->pattern && !qc_assignment_used(check->pipeline->assignment, rule))
-            qc_report_general(check->result, &QC_QCONFIG_UNUSED, "the rule %s: %s matches no node",
-                              KEYS[rule->kind], rule->pattern);
+            qc_report(check, NULL, &QC_QCONFIG_UNUSED, "the rule %s: %s matches no node", KEYS[rule->kind],
+                      rule->pattern);
     }
 }
 
@@ -126,9 +121,9 @@ static void check_foreign_nodes_quantized(QcCheck *check) {
             if (op && node->row->quantized)
                 g_hash_table_add(quantized_ops, op);
             else if (op && pass == 1 && g_hash_table_contains(quantized_ops, op))
-                qc_finding_help(qc_report(check, node, &QC_NOT_QUANTIZED,
-                                          "this %s is float, and others are quantized", (char *)op),
-                                "nothing to do, if it was excluded on purpose");
+                qc_help(qc_report(check, node, &QC_NOT_QUANTIZED,
+                                  "this %s is float, and others are quantized", (char *)op),
+                        "nothing to do, if it was excluded on purpose");
         }
     }
 }
@@ -164,26 +159,25 @@ void qc_check_fusion_missed(QcCheck *check, QcNodeCheck *node) {
     if (!step || !(foreign ? loss->inner > 0 && !node->row->fused
                            : node->segment->fused && runs_apart(node->segment->fused)))
         return;
-    QcFinding *finding = qc_report(check, node, &QC_FUSION_MISSED,
-                                   "these nodes run apart, and the %s backend fuses them to %s",
-                                   check->pipeline->backend->name, step->op);
+    QcObservation *seen = qc_report(check, node, &QC_FUSION_MISSED,
+                                    "these nodes run apart, and the %s backend fuses them to %s",
+                                    check->pipeline->backend->name, step->op);
     if (foreign) {
-        finding->severity = QC_SEVERITY_WARNING;
-        qc_finding_help(
-            finding,
-            "fuse the float model before quantizing it, so that no quantizer lands between these nodes");
+        seen->kind = QC_REMARK;
+        qc_help(seen,
+                "fuse the float model before quantizing it, so that no quantizer lands between these nodes");
     } else {
-        qc_finding_detail(finding, "their qconfigs are equal in every field: %s", node->row->qconfig);
+        qc_detail(seen, "their qconfigs are equal in every field: %s", node->row->qconfig);
     }
     if (loss->inner > 0 || loss->if_fused < loss->total) {
         double apart = qc_sqnr_db(loss->signal, loss->total),
                fused = qc_sqnr_db(loss->signal, loss->if_fused);
-        qc_finding_detail(finding,
-                          "the extra requantization costs %.1f dB: the shadow output has %.1f dB, and a "
-                          "fused replay %.1f dB",
-                          fused - apart, apart, fused);
-        qc_finding_figure(finding, "cost_db", fused - apart);
+        qc_detail(seen,
+                  "the extra requantization costs %.1f dB: the shadow output has %.1f dB, and a "
+                  "fused replay %.1f dB",
+                  fused - apart, apart, fused);
+        qc_figure(seen, "cost_db", fused - apart);
         /* It is ranked below a ruined range, however much it costs. */
-        finding->impact = fmin(fmax(loss->total - loss->if_fused, 0) / loss->signal, 1e-3);
+        seen->account->impact = fmin(fmax(loss->total - loss->if_fused, 0) / loss->signal, 1e-3);
     }
 }

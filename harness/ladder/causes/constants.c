@@ -42,22 +42,30 @@ static const QcCause *cause_of(const QcOddConstant *odd) {
     return odd->expected->count <= QC_MAX_RANK ? &QC_ATTRIBUTE_CHANGED : &QC_UNEXPLAINED;
 }
 
-void qc_explain_constant(const QcForm *form) {
+bool qc_explain_constant(const QcForm *form) {
     const QcOddConstant *odd = &form->comparison->odd;
-    QcFinding *finding =
+    if (form->comparison->n_odd == 0)
+        return false;
+    QcObservation *seen =
         qc_report(form->probe->check, form->probe->node, cause_of(odd),
                   "operand %d of the %s is not the source's constant", odd->operand + 1, odd->reader->op);
-    qc_finding_detail(finding, "it differs by up to %.3g; %s allows %.2g", odd->difference,
-                      qc_parameter_is_rounded(&odd->actual) ? "half a step" : "float rounding", odd->allowed);
-    if (odd->actual.scale && qc_finding_is(finding, &QC_BIAS_MISMATCH) && integers_are_sound(odd))
-        qc_finding_detail(finding, "the files cannot tell a wrong scale (bias-scale, weight-qparams) from a "
-                                   "wrong bias (bias-mismatch)");
-    if (qc_finding_is(finding, &QC_WEIGHT_QPARAMS))
-        qc_finding_detail(finding, "the files cannot tell a wrong scale (weight-qparams) from values that "
-                                   "were scaled (weight-factor)");
-    if (qc_finding_is(finding, &QC_BIAS_MISMATCH) || qc_finding_is(finding, &QC_WEIGHT_FACTOR))
-        qc_finding_help(finding, "carry this constant over as the source has it");
-    qc_finding_confirm(finding, "restoring it", form->before, form->after);
-    qc_finding_figure(finding, "difference", odd->difference);
-    qc_finding_figure(finding, "allowed", odd->allowed);
+    qc_detail(seen, "it differs by up to %.3g; %s allows %.2g", odd->difference,
+              qc_parameter_is_rounded(&odd->actual) ? "rounding" : "float rounding", odd->allowed);
+    if (odd->actual.scale && seen->cause == &QC_BIAS_MISMATCH && integers_are_sound(odd))
+        qc_detail(seen, "the files cannot tell a wrong scale (bias-scale, weight-qparams) from a "
+                        "wrong bias (bias-mismatch)");
+    if (seen->cause == &QC_WEIGHT_QPARAMS)
+        qc_detail(seen, "the files cannot tell a wrong scale (weight-qparams) from values that "
+                        "were scaled (weight-factor)");
+    if (seen->cause == &QC_BIAS_MISMATCH || seen->cause == &QC_WEIGHT_FACTOR)
+        qc_help(seen, "carry this constant over as the source has it");
+    g_autoptr(QcGraph) edited = qc_graph_copy(form->graph);
+    edited->nodes[form->graph->values[odd->reader->outputs[0]]->producer]->inputs[odd->operand] =
+        qc_graph_add_constant(edited, "restored",
+                              qc_tensor_reshape(odd->expected, odd->actual.stored->shape));
+    qc_confirm(seen, form, "restoring it", edited);
+    seen->of_parameters = odd->expected->count > 1 && seen->cause != &QC_UNCALIBRATED;
+    qc_figure(seen, "difference", odd->difference);
+    qc_figure(seen, "allowed", odd->allowed);
+    return true;
 }

@@ -4,11 +4,10 @@
 const QcCause QC_NON_FINITE = {
     "non-finite",
     "any",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "a NaN or an infinity appears that the reference lacks, or reaches an output",
     "The finding is at the first tensor that holds one. Infinities that both sides share and that vanish "
-    "again, as "
-    "in attention masks, are left out of the statistics and are no finding.",
+    "again, as in attention masks, are left out of the statistics and are no finding.",
     "look for a division by zero, a negative variance, or a value past the range of float16",
 };
 
@@ -34,14 +33,14 @@ static void check_reference(QcCheck *check) {
         QcNodeCheck *node = output;
         while (spoilt_input(check, node))
             node = spoilt_input(check, node);
-        QcFinding *finding = qc_report(
+        QcObservation *seen = qc_report(
             check, node, &QC_NON_FINITE, "the float model gives %s here, and its output '%s' is not finite",
             node->row->range.nans > 0 ? "NaN" : "an infinity", output->segment->tensor);
-        finding->impact = G_MAXDOUBLE;
+        seen->account->impact = G_MAXDOUBLE;
         for (guint n = 0; n < check->result->inputs->len; n++) {
             const QcInputResult *input = check->result->inputs->pdata[n];
             if (input->range.nans > 0)
-                qc_finding_help(finding, "the input '%s' holds NaN; clean the data", input->tensor);
+                qc_help(seen, "the input '%s' holds NaN; clean the data", input->tensor);
         }
         return;
     }
@@ -61,7 +60,7 @@ void qc_check_non_finite(QcCheck *check) {
             continue;
         qc_report(check, node, &QC_NON_FINITE, "%.0f values are NaN or infinite, and the reference's are not",
                   count)
-            ->impact = G_MAXDOUBLE;
+            ->account->impact = G_MAXDOUBLE;
         return;
     }
 }

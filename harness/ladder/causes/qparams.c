@@ -6,11 +6,10 @@
 const QcCause QC_QPARAMS_MISMATCH = {
     "qparams-mismatch",
     "quantization",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "the writer and a reader of one integer tensor disagree on its scale or zero point",
     "An integer tensor means nothing without its qparams. The node that wrote this one and a node that reads "
-    "it "
-    "hold different ones, so the reader sees values that are scaled or shifted. The finding is at the "
+    "it hold different ones, so the reader sees values that are scaled or shifted. The finding is at the "
     "writer.",
     "give the reader the writer's scale and zero point, or requantize between them",
 };
@@ -18,11 +17,10 @@ const QcCause QC_QPARAMS_MISMATCH = {
 const QcCause QC_UNCALIBRATED = {
     "uncalibrated",
     "quantization",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "a scale is the default of 1, zero, negative or not finite",
     "An observer that never saw data leaves a scale of 1, and one that saw an infinity leaves an infinite "
-    "scale. A "
-    "scale of 1 is reported only if it does not suit the data.",
+    "scale. A scale of 1 is reported only if it does not suit the data.",
     "run calibration data through this tensor's observer before converting",
 };
 
@@ -39,11 +37,10 @@ static void check_scale(QcCheck *check, QcNodeCheck *node, QcQparams qparams) {
         if (input && !qc_scale_is_usable(input->segment->view.qparams.scale))
             return;
     }
-    QcFinding *finding = qc_report(check, node, &QC_UNCALIBRATED, "the tensor's scale is %g", qparams.scale);
-    qc_finding_detail(finding, "a scale must be positive and finite");
+    QcObservation *seen = qc_report(check, node, &QC_UNCALIBRATED, "the tensor's scale is %g", qparams.scale);
+    qc_detail(seen, "a scale must be positive and finite");
     if (isinf(qparams.scale))
-        qc_finding_help(finding,
-                        "the observer saw an infinity, as an attention mask holds; leave this tensor float");
+        qc_help(seen, "the observer saw an infinity, as an attention mask holds; leave this tensor float");
 }
 
 static void check_reader(QcCheck *check, const QcNode *reader, int index, QcQparams read) {
@@ -64,19 +61,20 @@ static void check_reader(QcCheck *check, const QcNode *reader, int index, QcQpar
         check_scale(check, writer, read);
         return;
     }
-    QcFinding *finding = qc_report(check, writer, &QC_QPARAMS_MISMATCH,
-                                   "the tensor is read with another %s than it was written with",
-                                   written.zero_point != read.zero_point ? "zero point" : "scale");
-    qc_finding_detail(finding, "written with scale %.6g and zero point %d; read with %.6g and %d",
-                      written.scale, written.zero_point, read.scale, read.zero_point);
+    QcObservation *seen = qc_report(check, writer, &QC_QPARAMS_MISMATCH,
+                                    "the tensor is read with another %s than it was written with",
+                                    written.zero_point != read.zero_point ? "zero point" : "scale");
+    qc_detail(seen, "written with scale %.6g and zero point %d; read with %.6g and %d", written.scale,
+              written.zero_point, read.scale, read.zero_point);
     if (misled && misled != writer) {
-        qc_finding_detail(finding, "the reader is '%s' (%s)", misled->segment->tensor, misled->ops);
-        json_object_set_new(finding->evidence, "reader", json_string(misled->segment->tensor));
+        qc_detail(seen, "the reader is '%s' (%s)", misled->segment->tensor, misled->ops);
+        seen->reader = misled;
+        json_object_set_new(seen->account->evidence, "reader", json_string(misled->segment->tensor));
     }
-    qc_finding_figure(finding, "written_scale", written.scale);
-    qc_finding_figure(finding, "written_zero_point", written.zero_point);
-    qc_finding_figure(finding, "read_scale", read.scale);
-    qc_finding_figure(finding, "read_zero_point", read.zero_point);
+    qc_figure(seen, "written_scale", written.scale);
+    qc_figure(seen, "written_zero_point", written.zero_point);
+    qc_figure(seen, "read_scale", read.scale);
+    qc_figure(seen, "read_zero_point", read.zero_point);
 }
 
 void qc_check_qparams(QcCheck *check) {

@@ -10,13 +10,11 @@
 const QcCause QC_ACCUMULATOR_SATURATION = {
     "accumulator-saturation",
     "kernel",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "pairs of uint8 by int8 products saturate at 16 bits",
     "On x86 without VNNI, int8 kernels add two products at a time into 16 bits (vpmaddubsw), which saturates "
-    "when "
-    "large activations meet large weights. The model is then right on one CPU and wrong on another. It is a "
-    "warning "
-    "when the data predicts it, on any host, and an error when it happened.",
+    "when large activations meet large weights. The model is then right on one CPU and wrong on another. It "
+    "is a warning when the data predicts it, on any host, and an error when it happened.",
     "use 7-bit weights, which cannot saturate: the `default` preset, or reduce_range=True in ONNX Runtime; "
     "or run on a CPU with VNNI",
 };
@@ -24,18 +22,17 @@ const QcCause QC_ACCUMULATOR_SATURATION = {
 const QcCause QC_PADDING_VALUE = {
     "padding-value",
     "kernel",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "the kernel pads with the integer 0 instead of the zero point",
     "The real number 0 is the zero point. A border of integer zeros is a border of -zero_point * scale, so "
-    "outputs "
-    "at the edges are wrong. It stays hidden while the zero point is 0, as after a ReLU.",
+    "outputs at the edges are wrong. It stays hidden while the zero point is 0, as after a ReLU.",
     "fill the padding with the input's zero point",
 };
 
 const QcCause QC_WRAPAROUND = {
     "wraparound",
     "kernel",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "values past the range wrap around instead of saturating",
     "The kernel narrows its result with a plain cast, so a value just past one end of the range lands at the "
     "other.",
@@ -45,11 +42,10 @@ const QcCause QC_WRAPAROUND = {
 const QcCause QC_ROUNDING_MODE = {
     "rounding-mode",
     "kernel",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "the kernel truncates instead of rounding to the nearest step",
     "Truncation has four times the error energy of rounding, and its bias adds up from layer to layer. How "
-    "exact "
-    "ties are broken is not reported.",
+    "exact ties are broken is not reported.",
     "round to nearest when requantizing: add half before shifting, or use lrintf rather than a cast",
 };
 
@@ -57,7 +53,7 @@ bool qc_quirk_is_legal(const QcStep *step, QcQuirk quirk) {
     return quirk >= QC_QUIRK_ROUND_DOWN && qc_graph_has(step->body, QC_OP_RESAMPLE);
 }
 
-QcFinding *qc_quirk_report(QcCheck *check, QcNodeCheck *node, const QcStep *step, QcQuirk quirk) {
+QcObservation *qc_quirk_report(QcCheck *check, QcNodeCheck *node, const QcStep *step, QcQuirk quirk) {
     static const struct {
         const QcCause *cause;
         const char *message;
@@ -73,11 +69,9 @@ QcFinding *qc_quirk_report(QcCheck *check, QcNodeCheck *node, const QcStep *step
         [QC_QUIRK_ROUND_TO_ZERO] = {&QC_ROUNDING_MODE,
                                     "the kernel rounds toward zero instead of to the nearest step"},
     };
-    qc_withdraw(check, node, REPORTS[quirk].cause); /* a prediction of it, or an earlier warning */
-    QcFinding *finding = qc_report(check, node, REPORTS[quirk].cause, "%s", REPORTS[quirk].message);
-    if (check->job->recording && qc_quirk_is_legal(step, quirk))
-        finding->severity = QC_SEVERITY_WARNING;
-    return finding;
+    QcObservation *seen = qc_report(check, node, REPORTS[quirk].cause, "%s", REPORTS[quirk].message);
+    seen->kind = check->job->recording && qc_quirk_is_legal(step, quirk) ? QC_REMARK : QC_MISTAKE;
+    return seen;
 }
 
 QcTensor *qc_unrounded(const QcGraph *body, const QcFrame *values, int value) {

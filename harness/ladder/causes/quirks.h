@@ -20,8 +20,8 @@ typedef enum {
 QcFrame *qc_quirk_replay(const QcStep *step, const QcFrame *inputs, QcQuirk quirk);
 /* ONNX does not say how a Resize of integers rounds, and ONNX Runtime's truncates. */
 bool qc_quirk_is_legal(const QcStep *step, QcQuirk quirk);
-/* Reports a quirk of a step, which a replay has confirmed. In a recording, a legal one is a warning. */
-QcFinding *qc_quirk_report(QcCheck *check, QcNodeCheck *node, const QcStep *step, QcQuirk quirk);
+/* Reports a quirk of a step, which a replay has confirmed. In a recording, a legal one is a remark. */
+QcObservation *qc_quirk_report(QcCheck *check, QcNodeCheck *node, const QcStep *step, QcQuirk quirk);
 /* What the quantizer that wrote a value was given, if it has one fixed scale; else the value itself. In
  * double. */
 QcTensor *qc_unrounded(const QcGraph *body, const QcFrame *values, int value);

@@ -8,34 +8,22 @@
 const QcCause QC_RANGE_CLIPPED = {
     "range-clipped",
     "quantization",
-    QC_SEVERITY_WARNING,
+    QC_CHOICE,
     "the data exceeds the quantizer's range",
-    "Clipping costs this tensor far more than rounding does. The calibration data did not look like these "
-    "inputs; "
-    "at a graph input, it was probably preprocessed in another way. The mild clipping that percentile and "
-    "histogram "
-    "observers choose is not reported. It is an error when it destroys the tensor's signal and a replay "
-    "shows that "
-    "at the outputs.",
+    "Clipping costs this tensor more than rounding does. The calibration data did not look like these "
+    "inputs; at a graph input, it was probably preprocessed in another way. It is weighed at the outputs.",
     "calibrate on more samples, drawn like the inputs",
 };
 
 const QcCause QC_RANGE_WASTED = {
     "range-wasted",
     "quantization",
-    QC_SEVERITY_WARNING,
+    QC_CHOICE,
     "the data uses few of the quantizer's levels",
     "The range is far wider than most values, so rounding drowns them. Outliers, mask constants and a Concat "
-    "of "
-    "unlike tensors that share one range all do this. It is an error when it destroys the tensor's signal "
-    "and a "
-    "replay shows that at the outputs.",
+    "of unlike tensors that share one range all do this. It is weighed at the outputs.",
     "use a histogram or percentile observer here, or leave the node float; `qcheck tune` tries both",
 };
-
-/* A healthy 8-bit tensor keeps 30 to 40 dB. */
-static const double DESTROYED_DB = 10, POOR_DB = 20, SUSPECT_DB = 27, UNSUITED_DB = 35;
-static const double MANY_CLIPPED = 0.002, FEW_LEVELS = 1.0 / 6;
 
 QC_VECTORIZED static void add_rounding(const double *values, size_t count, QcQuantizerUse *use) {
     double low = qc_qparams_low(use->qparams), high = qc_qparams_high(use->qparams),
@@ -98,25 +86,6 @@ void qc_note_inner_quantizers(QcNodeCheck *node, const QcGraph *body, const QcFr
     }
 }
 
-/* The input that has the same qparams, as a Reshape's or a pool's has; or NULL. */
-static const QcNodeCheck *sharer(const QcCheck *check, const QcNodeCheck *node, QcQparams qparams) {
-    const QcNodeCheck *found = NULL;
-    for (guint i = 0; i < node->segment->inputs->len; i++) {
-        const QcNodeCheck *input = qc_check_input_node(check, node, i);
-        if (input && qc_qparams_equal(input->segment->view.qparams, qparams) &&
-            (!found || input->poor_range > found->poor_range))
-            found = input;
-    }
-    return found;
-}
-
-static bool clips_on_purpose(const QcCheck *check, const QcNodeCheck *node) {
-    const QcQconfig *qconfig = check->pipeline->assignment && node->row->nodes[0]
-                                   ? qc_assigned_qconfig(check->pipeline->assignment, node->row->nodes[0])
-                                   : NULL;
-    return qconfig && qconfig->activation.observer == QC_OBSERVER_PERCENTILE;
-}
-
 /* The SQNR that rounding leaves the typical channel, if it drowns most of them; else NAN. One huge channel
  * sets the range and keeps the whole tensor's SQNR high. */
 static double drowned_channels_db(const QcNodeCheck *node, const QcQuantizerUse *use) {
@@ -133,33 +102,12 @@ static double drowned_channels_db(const QcNodeCheck *node, const QcQuantizerUse 
             noise += error->channel_noise[c];
         }
     }
-    return 2 * drowned > live && !qc_reported(node, &QC_WEIGHT_COLLAPSE) ? qc_sqnr_db(signal, noise) : NAN;
+    return 2 * drowned > live ? qc_sqnr_db(signal, noise) : NAN;
 }
 
 typedef struct {
-    double rounding_db, clipping_db, levels_share;
-    double drowned_db;
+    double rounding_db, clipping_db, drowned_db, levels_share;
 } Fit;
-
-static const QcCause *judge_fit(const QcCheck *check, const QcNodeCheck *node, const QcQuantizerUse *use,
-                                Fit fit) {
-    const QcNode *last = qc_graph_producer(node->segment->source, node->segment->source->outputs[0]);
-    const QcOperatorRule *rule = last ? qc_backend_rule(check->pipeline->backend, last) : NULL;
-    bool own_range = !sharer(check, node, use->qparams) && !(rule && rule->output == QC_OUTPUT_FIXED);
-    if (use->qparams.scale == 1 && fmin(fit.rounding_db, fit.clipping_db) < UNSUITED_DB &&
-        (fit.levels_share < 0.5 || fit.clipping_db < POOR_DB))
-        return &QC_UNCALIBRATED;
-    bool many_clipped = fit.clipping_db < SUSPECT_DB &&
-                        use->range.clipped > MANY_CLIPPED * use->range.count &&
-                        !clips_on_purpose(check, node);
-    if (fit.clipping_db < fit.rounding_db - 6 && (many_clipped || fit.clipping_db < POOR_DB - 5))
-        return &QC_RANGE_CLIPPED;
-    if (fit.rounding_db < POOR_DB ||
-        (own_range &&
-         ((fit.rounding_db < SUSPECT_DB && fit.levels_share < FEW_LEVELS) || !isnan(fit.drowned_db))))
-        return &QC_RANGE_WASTED;
-    return NULL;
-}
 
 static bool has_two_digits(double value) {
     double unit = pow(10, floor(log10(value * 1.001)) - 1);
@@ -174,7 +122,7 @@ static double overruled_limit(const QcCheck *check, const QcNodeCheck *node, con
     const QcNode *last = qc_graph_producer(source, source->outputs[0]);
     double top = qc_qparams_high(use->qparams);
     QcActivation activation;
-    if (!check->pipeline->foreign || node->form.wrong || use != &node->output ||
+    if (!check->pipeline->foreign || qc_rung_is_broken(node, QC_RUNG_QUANTIZATION) || use != &node->output ||
         !qc_node_has(last, QC_OP_CLAMP) || !qc_activation_of(source, last, &activation) ||
         !(use->range.max > top + use->qparams.scale) || !(top > 0 && has_two_digits(top)) ||
         has_two_digits(use->qparams.scale))
@@ -185,60 +133,54 @@ static double overruled_limit(const QcCheck *check, const QcNodeCheck *node, con
 
 /* A range that was set by hand is the same file, and is legal: so it must cost more than rounding does. And a
  * histogram that ends at the source's limit has a few round edges. */
-static QcFinding *report_other_limit(QcCheck *check, QcNodeCheck *node, double limit, Fit fit) {
+static QcObservation *report_other_limit(QcCheck *check, QcNodeCheck *node, double limit, Fit fit) {
     enum { BINS = 2048 };
     const QcQuantizerUse *use = &node->output;
     double top = qc_qparams_high(use->qparams), bins = top / limit * BINS;
     bool is_an_edge = isfinite(limit) && fabs(bins - rint(bins)) < 1e-3,
          proven = fit.clipping_db < fit.rounding_db && !is_an_edge;
-    QcFinding *finding = qc_report(
+    QcObservation *seen = qc_report(
         check, node, proven ? &QC_ACTIVATION_CHANGED : &QC_RANGE_CLIPPED,
         "the range ends at exactly %g, and the source's activation goes on to %.4g", top, use->range.max);
-    qc_finding_detail(finding,
-                      "the files cannot tell an activation that stops there (activation-changed) from a "
-                      "range that was set so (range-clipped)");
-    qc_finding_detail(finding, "cutting off %.2g%% of the values leaves %.1f dB, and rounding %.1f dB",
-                      100 * use->range.clipped / use->range.count, fit.clipping_db, fit.rounding_db);
-    qc_finding_help(finding, "check the activation's limit in the model that was calibrated");
-    qc_finding_figure(finding, "sqnr_db", fit.clipping_db);
-    qc_finding_figure(finding, "range_low", qc_qparams_low(use->qparams));
-    qc_finding_figure(finding, "range_high", top);
-    finding->impact = pow(10, -fit.clipping_db / 10);
-    return finding;
+    qc_detail(seen, "the files cannot tell an activation that stops there (activation-changed) from a "
+                    "range that was set so (range-clipped)");
+    qc_detail(seen, "cutting off %.2g%% of the values leaves %.1f dB, and rounding %.1f dB",
+              100 * use->range.clipped / use->range.count, fit.clipping_db, fit.rounding_db);
+    qc_help(seen, "check the activation's limit in the model that was calibrated");
+    return seen;
 }
 
-static QcFinding *report_range(QcCheck *check, QcNodeCheck *node, const QcCause *cause,
-                               const QcQuantizerUse *use, Fit fit) {
+static QcObservation *report_fit(QcCheck *check, QcNodeCheck *node, const QcQuantizerUse *use, Fit fit) {
     double levels = qc_format_levels(qc_format(use->qparams.dtype));
-    if (cause == &QC_UNCALIBRATED)
-        return qc_report(check, node, cause,
+    if (use->qparams.scale == 1 && (fit.levels_share < 0.5 || fit.clipping_db < fit.rounding_db))
+        return qc_report(check, node, &QC_UNCALIBRATED,
                          "the tensor has the default scale of 1, which does not suit its values");
-    if (cause == &QC_RANGE_WASTED)
+    if (!(fit.clipping_db < fit.rounding_db))
         return fit.levels_share < 0.5
-                   ? qc_report(check, node, cause, "the values span %.0f of the range's %.0f levels",
+                   ? qc_report(check, node, &QC_RANGE_WASTED,
+                               "the values span %.0f of the range's %.0f levels",
                                ceil(fit.levels_share * levels), levels)
-                   : qc_report(check, node, cause,
+                   : qc_report(check, node, &QC_RANGE_WASTED,
                                "a few outliers set the range, and leave the other values few levels");
-    QcFinding *finding = qc_report(check, node, cause, "%.1f%% of the values lie outside the range",
-                                   100 * use->range.clipped / use->range.count);
+    QcObservation *seen =
+        qc_report(check, node, &QC_RANGE_CLIPPED, "%.2g%% of the values lie outside the range",
+                  100 * use->range.clipped / use->range.count);
     if (node->row->is_input)
-        qc_finding_help(finding, "preprocess the calibration data and the inputs in the same way");
-    if (!node->row->is_input && check->pipeline->foreign && qc_qparams_low(use->qparams) == 0 &&
-        use->range.min < -use->range.max / 4) {
-        qc_finding_detail(finding, "the range starts at 0, and so acts as a ReLU; the files cannot tell a "
-                                   "wrong zero point from an added ReLU (activation-changed)");
-        json_object_set_new(finding->evidence, "acts_as_relu", json_true());
-    }
-    return finding;
+        qc_help(seen, "preprocess the calibration data and the inputs in the same way");
+    seen->loses_sign = !node->row->is_input && check->pipeline->foreign &&
+                       qc_qparams_low(use->qparams) == 0 && use->range.min < -use->range.max / 4;
+    if (seen->loses_sign)
+        qc_detail(seen, "the range starts at 0, and so acts as a ReLU; the files cannot tell a wrong zero "
+                        "point from an added ReLU (activation-changed)");
+    return seen;
 }
 
-bool qc_destroys(double impact) {
-    return -10 * log10(impact) < DESTROYED_DB;
-}
-
-/* One finding serves for a node and for a shared range, unless a mild one would hide a ruinous one. */
-static bool outweighs(double impact, double known) {
-    return qc_destroys(impact) && !qc_destroys(known);
+static bool shares_range(const QcCheck *check, const QcNodeCheck *node, QcQparams qparams) {
+    bool shares = false;
+    for (guint i = 0; i < node->segment->inputs->len; i++)
+        shares |= qc_qparams_equal(
+            check->pairing->views[g_array_index(node->segment->inputs, int, i)].qparams, qparams);
+    return shares;
 }
 
 static void check_range(QcCheck *check, QcNodeCheck *node, const QcQuantizerUse *use) {
@@ -247,46 +189,32 @@ static void check_range(QcCheck *check, QcNodeCheck *node, const QcQuantizerUse 
         return;
     double low = qc_qparams_low(qparams), high = qc_qparams_high(qparams);
     Fit fit = {qc_sqnr_db(use->signal, use->rounding_noise),
-               qc_sqnr_db(use->range.signal, use->range.clip_noise),
-               (fmin(fmax(use->range.max, 0), high) - fmax(fmin(use->range.min, 0), low)) / (high - low),
-               drowned_channels_db(node, use)};
-    const QcCause *cause = judge_fit(check, node, use, fit);
-    const QcNodeCheck *input = sharer(check, node, qparams);
-    double inherited = input ? input->poor_range : 0, limit = input ? NAN : overruled_limit(check, node, use);
-    node->poor_range = fmax(node->poor_range, inherited);
-    if (!isnan(limit)) {
-        node->poor_range = fmax(node->poor_range, report_other_limit(check, node, limit, fit)->impact);
+               qc_sqnr_db(use->range.signal, use->range.clip_noise), drowned_channels_db(node, use),
+               (fmin(fmax(use->range.max, 0), high) - fmax(fmin(use->range.min, 0), low)) / (high - low)};
+    double limit = shares_range(check, node, qparams) ? NAN : overruled_limit(check, node, use),
+           kept = fmin(fit.rounding_db, fit.clipping_db);
+    /* Whole numbers need no other scale than 1, and lose nothing by it. */
+    double poor = check->policy[QC_POOR_DB].value + (qparams.scale == 1 ? 10 : 0);
+    bool drowned = !(kept < poor) && fit.drowned_db < poor;
+    if (isnan(limit) && !(kept < poor) && !drowned)
         return;
-    }
-    if (!cause)
-        return;
-    bool drowned = cause == &QC_RANGE_WASTED && fit.rounding_db >= POOR_DB && !isnan(fit.drowned_db);
-    double sqnr = drowned                     ? fit.drowned_db
-                  : cause == &QC_RANGE_WASTED ? fit.rounding_db
-                                              : fmin(fit.rounding_db, fit.clipping_db);
-    double impact = pow(10, -sqnr / 10);
-    const QcFinding *earlier = qc_reported(node, cause);
-    node->poor_range = fmax(node->poor_range, impact);
-    if ((inherited > 0 && !outweighs(impact, inherited)) ||
-        (earlier && (earlier->severity == QC_SEVERITY_ERROR || !outweighs(impact, earlier->impact))))
-        return;
-    qc_withdraw(check, node, cause);
-    QcFinding *finding = report_range(check, node, cause, use, fit);
+    fit.clipping_db = drowned ? INFINITY : fit.clipping_db;
+    QcObservation *seen =
+        isnan(limit) ? report_fit(check, node, use, fit) : report_other_limit(check, node, limit, fit);
+    seen->range = qparams;
+    seen->kept_db = drowned ? fit.drowned_db : kept;
     if (drowned)
-        qc_finding_detail(finding,
-                          "most channels lie within a step or two of zero; the figure below is theirs");
+        qc_detail(seen, "most channels lie within a step or two of zero; the figure below is theirs");
     if (use->name)
-        qc_finding_detail(finding, "the quantizer is inside the node, and writes '%s'", use->name);
-    if (use->error.count > 0 && cause == &QC_RANGE_WASTED)
-        qc_finding_help(finding,
-                        "leave the node float, or move the outliers into its weights, as SmoothQuant does");
-    qc_finding_detail(finding, "the%s range is %.4g to %.4g, and the values run from %.4g to %.4g",
-                      use->error.count > 0 ? " widest" : "", low, high, use->range.min, use->range.max);
-    qc_finding_detail(finding, "replayed on the float tensor, this quantizer alone leaves %.1f dB", sqnr);
-    qc_finding_figure(finding, "sqnr_db", sqnr);
-    qc_finding_figure(finding, "range_low", low);
-    qc_finding_figure(finding, "range_high", high);
-    finding->impact = impact;
+        qc_detail(seen, "the quantizer is inside the node, and writes '%s'", use->name);
+    if (use->error.count > 0 && seen->cause == &QC_RANGE_WASTED)
+        qc_help(seen, "leave the node float, or move the outliers into its weights, as SmoothQuant does");
+    qc_detail(seen, "the%s range is %.4g to %.4g, and the values run from %.4g to %.4g",
+              use->error.count > 0 ? " widest" : "", low, high, use->range.min, use->range.max);
+    qc_detail(seen, "replayed on the float tensor, this quantizer alone leaves %.1f dB", seen->kept_db);
+    qc_figure(seen, "sqnr_db", seen->kept_db);
+    qc_figure(seen, "range_low", low);
+    qc_figure(seen, "range_high", high);
 }
 
 void qc_check_ranges(QcCheck *check, QcNodeCheck *node) {

@@ -1,17 +1,15 @@
 /* Mistakes in a node's structure. Each hypothesis undoes one in the subject, and holds if the node then
  * agrees with the source. */
 #include "harness/ladder/causes/detectors.h"
-#include "harness/ladder/causes/lost_node.h"
 #include "reference/kernels/base/layer.h"
 
 const QcCause QC_ACTIVATION_CHANGED = {
     "activation-changed",
     "fusion",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "an activation was dropped, replaced, or given another slope or limit",
     "With the source's activation put back, the node agrees with the source to float rounding. A ReLU or "
-    "Clip "
-    "that the output range already implies may be left out, and is not reported.",
+    "Clip that the output range already implies may be left out, and is not reported.",
     "carry the activation and its attributes into the fused node; drop a ReLU only if the output range "
     "starts at 0",
 };
@@ -19,21 +17,11 @@ const QcCause QC_ACTIVATION_CHANGED = {
 const QcCause QC_ATTRIBUTE_CHANGED = {
     "attribute-changed",
     "fusion",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "an attribute such as pads, strides, alpha or the pooling mode differs",
     "With the source's attributes put back, the node agrees with the source to float rounding. Attributes "
-    "that "
-    "are spelled differently and mean the same are not reported, as only a replay decides.",
+    "that are spelled differently and mean the same are not reported, as only a replay decides.",
     "copy every attribute when the node is rewritten, and mind defaults that differ between opsets",
-};
-
-const QcCause QC_INPUT_MISWIRED = {
-    "input-miswired",
-    "fusion",
-    QC_SEVERITY_ERROR,
-    "the node's operands are swapped, or come from another tensor",
-    "Fed as the source's node is, the node agrees with the source to float rounding.",
-    "check how the pass that rewrote this node maps old tensors to new ones",
 };
 
 static const QcNode *closing_activation(const QcGraph *graph) {
@@ -73,19 +61,20 @@ static void imitate(QcGraph *graph, QcNode *node, const QcGraph *source, const Q
         node->n_inputs = twin->n_inputs;
 }
 
-static void report_activation(const QcForm *form, const QcNode *ours, const QcNode *theirs) {
+static void report_activation(const QcForm *form, const QcNode *ours, const QcNode *theirs,
+                              const QcGraph *edited) {
     const QcProbe *probe = form->probe;
     g_autofree char *expected = describe_activation(probe->node->segment->source, ours);
     g_autofree char *actual = describe_activation(form->graph, theirs);
-    QcFinding *finding = qc_report(probe->check, probe->node, &QC_ACTIVATION_CHANGED,
-                                   "the source has %s here, and the subject has %s", expected, actual);
+    QcObservation *seen = qc_report(probe->check, probe->node, &QC_ACTIVATION_CHANGED,
+                                    "the source has %s here, and the subject has %s", expected, actual);
     if (!theirs && form->is_subject && probe->node->segment->view.qparams.dtype != QC_UNDEFINED)
-        qc_finding_detail(finding, "the output range, %.4g to %.4g, does not imply it",
-                          qc_qparams_low(probe->node->segment->view.qparams),
-                          qc_qparams_high(probe->node->segment->view.qparams));
-    json_object_set_new(finding->evidence, "expected", json_string(expected));
-    json_object_set_new(finding->evidence, "actual", json_string(actual));
-    qc_finding_confirm(finding, "putting the source's activation back", form->before, 0);
+        qc_detail(seen, "the output range, %.4g to %.4g, does not imply it",
+                  qc_qparams_low(probe->node->segment->view.qparams),
+                  qc_qparams_high(probe->node->segment->view.qparams));
+    json_object_set_new(seen->account->evidence, "expected", json_string(expected));
+    json_object_set_new(seen->account->evidence, "actual", json_string(actual));
+    qc_confirm(seen, form, "putting the source's activation back", edited);
 }
 
 static bool explain_activation(const QcForm *form) {
@@ -104,7 +93,7 @@ static bool explain_activation(const QcForm *form) {
     bool is_a_constant = form->comparison->n_odd > 0 && form->comparison->odd.actual.scale;
     if (is_a_constant || !qc_form_agrees(form, pruned))
         return false;
-    report_activation(form, ours, theirs);
+    report_activation(form, ours, theirs, pruned);
     return true;
 }
 
@@ -130,10 +119,10 @@ static bool explain_spelled_activation(const QcForm *form) {
                      form->graph->values[form->graph->inputs[0]]->name))
         return false;
     g_autofree char *expected = describe_activation(source, closing_activation(source));
-    QcFinding *finding =
+    QcObservation *seen =
         qc_report(probe->check, probe->node, &QC_ACTIVATION_CHANGED,
                   "the source has %s here, and the subject spells another function", expected);
-    qc_finding_confirm(finding, "putting the source's activation back", form->before, 0);
+    qc_confirm(seen, form, "putting the source's activation back", source);
     return true;
 }
 
@@ -209,132 +198,38 @@ static bool explain_attributes(const QcForm *form, int index) {
     if (!qc_form_agrees(form, edited))
         return false;
     if (qc_node_has(ours, QC_OP_ACTIVATION)) {
-        report_activation(form, ours, theirs);
+        report_activation(form, ours, theirs, edited);
         return true;
     }
-    QcFinding *finding = qc_report(probe->check, probe->node, &QC_ATTRIBUTE_CHANGED,
-                                   "the %s has other attributes than the source's", ours->op);
+    QcObservation *seen = qc_report(probe->check, probe->node, &QC_ATTRIBUTE_CHANGED,
+                                    "the %s has other attributes than the source's", ours->op);
     for (guint i = 0; i < differences->len; i++)
-        qc_finding_detail(finding, "%s", (char *)differences->pdata[i]);
-    qc_finding_confirm(finding, "putting the source's attributes back", form->before, 0);
+        qc_detail(seen, "%s", (char *)differences->pdata[i]);
+    qc_confirm(seen, form, "putting the source's attributes back", edited);
     return true;
 }
 
-/* Pointers to each place where a node reads a graph input, in running order. */
-static GPtrArray *input_uses(const QcGraph *graph) {
-    GPtrArray *uses = g_ptr_array_new();
-    for (int n = 0; n < graph->n_nodes; n++) {
-        for (int *operand = graph->nodes[n]->inputs;
-             operand < graph->nodes[n]->inputs + graph->nodes[n]->n_inputs; operand++)
-            if (*operand != QC_NONE && !qc_graph_producer(graph, *operand) &&
-                !qc_graph_constant(graph, *operand))
-                g_ptr_array_add(uses, operand);
-    }
-    return uses;
-}
-
-int qc_input_named(QcGraph *graph, const QcValue *wanted) {
-    int value = qc_graph_find_value(graph, wanted->name);
-    if (value != QC_NONE && !qc_graph_producer(graph, value) && !qc_graph_constant(graph, value))
-        return value;
-    if (value != QC_NONE)
-        qc_graph_rename_value(graph, value, "namesake");
-    return qc_graph_add_input(graph, wanted->name, wanted->dtype, wanted->shape);
-}
-
-/* A bias that is stored as bare integers takes its scale from whichever tensor the layer reads. */
-static bool leaves_only_the_bias(const QcForm *form, const QcGraph *source, const QcGraph *edited) {
-    if (!form->probe->check->pipeline->implied_bias_scales)
+/* One operator that the source pads or reshapes around, and the subject sets up with attributes alone. */
+static bool explain_setup(const QcForm *form) {
+    const QcGraph *source = form->probe->node->segment->source;
+    const QcTraits SETUP = QC_OP_PAD | QC_OP_RESHAPE | QC_OP_MEASURE;
+    const QcNode *theirs = form->graph->n_nodes == 1 ? form->graph->nodes[0] : NULL,
+                 *ours = theirs ? qc_counterpart(form->graph, theirs, source) : NULL;
+    bool alone = ours && ours->op == theirs->op && source->n_nodes > 1 && !qc_node_has(ours, SETUP) &&
+                 qc_parameters_agree(form->comparison) && source->n_inputs == 1 &&
+                 form->graph->n_inputs == 1 &&
+                 g_str_equal(source->values[source->inputs[0]]->name,
+                             form->graph->values[form->graph->inputs[0]]->name);
+    for (int n = 0; alone && n < source->n_nodes; n++)
+        alone = source->nodes[n] == ours || qc_node_has(source->nodes[n], SETUP);
+    if (!alone)
         return false;
-    g_autoptr(QcComparison) comparison = qc_compare_parameters(source, edited);
-    g_autoptr(QcTensor) output = comparison->actual && comparison->weights.channels == 0
-                                     ? qc_replay(form->probe, comparison->restored, NULL)
-                                     : NULL;
-    return qc_residual(form->probe, output, form->window, comparison->format).energy < form->before / 1000;
-}
-
-static bool explain_sources(const QcForm *form) {
-    const QcProbe *probe = form->probe;
-    const QcGraph *source = probe->node->segment->source;
-    g_autoptr(QcGraph) edited = qc_graph_copy(form->graph);
-    g_autoptr(GPtrArray) ours = input_uses(source);
-    g_autoptr(GPtrArray) theirs = input_uses(edited);
-    g_autoptr(GPtrArray) changes = g_ptr_array_new_with_free_func(g_free);
-    for (guint i = 0; ours->len == theirs->len && i < ours->len; i++) {
-        const QcValue *wanted = source->values[*(int *)ours->pdata[i]];
-        int *operand = theirs->pdata[i], value = qc_graph_find_value(edited, wanted->name);
-        if (value == *operand)
-            continue;
-        g_ptr_array_add(changes, g_strdup_printf("it reads '%s' where the source reads '%s'",
-                                                 edited->values[*operand]->name, wanted->name));
-        *operand = qc_input_named(edited, wanted);
-    }
-    if (changes->len == 0 || !(qc_form_agrees(form, edited) || leaves_only_the_bias(form, source, edited)))
-        return false;
-    QcFinding *finding =
-        qc_report(probe->check, probe->node, &QC_INPUT_MISWIRED, "the node is fed the wrong tensor");
-    for (guint i = 0; i < changes->len; i++)
-        qc_finding_detail(finding, "%s", (char *)changes->pdata[i]);
-    qc_finding_confirm(finding, "wiring it as in the source", form->before, 0);
-    return true;
-}
-
-static QcGraph *source_after(const QcGraph *source, const char *tensor) {
-    g_autofree bool *stops = g_new0(bool, source->n_values + 1);
-    int value = qc_graph_find_value(source, tensor);
-    if (value != QC_NONE)
-        stops[value] = true;
-    return qc_cone(source, source->outputs[0], stops);
-}
-
-/* A node that skips the one before it leaves that one dead, so the source's side of the segment is longer. */
-static bool explain_bypass(const QcForm *form) {
-    enum { MAX_STEPS_TRIED = 8 };
-    const QcProbe *probe = form->probe;
-    const QcPlan *plan = probe->check->pipeline->reference_plan;
-    const GArray *steps = probe->node->segment->reference_steps;
-    for (guint back = 2; back <= MIN(steps->len, MAX_STEPS_TRIED); back++) {
-        const QcValue *skipped =
-            plan->graph->values[plan->steps[g_array_index(steps, int, steps->len - back)].outputs[0]];
-        g_autoptr(QcGraph) rest = source_after(probe->node->segment->source, skipped->name);
-        for (guint use = 0; use < MAX_STEPS_TRIED; use++) {
-            g_autoptr(QcGraph) edited = qc_graph_copy(form->graph);
-            g_autoptr(GPtrArray) uses = input_uses(edited);
-            if (use >= uses->len)
-                break;
-            const char *read = edited->values[*(int *)uses->pdata[use]]->name;
-            *(int *)uses->pdata[use] = qc_input_named(edited, skipped);
-            if (!qc_output_within_rounding(probe, edited, form->window) &&
-                !leaves_only_the_bias(form, rest, edited))
-                continue;
-            QcFinding *finding =
-                qc_report(probe->check, probe->node, &QC_INPUT_MISWIRED, "the node is fed the wrong tensor");
-            g_autoptr(QcTensor) output = qc_replay(probe, edited, NULL);
-            qc_finding_detail(finding,
-                              "it reads '%s' where the source reads '%s', which nothing computes now", read,
-                              skipped->name);
-            json_object_set_new(finding->evidence, "reads", json_string(read));
-            json_object_set_new(finding->evidence, "skipped", json_string(skipped->name));
-            qc_finding_confirm(finding, "wiring it as in the source", form->before,
-                               qc_residual(probe, output, form->window, form->comparison->format).energy);
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool explain_swap(const QcForm *form, int index) {
-    const QcNode *node = form->graph->nodes[index];
-    if (!qc_node_has(node, QC_OP_ORDERED) || node->n_inputs != 2)
-        return false;
-    g_autoptr(QcGraph) edited = qc_graph_copy(form->graph);
-    edited->nodes[index]->inputs[0] = node->inputs[1];
-    edited->nodes[index]->inputs[1] = node->inputs[0];
-    if (qc_is_weighted(form->graph, node) || !qc_form_agrees(form, edited))
-        return false;
-    QcFinding *finding = qc_report(form->probe->check, form->probe->node, &QC_INPUT_MISWIRED,
-                                   "the operands of the %s are swapped", node->op);
-    qc_finding_confirm(finding, "swapping them back", form->before, 0);
+    QcObservation *seen =
+        qc_report(form->probe->check, form->probe->node, &QC_ATTRIBUTE_CHANGED,
+                  qc_graph_has(source, QC_OP_PAD) ? "the %s pads by itself, and not as the source's Pad does"
+                                                  : "the %s works over other axes than the source's",
+                  ours->op);
+    qc_confirm(seen, form, "setting it up as in the source", source);
     return true;
 }
 
@@ -343,8 +238,7 @@ bool qc_explain_structure(const QcForm *form) {
     if (explain_activation(form))
         return true;
     for (int n = 0; n < MIN(form->graph->n_nodes, MAX_NODES_TRIED); n++)
-        if (explain_attributes(form, n) || explain_swap(form, n))
+        if (explain_attributes(form, n))
             return true;
-    return explain_sources(form) || explain_bypass(form) || explain_spelled_activation(form) ||
-           qc_explain_lost_node(form);
+    return explain_setup(form) || qc_explain_wiring(form) || explain_spelled_activation(form);
 }

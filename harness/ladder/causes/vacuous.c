@@ -6,11 +6,11 @@
 const QcCause QC_VACUOUS_CHECK = {
     "vacuous-check",
     "config",
-    QC_SEVERITY_WARNING,
+    QC_REMARK,
     "these weights or data could not reveal a fault here",
     "A freshly made BatchNorm has beta = mean = 0, so its folded bias is zero, and a fold that loses the "
-    "bias "
-    "passes. Likewise a node whose output is zero for every sample agrees with any node that gives zero.",
+    "bias passes. Likewise a node whose output is zero for every sample agrees with any node that gives "
+    "zero.",
     "use trained weights, or seeded ones (weights: {seed: 1}), whose statistics are far from the defaults",
 };
 
@@ -25,15 +25,13 @@ void qc_check_vacuous_norm(const QcForm *form) {
     }
     if (!adds_nothing && !scales_nothing)
         return;
-    QcFinding *finding = qc_report(form->probe->check, form->probe->node, &QC_VACUOUS_CHECK,
-                                   "this BatchNorm could not show a fault in its fold");
+    QcObservation *seen = qc_report(form->probe->check, form->probe->node, &QC_VACUOUS_CHECK,
+                                    "this BatchNorm could not show a fault in its fold");
     if (adds_nothing)
-        qc_finding_detail(
-            finding,
-            "beta - mean*gamma/sqrt(var+eps) is 0 in every channel, so losing it would change nothing");
+        qc_detail(seen,
+                  "beta - mean*gamma/sqrt(var+eps) is 0 in every channel, so losing it would change nothing");
     if (scales_nothing)
-        qc_finding_detail(finding,
-                          "gamma/sqrt(var+eps) is 1 in every channel, so losing it would change nothing");
+        qc_detail(seen, "gamma/sqrt(var+eps) is 1 in every channel, so losing it would change nothing");
 }
 
 static bool is_all_zero(const QcNodeCheck *node) {
@@ -47,6 +45,6 @@ void qc_check_vacuous_output(QcCheck *check, QcNodeCheck *node) {
     for (int i = 0; i < node->segment->source->n_inputs; i++)
         is_mask &= !qc_dtype_is_float(node->segment->source->values[node->segment->source->inputs[i]]->dtype);
     if (is_all_zero(node) && !inherited && !is_mask)
-        qc_finding_help(qc_report(check, node, &QC_VACUOUS_CHECK, "the output is zero for every sample"),
-                        "use samples that make this tensor vary");
+        qc_help(qc_report(check, node, &QC_VACUOUS_CHECK, "the output is zero for every sample"),
+                "use samples that make this tensor vary");
 }

@@ -49,13 +49,12 @@ static void check_reader(const QcProbe *probe, const QcValue *integers, const Qc
     double signal = qc_energy(meant), noise = qc_distance(meant, read), allowed = 4 * epsilon;
     if (noise <= allowed * allowed * signal || qc_reported(probe->node, &QC_QPARAMS_MISMATCH))
         return;
-    QcFinding *finding =
+    QcObservation *seen =
         qc_report(probe->check, probe->node, &QC_QPARAMS_MISMATCH,
                   "'%s' is read with other qparams than it was written with", integers->name);
-    qc_finding_detail(finding,
-                      "as it is read, it keeps %.1f dB of what the writer's scale and zero point give",
-                      qc_sqnr_db(signal, noise));
-    qc_finding_figure(finding, "sqnr_db", qc_sqnr_db(signal, noise));
+    qc_detail(seen, "as it is read, it keeps %.1f dB of what the writer's scale and zero point give",
+              qc_sqnr_db(signal, noise));
+    qc_figure(seen, "sqnr_db", qc_sqnr_db(signal, noise));
 }
 
 static void check_scales(const QcProbe *probe, const QcValue *integers, const QcTensor *scales) {

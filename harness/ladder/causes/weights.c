@@ -1,6 +1,7 @@
 /* Why a layer's weights are not the source's. Each hypothesis is a family of changes; it holds if one member
  * carries every weight to within rounding of the source's. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "harness/ladder/causes/detectors.h"
@@ -8,31 +9,28 @@
 const QcCause QC_WEIGHT_FACTOR = {
     "weight-factor",
     "fusion",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "the weights are off by a factor per channel",
     "The weights are the source's, times a factor for each output or input channel. A BatchNorm folded with "
-    "the "
-    "wrong epsilon, twice, not at all, along the wrong axis or from a sibling gives this. In a quantized "
-    "file "
-    "with no bias to compare, a wrong weight scale looks the same, and the message says so.",
+    "the wrong epsilon, twice, not at all, along the wrong axis or from a sibling gives this. In a quantized "
+    "file with no bias to compare, a wrong weight scale looks the same, and the message says so.",
     "fold once, along the output channels, with gamma / sqrt(variance + epsilon) and the node's own epsilon",
 };
 
 const QcCause QC_WEIGHT_LAYOUT = {
     "weight-layout",
     "fusion",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "the weights have the right values in the wrong order",
     "Sorted, the weights equal the source's up to rounding, so they were transposed, flipped or permuted. "
-    "Equal "
-    "channel counts let this pass every shape check.",
+    "Equal channel counts let this pass every shape check.",
     "check the axis order in which this weight is packed, and Gemm's transB",
 };
 
 const QcCause QC_WEIGHT_QPARAMS = {
     "weight-qparams",
     "quantization",
-    QC_SEVERITY_ERROR,
+    QC_MISTAKE,
     "the weight's scale, zero point or axis does not give the float weights back",
     "Each dequantized weight must lie within half a step of the source's. Here the integers are sound, and "
     "another scale, zero point or axis would give the weights back.",
@@ -73,9 +71,9 @@ static Weights read_weights(const QcForm *form) {
     return weights;
 }
 
-/* Whether the subject's weights are the predicted ones. The slack is for fitted factors and for integers that
- * were rounded twice; the share left over is for those that such a change pushed past the ends. */
-static bool predicts(const Weights *weights, const double *predicted, double slack) {
+/* Whether the subject's weights are the predicted ones, and more nearly than `free` fitted numbers in each
+ * channel could make them by chance. The slack is for those, and for integers that were rounded twice. */
+static bool predicts(const Weights *weights, const double *predicted, double slack, double free) {
     double missed = 0, unexplained = 0, total = 0;
     for (size_t c = 0; c < weights->channels; c++) {
         for (size_t i = c * weights->width;
@@ -87,30 +85,38 @@ static bool predicts(const Weights *weights, const double *predicted, double sla
                                  fabs(weights->actual[i]) >= floor(weights->top / 2) * weights->steps[i] &&
                                  predicted[i] / weights->actual[i] > 1;
             missed += !(miss <= allowed) && !may_be_pinned;
-            unexplained += miss <= allowed ? 0 : miss * miss;
+            unexplained += miss * miss;
             total += pow(weights->actual[i] - weights->expected[i], 2);
         }
     }
-    return missed == 0 && unexplained <= total;
+    double by_chance = unexplained * free / fmax((double)weights->width - free, 1);
+    return missed == 0 &&
+           total - unexplained > weights->form->probe->check->policy[QC_PATTERN_GAIN].value * by_chance;
 }
 
-static QcFinding *report(const Weights *weights, const QcCause *cause, const char *message) {
-    const QcForm *form = weights->form;
-    const QcMismatch *mismatch = &weights->comparison->weights;
-    QcFinding *finding = qc_report(form->probe->check, form->probe->node, cause, "%s", message);
-    qc_finding_detail(
-        finding, "weights differ in %d of %d channels, by up to %.3g (channel %d); %s allows %.2g",
-        (int)mismatch->channels, (int)weights->channels, mismatch->difference, (int)mismatch->worst_channel,
-        weights->comparison->actual->weight.scale ? "half a step" : "float rounding", mismatch->allowed);
-    qc_finding_figure(finding, "channels", (double)mismatch->channels);
-    qc_finding_figure(finding, "worst_channel", (double)mismatch->worst_channel);
-    qc_finding_figure(finding, "difference", mismatch->difference);
-    qc_finding_figure(finding, "allowed", mismatch->allowed);
-    return finding;
+static QcObservation *report(const Weights *weights, const QcCause *cause, const char *message) {
+    QcObservation *seen =
+        qc_report(weights->form->probe->check, weights->form->probe->node, cause, "%s", message);
+    qc_describe_mismatch(seen, weights->form, &weights->comparison->weights);
+    return seen;
 }
 
-static bool confirm(const Weights *weights, QcFinding *finding, const char *remedy) {
-    qc_finding_confirm(finding, remedy, weights->form->before, weights->form->after);
+/* The edit takes the predicted change out of the subject's weights, and leaves their rounding. With no
+ * prediction it puts the source's weights in. */
+static bool confirm(const Weights *weights, QcObservation *seen, const char *remedy,
+                    const double *predicted) {
+    g_autoptr(QcTensor) undone = qc_tensor_from(
+        QC_F64, QC_SHAPE((int64_t)weights->channels, (int64_t)weights->width), weights->expected);
+    for (size_t i = 0; predicted && i < undone->count; i++)
+        if (weights->comparison->weights.in_channel[i / weights->width])
+            ((double *)undone->data)[i] += weights->actual[i] - predicted[i];
+        else
+            ((double *)undone->data)[i] = weights->actual[i];
+    g_autoptr(QcGraph) edited =
+        qc_form_with_layer(weights->form, undone, weights->comparison->expected->bias);
+    g_autofree char *words =
+        g_strconcat(remedy, weights->comparison->biases.channels ? ", with the source's bias," : "", NULL);
+    qc_confirm(seen, weights->form, words, edited);
     return true;
 }
 
@@ -122,7 +128,7 @@ static bool explain_unusable_scale(const Weights *weights) {
     if (value > 0 && isfinite(value) && value != 1)
         return false;
     g_autofree char *message = g_strdup_printf("the weight's scale is %g", value);
-    return confirm(weights, report(weights, &QC_UNCALIBRATED, message), "restoring the weights");
+    return confirm(weights, report(weights, &QC_UNCALIBRATED, message), "restoring the weights", NULL);
 }
 
 static bool explain_non_finite(const Weights *weights) {
@@ -133,7 +139,7 @@ static bool explain_non_finite(const Weights *weights) {
         return false;
     g_autofree char *message =
         g_strdup_printf("%zu of the weights are NaN or infinite, and the source's are not", spoilt);
-    return confirm(weights, report(weights, &QC_NON_FINITE, message), "restoring them");
+    return confirm(weights, report(weights, &QC_NON_FINITE, message), "restoring the weights", NULL);
 }
 
 static bool explain_zero_point(const Weights *weights, double *predicted) {
@@ -148,13 +154,14 @@ static bool explain_zero_point(const Weights *weights, double *predicted) {
             predicted[i] = weights->expected[i] + rint(offset) * weights->steps[i];
         worst_offset = c == (size_t)weights->comparison->weights.worst_channel ? rint(offset) : worst_offset;
     }
-    if (!weights->comparison->actual->weight.scale || weights->width < 2 || !predicts(weights, predicted, 1))
+    if (!weights->comparison->actual->weight.scale || weights->width < 2 ||
+        !predicts(weights, predicted, 1, 0))
         return false;
     g_autofree char *message = g_strdup_printf("the weight's zero point is off by %.0f", -worst_offset);
-    return confirm(weights, report(weights, &QC_WEIGHT_QPARAMS, message), "moving it back");
+    return confirm(weights, report(weights, &QC_WEIGHT_QPARAMS, message), "moving it back", predicted);
 }
 
-static bool explain_axis(const Weights *weights) {
+static bool explain_axis(const Weights *weights, double *predicted) {
     const QcAffine *actual = weights->comparison->actual;
     QcAffine turned = *actual;
     QcParameter *other = &turned.rows.parameter;
@@ -168,26 +175,29 @@ static bool explain_axis(const Weights *weights) {
         for (int64_t c = 0; c < actual->channels; c++) {
             const double *expected = weights->expected + c * weights->width, *steps = row + weights->width;
             qc_affine_rows(&turned, c, 1, row, row + weights->width);
-            for (size_t i = 0; i < weights->width; i++)
+            for (size_t i = 0, at = c * weights->width; i < weights->width; i++, at++) {
                 misses += !(fabs(row[i] - expected[i]) <=
                             qc_weight_tolerance(weights->comparison, c, expected[i], steps[i]));
+                predicted[at] = weights->actual[at] - row[i] + expected[i];
+            }
         }
         if (misses > other->stored->count / 100) /* an observer may have clipped a few */
             continue;
         g_autofree char *message =
             g_strdup_printf("the weight's scales are applied along axis %d, and were made along axis %d",
                             actual->weight.axis, other->axis);
-        return confirm(weights, report(weights, &QC_WEIGHT_QPARAMS, message), "applying them there");
+        return confirm(weights, report(weights, &QC_WEIGHT_QPARAMS, message), "applying them there",
+                       predicted);
     }
     return false;
 }
 
-/* Least squares for actual = factor * basis over `count` elements. Those at the integers' end are left out
- * if others remain, as they may have been pinned. */
-static double fit_factor(const Weights *weights, const double *basis, size_t first, size_t stride,
-                         size_t count) {
+/* Least squares for actual = factor * basis, over a run of elements in each of some rows. Those at the
+ * integers' end are left out if others remain, as they may have been pinned. */
+static double fit_factor(const Weights *weights, const double *basis, size_t first, size_t rows, size_t run) {
     double product[2] = {0}, square[2] = {0};
-    for (size_t i = first; count-- > 0; i += stride) {
+    for (size_t n = 0; n < rows * run; n++) {
+        size_t i = first + n / run * weights->width + n % run;
         double level = weights->steps[i] > 0 ? fabs(weights->actual[i]) / weights->steps[i] : 0;
         bool at_end = fabs(level - weights->top - 0.5) < 1;
         product[at_end] += weights->actual[i] * basis[i];
@@ -262,7 +272,7 @@ static bool explain_row_factors(const Weights *weights, double *predicted) {
     /* With no factor to speak of, the slack alone would explain any small change. */
     bool is_a_factor =
         fmax(fabs(low - 1), fabs(high - 1)) > (weights->comparison->actual->weight.scale ? 1e-3 : 0);
-    if (!is_a_factor || !predicts(weights, predicted, 2 + fmin(fmax(fabs(low), fabs(high)), 8)))
+    if (!is_a_factor || !predicts(weights, predicted, 2 + fmin(fmax(fabs(low), fabs(high)), 8), 1))
         return false;
     bool certain, scale = blames_the_scale(weights, factors, &certain);
     g_autofree char *amount = high - low < 0.1 * fabs(high - 1)
@@ -271,87 +281,128 @@ static bool explain_row_factors(const Weights *weights, double *predicted) {
     g_autofree char *message = g_strdup_printf(scale ? "the weight's scale is off by a factor of %s"
                                                      : "the weights are off by a factor of %s",
                                                amount);
-    QcFinding *finding = report(weights, scale ? &QC_WEIGHT_QPARAMS : &QC_WEIGHT_FACTOR, message);
-    qc_finding_figure(finding, "factor", factors[weights->comparison->weights.worst_channel]);
+    QcObservation *seen = report(weights, scale ? &QC_WEIGHT_QPARAMS : &QC_WEIGHT_FACTOR, message);
+    qc_figure(seen, "factor", factors[weights->comparison->weights.worst_channel]);
     if (!certain)
-        qc_finding_detail(finding, "the files cannot tell a wrong scale (weight-qparams) from weights that "
-                                   "were scaled (weight-factor)");
-    return confirm(weights, finding, "dividing it out");
+        qc_detail(seen, "the files cannot tell a wrong scale (weight-qparams) from weights that "
+                        "were scaled (weight-factor)");
+    seen->of_parameters = fmax(fabs(low - 1), fabs(high - 1)) < 0.02;
+    return confirm(weights, seen, "dividing it out", predicted);
 }
 
-/* A fold along the wrong axis: the source's unfolded weights, times a factor for each column. */
+/* A fold along the wrong axis: the source's unfolded weights, times a factor for each input channel. */
 static bool explain_column_factors(const Weights *weights, double *predicted) {
-    size_t count = weights->channels * weights->width;
-    for (int unfolded = 0; weights->channels > 2 && unfolded < 2; unfolded++) {
+    const QcAffine *expected = weights->comparison->expected;
+    QcShape shape = expected->weight.stored->shape;
+    size_t taps = qc_shape_product(shape, 2, shape.rank), rows = expected->rows.per_group,
+           count = weights->channels * weights->width;
+    for (int unfolded = 0; rows * taps > 2 && unfolded < 2; unfolded++) {
         if (unfolded)
-            qc_rows_read(&weights->comparison->expected->rows, 0, (int64_t)weights->channels, predicted,
-                         NULL);
+            qc_rows_read(&expected->rows, 0, (int64_t)weights->channels, predicted, NULL);
         else
             memcpy(predicted, weights->expected, count * sizeof(double));
-        for (size_t column = 0; column < weights->width; column++) {
-            double factor = fit_factor(weights, predicted, column, weights->width, weights->channels);
-            for (size_t i = column; i < count; i += weights->width)
-                predicted[i] *= factor;
+        for (size_t first = 0; first < count;
+             first += (first + taps) % weights->width ? taps : taps + (rows - 1) * weights->width) {
+            double factor = fit_factor(weights, predicted, first, rows, taps);
+            for (size_t i = 0; i < rows * taps; i++)
+                predicted[first + i / taps * weights->width + i % taps] *= factor;
         }
-        if (weights->comparison->weights.difference > 4 * weights->comparison->weights.allowed &&
-            predicts(weights, predicted, 3))
+        if (weights->comparison->beyond_a_step &&
+            predicts(weights, predicted, 3, (double)weights->width / (double)(rows * taps)))
             return confirm(weights,
                            report(weights, &QC_WEIGHT_FACTOR,
                                   "the weights are off by a factor per input channel, as after a fold along "
                                   "the wrong axis"),
-                           "dividing it out");
+                           "dividing it out", predicted);
     }
     return false;
 }
 
 typedef enum { AS_FOLDED, BEFORE_THE_FOLD, AS_INTEGERS, UNIT_COUNT } Unit;
 
+typedef struct {
+    double value, unit;
+    size_t index;
+} Placed;
+
+static int ascending(const void *a, const void *b) {
+    return (((const Placed *)a)->value > ((const Placed *)b)->value) -
+           (((const Placed *)a)->value < ((const Placed *)b)->value);
+}
+
 /* A permutation may have come after the fold, before it, or after rounding. */
-static bool is_permutation(const Weights *weights, Unit unit, double *ours) {
+static bool is_permutation(const Weights *weights, Unit unit, double *predicted) {
     size_t count = weights->channels * weights->width;
-    g_autofree double *theirs = g_new(double, count);
+    g_autofree Placed *ours = g_new(Placed, 2 * count);
+    Placed *theirs = ours + count;
     double allowed = 0;
     for (size_t i = 0; i < count; i++) {
         int64_t c = (int64_t)(i / weights->width);
         double divisor = unit == AS_FOLDED         ? 1
                          : unit == BEFORE_THE_FOLD ? weights->comparison->expected->gain[c]
                                                    : weights->steps[i];
-        ours[i] = weights->expected[i] / divisor;
-        theirs[i] = weights->actual[i] / divisor;
-        if (!isfinite(ours[i] + theirs[i]))
+        ours[i] = (Placed){weights->expected[i] / divisor, divisor, i};
+        theirs[i] = (Placed){weights->actual[i] / divisor};
+        if (!isfinite(ours[i].value + theirs[i].value))
             return false;
         allowed = fmax(allowed,
                        qc_weight_tolerance(weights->comparison, c, weights->expected[i], weights->steps[i]) /
                            fabs(divisor));
     }
-    qc_sort_values(ours, count);
-    qc_sort_values(theirs, count);
-    for (size_t i = 0; i < count; i++)
-        if (fabs(ours[i] - theirs[i]) > allowed)
+    qsort(ours, count, sizeof *ours, ascending);
+    qsort(theirs, count, sizeof *ours, ascending);
+    for (size_t i = 0; i < count; i++) {
+        if (fabs(ours[i].value - theirs[i].value) > allowed)
             return false;
+        predicted[ours[i].index] =
+            weights->actual[ours[i].index] - (theirs[i].value - ours[i].value) * ours[i].unit;
+    }
     return true;
 }
 
-static bool explain_layout(const Weights *weights, double *scratch) {
+static bool explain_layout(const Weights *weights, double *predicted) {
     const QcMismatch *mismatch = &weights->comparison->weights;
-    /* Sorting forgives any one stray value in a crowd, so most of a channel must be out of place. */
+    /* Sorting forgives any one stray value in a crowd, so more of a channel must be out of place. */
     size_t displaced = 0, first = mismatch->worst_channel * weights->width;
     for (size_t i = first; i < first + weights->width; i++)
-        displaced += fabs(weights->actual[i] - weights->expected[i]) > 3 * mismatch->allowed;
+        displaced += fabs(weights->actual[i] - weights->expected[i]) > 6 * mismatch->allowed;
     for (Unit unit = AS_FOLDED; displaced >= 2 && unit < UNIT_COUNT; unit++)
-        if (is_permutation(weights, unit, scratch))
+        if (is_permutation(weights, unit, predicted))
             return confirm(
                 weights,
                 report(weights, &QC_WEIGHT_LAYOUT, "the weights have the source's values, in another order"),
-                "restoring their order");
+                "restoring their order", predicted);
     return false;
 }
 
+/* An observer may cut off outliers, but it does not make its scale for the whole range and then use half. */
+static bool explain_reduced_range(const Weights *weights, double *predicted) {
+    double wanted = 0, used = 0, half = ceil(weights->top / 2);
+    for (size_t i = 0; weights->comparison->actual->weight.scale && i < weights->channels * weights->width;
+         i++) {
+        wanted = fmax(wanted, fabs(weights->expected[i]) / weights->steps[i]);
+        used = fmax(used, fabs(weights->actual[i]) / weights->steps[i]);
+        predicted[i] = CLAMP(weights->expected[i], -half * weights->steps[i], half * weights->steps[i]);
+    }
+    if (!(fabs(wanted - weights->top) <= 1 && fabs(used - half) <= 1.01))
+        return false;
+    QcObservation *seen = qc_report(
+        weights->form->probe->check, weights->form->probe->node, &QC_WEIGHT_QPARAMS,
+        "the weight's scale is made for %.0f steps, and its integers stop at %.0f", weights->top, used);
+    qc_help(seen, "for a reduced range, compute the scale from the reduced range too");
+    return confirm(weights, seen, "restoring the weights", NULL);
+}
+
 bool qc_explain_weights(const QcForm *form) {
+    if (!form->comparison->actual ||
+        (form->comparison->weights.channels == 0 && form->comparison->clipped_share == 0))
+        return false;
     g_auto(Weights) weights = read_weights(form);
-    g_autofree double *scratch = g_new(double, weights.channels *weights.width);
-    return explain_unusable_scale(&weights) || explain_non_finite(&weights) ||
-           explain_zero_point(&weights, scratch) || explain_axis(&weights) ||
-           explain_row_factors(&weights, scratch) || explain_layout(&weights, scratch) ||
-           explain_column_factors(&weights, scratch);
+    g_autofree double *predicted = g_new(double, weights.channels *weights.width);
+    return explain_reduced_range(&weights, predicted) ||
+           (form->comparison->weights.channels > 0 &&
+            (explain_unusable_scale(&weights) || explain_non_finite(&weights) ||
+             explain_zero_point(&weights, predicted) || explain_axis(&weights, predicted) ||
+             explain_row_factors(&weights, predicted) || explain_layout(&weights, predicted) ||
+             explain_column_factors(&weights, predicted)));
 }

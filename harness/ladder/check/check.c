@@ -1,4 +1,4 @@
-/* Sets up a row for each segment, and files findings under it. */
+/* Sets up a row for each segment, and files observations under it. */
 #include "harness/ladder/check/check.h"
 
 static bool computes(const QcGraph *graph, const QcNode *node) {
@@ -89,16 +89,17 @@ static void free_quantizer_use(void *use) {
 }
 
 QcCheck *qc_check_new(const QcJob *job, const QcPipeline *pipeline, const QcPairing *pairing,
-                      QcResult *result) {
+                      QcResult *result, const QcThreshold *policy) {
     QcCheck *check = g_new(QcCheck, 1);
     int count = (int)pairing->segments->len;
-    *check = (QcCheck){job, pipeline, pairing, result, count, g_new0(QcNodeCheck, count + 1)};
+    *check = (QcCheck){job, pipeline, pairing, result, policy, count, g_new0(QcNodeCheck, count + 1)};
+    check->seen = g_ptr_array_new_with_free_func((GDestroyNotify)qc_observation_free);
     check->scratch = qc_frame_new(pipeline->reference->n_values);
     for (int i = 0; i < count; i++) {
         QcNodeCheck *node = &check->nodes[i];
         node->segment = pairing->segments->pdata[i];
         node->row = qc_result_add_node(result, node->segment->tensor);
-        node->findings = g_ptr_array_new();
+        node->seen = g_ptr_array_new();
         node->inner = g_ptr_array_new_with_free_func(free_quantizer_use);
         node->output.qparams = node->segment->view.qparams;
         describe_source(node);
@@ -111,11 +112,14 @@ void qc_check_free(QcCheck *check) {
     if (!check)
         return;
     for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
-        g_ptr_array_unref(node->findings);
+        g_ptr_array_unref(node->seen);
+        for (int i = 0; i < 4; i++)
+            qc_error_stats_clear(&node->moved_errors[i / 2][i % 2]);
         g_ptr_array_unref(node->inner);
         g_free(node->ops);
         g_free(node->unchecked);
     }
+    g_ptr_array_unref(check->seen);
     qc_frame_free(check->scratch);
     g_free(check->breakdown);
     g_free(check->nodes);
@@ -198,49 +202,79 @@ void qc_check_describe(const QcCheck *check, QcNodeCheck *node, const QcFrame *f
             (double)rows;
 }
 
-QcFinding *qc_report(const QcCheck *check, QcNodeCheck *node, const QcCause *cause, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    g_autofree char *message = g_strdup_vprintf(format, arguments);
-    va_end(arguments);
-    QcFinding *finding = qc_report_general(check->result, cause, "%s", message);
-    if (node) {
-        finding->tensor = g_strdup(node->segment->tensor);
-        g_strfreev(finding->nodes);
-        finding->nodes = g_strdupv(node->row->nodes);
-        finding->ops = g_strdup(node->ops);
-        g_ptr_array_add(node->findings, finding);
-    }
-    return finding;
+QcFrame *qc_subject_inputs(const QcCheck *check, const QcFrame *floats) {
+    const QcGraph *graph = check->pipeline->lowered;
+    QcFrame *inputs = qc_frame_new(graph->n_inputs);
+    for (int i = 0; i < graph->n_inputs; i++)
+        inputs->at[i] = qc_view_feed(&check->pairing->views[graph->inputs[i]],
+                                     floats->at[check->pairing->twin[graph->inputs[i]]]);
+    return inputs;
 }
 
-QcFinding *qc_reported(const QcNodeCheck *node, const QcCause *cause) {
-    for (guint i = 0; node && i < node->findings->len; i++)
-        if (qc_finding_is(node->findings->pdata[i], cause))
-            return node->findings->pdata[i];
+QcFrame *qc_check_own_run(const QcCheck *check, const QcFrame *floats, GError **error) {
+    g_autoptr(QcFrame) inputs = qc_subject_inputs(check, floats);
+    g_autoptr(QcFrame) values =
+        qc_plan_run(check->pipeline->plan, inputs->at, (QcRunOptions){.keep_all = true}, error);
+    QcFrame *own = values ? qc_frame_copy(floats) : NULL;
+    for (int n = 0; own && n < check->n_nodes; n++) {
+        const QcSegment *segment = check->nodes[n].segment;
+        QcDtype dtype = floats->at[segment->reference_value]->dtype;
+        g_autoptr(QcTensor) held = values->at[segment->subject_value]
+                                       ? qc_view_align(&segment->view, values->at[segment->subject_value])
+                                       : NULL;
+        if (held)
+            qc_frame_take(own, segment->reference_value,
+                          segment->view.qparams.dtype == QC_UNDEFINED
+                              ? qc_tensor_cast(held, dtype)
+                              : qc_dequantize(held, segment->view.qparams, dtype));
+    }
+    return own;
+}
+
+QcObservation *qc_report(const QcCheck *check, QcNodeCheck *node, const QcCause *cause, const char *format,
+                         ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    QcObservation *seen = qc_observation_new(cause, qc_account_new(cause, format, arguments));
+    va_end(arguments);
+    g_ptr_array_add(check->seen, seen);
+    if (node) {
+        seen->node = node;
+        seen->account->tensor = g_strdup(node->segment->tensor);
+        g_strfreev(seen->account->nodes);
+        seen->account->nodes = g_strdupv(node->row->nodes);
+        seen->account->ops = g_strdup(node->ops);
+        g_ptr_array_add(node->seen, seen);
+    }
+    return seen;
+}
+
+const QcObservation *qc_reported(const QcNodeCheck *node, const QcCause *cause) {
+    for (guint i = 0; node && i < node->seen->len; i++)
+        if (((const QcObservation *)node->seen->pdata[i])->cause == cause)
+            return node->seen->pdata[i];
     return NULL;
 }
 
-static bool has_error_in(const QcNodeCheck *node, const char *stage) {
-    for (guint i = 0; node && i < node->findings->len; i++) {
-        const QcFinding *finding = node->findings->pdata[i];
-        if (finding->severity == QC_SEVERITY_ERROR && (!stage || g_str_equal(finding->stage, stage)))
-            return true;
+bool *qc_check_downstream_of_mistakes(const QcCheck *check) {
+    bool *marks = g_new0(bool, check->n_nodes + 1);
+    for (int n = 0; n < check->n_nodes; n++) {
+        const QcNodeCheck *node = &check->nodes[n];
+        for (guint i = 0; i < node->seen->len; i++)
+            marks[n] |= ((const QcObservation *)node->seen->pdata[i])->kind == QC_MISTAKE;
+        for (guint i = 0; i < node->segment->inputs->len; i++) {
+            const QcNodeCheck *input = qc_check_input_node(check, node, i);
+            marks[n] |= input && marks[input->segment->index];
+        }
     }
-    return false;
+    return marks;
 }
 
-bool qc_has_error(const QcNodeCheck *node) {
-    return has_error_in(node, NULL);
+void qc_rung_ends(QcNodeCheck *node, QcRung rung, QcRungEnd end) {
+    if (node)
+        node->row->rungs[rung] = MAX(node->row->rungs[rung], end);
 }
 
-bool qc_has_kernel_error(const QcNodeCheck *node) {
-    return has_error_in(node, "kernel");
-}
-
-void qc_withdraw(const QcCheck *check, QcNodeCheck *node, const QcCause *cause) {
-    for (QcFinding *finding; (finding = qc_reported(node, cause));) {
-        g_ptr_array_remove(node->findings, finding);
-        g_ptr_array_remove(check->result->findings, finding);
-    }
+bool qc_rung_is_broken(const QcNodeCheck *node, QcRung rung) {
+    return node && node->row->rungs[rung] == QC_RUNG_BROKEN;
 }

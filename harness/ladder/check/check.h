@@ -1,7 +1,8 @@
 /* The state of one run while it is measured and judged. */
 #pragma once
 
-#include "harness/ladder/check/cause.h"
+#include "harness/ladder/check/observation.h"
+#include "harness/ladder/check/policy.h"
 #include "harness/pairing.h"
 
 /* Sums of squares over the replayed samples. */
@@ -21,33 +22,24 @@ typedef struct {
     QcErrorStats error;            /* the same by channel, if its qparams vary */
 } QcQuantizerUse;
 
-typedef struct {
+struct QcNodeCheck {
     const QcSegment *segment;
     QcNodeResult *row;
-    char *ops;           /* "Conv + BatchNormalization + Relu" */
-    GPtrArray *findings; /* lent from the result */
+    char *ops;       /* "Conv + BatchNormalization + Relu" */
+    GPtrArray *seen; /* its observations, lent by the check */
     QcLossSums loss;
     QcQuantizerUse output;
-    GPtrArray *inner;   /* QcQuantizerUse of the quantizers inside it */
-    double usual_noise; /* the highest mean square error of a replayed batch */
-    char *unchecked;    /* why a replay was impossible */
-
-    /* What the fusion and quantization rungs have settled. */
-    struct {
-        bool wrong;         /* they found an error, and need not look again */
-        bool by_output;     /* its parameters had no counterparts, so only its output was judged */
-        bool tuned;         /* its parameters were moved, in a way that a replay excuses */
-        bool gains;         /* and that error is strictly below plain rounding's */
-        bool one_structure; /* fused and quantized, it is sound and alike, so one replay serves both */
-        QcFinding *doubted; /* an error that tuning would explain, if the file's other layers show any */
-    } form;
-
+    GPtrArray *inner; /* QcQuantizerUse of the quantizers inside it */
+    char *unchecked;  /* why a rung was skipped */
     int replays;
+    bool by_output; /* its parameters had no counterparts, so only its output was judged */
+    bool misled;    /* it reads a tensor with the wrong qparams */
 
-    /* Findings that stand at another node, and whose echoes here are not reported. */
-    bool misled;       /* it reads a tensor with the wrong qparams */
-    double poor_range; /* the highest impact found of its range, here or where its qparams come from; or 0 */
-} QcNodeCheck;
+    /* Parameters that moved with no pattern. The errors are with them and with plain rounding, first on the
+     * reference's tensors and then on those of the subject's own run. */
+    QcObservation *moved;
+    QcErrorStats moved_errors[2][2];
+};
 
 typedef struct QcSaturationWatch QcSaturationWatch;
 typedef struct QcLeaves QcLeaves;
@@ -57,16 +49,19 @@ typedef struct {
     const QcPipeline *pipeline;
     const QcPairing *pairing;
     QcResult *result;
+    const QcThreshold *policy; /* by QcThresholdId */
     int n_nodes;
     QcNodeCheck *nodes; /* by segment */
+    GPtrArray *seen;    /* every QcObservation */
     QcSaturationWatch *saturation;
     char *breakdown;  /* why a candidate could not run end to end; or NULL */
     QcFrame *scratch; /* of the reference's values, and empty between replays */
+    QcFrame *own;     /* qc_check_own_run of the batch that is being replayed, once it is needed */
     QcLeaves *leaves; /* NULL if the suite has none */
 } QcCheck;
 
 QcCheck *qc_check_new(const QcJob *job, const QcPipeline *pipeline, const QcPairing *pairing,
-                      QcResult *result);
+                      QcResult *result, const QcThreshold *policy);
 void qc_check_free(QcCheck *check);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcCheck, qc_check_free)
 
@@ -80,10 +75,15 @@ void qc_check_describe(const QcCheck *check, QcNodeCheck *node, const QcFrame *f
 
 double qc_multiply_adds(const QcStep *step, const QcFrame *floats); /* of a float step, in this batch */
 
-/* Adds a finding at a node, which may be NULL, and lends it. */
-QcFinding *qc_report(const QcCheck *check, QcNodeCheck *node, const QcCause *cause, const char *format, ...)
-    G_GNUC_PRINTF(4, 5);
-QcFinding *qc_reported(const QcNodeCheck *node, const QcCause *cause); /* all three accept NULL */
-bool qc_has_error(const QcNodeCheck *node);
-bool qc_has_kernel_error(const QcNodeCheck *node);
-void qc_withdraw(const QcCheck *check, QcNodeCheck *node, const QcCause *cause);
+/* The subject's inputs, given the reference's values. */
+QcFrame *qc_subject_inputs(const QcCheck *check, const QcFrame *floats);
+/* The reference's values, each replaced by what the subject's own run has for it. */
+QcFrame *qc_check_own_run(const QcCheck *check, const QcFrame *floats, GError **error);
+
+/* Adds an observation at a node, which may be NULL, and lends it. */
+QcObservation *qc_report(const QcCheck *check, QcNodeCheck *node, const QcCause *cause, const char *format,
+                         ...) G_GNUC_PRINTF(4, 5);
+const QcObservation *qc_reported(const QcNodeCheck *node, const QcCause *cause); /* all three accept NULL */
+bool *qc_check_downstream_of_mistakes(const QcCheck *check); /* by node, those that have one too */
+void qc_rung_ends(QcNodeCheck *node, QcRung rung, QcRungEnd end);
+bool qc_rung_is_broken(const QcNodeCheck *node, QcRung rung);

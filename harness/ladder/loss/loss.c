@@ -164,6 +164,6 @@ void qc_publish_loss(QcNodeCheck *node) {
     for (size_t i = 0; i < G_N_ELEMENTS(sums); i++)
         db[i] = isfinite(sums[i]) ? qc_sqnr_db(loss->signal, sums[i] > dust ? sums[i] : 0) : NAN;
     /* The replay that rounds the weights takes in any fault of the node's form. */
-    node->row->loss = (QcLoss){db[0], node->form.wrong ? NAN : db[1], db[2], db[3], db[4],
-                               db[5], node->form.wrong ? db[1] : NAN};
+    bool faulty = qc_rung_is_broken(node, QC_RUNG_FUSION) || qc_rung_is_broken(node, QC_RUNG_QUANTIZATION);
+    node->row->loss = (QcLoss){db[0], faulty ? NAN : db[1], db[2], db[3], db[4], db[5], faulty ? db[1] : NAN};
 }

@@ -100,7 +100,7 @@ static void add_to_stretch(Replay *replay, QcTap *tap, const QcTensor *actual, c
  * may skip a quantizer, but not a ReLU that the range stands for. */
 static void check_beyond_range(const Replay *replay, const QcTap *tap, const QcTensor *integers) {
     if (!qc_dtype_is_float(tap->raw->dtype) || tap->reading.dtype == QC_UNDEFINED || tap->twin == QC_NONE ||
-        !tap->node || qc_has_kernel_error(tap->node))
+        !tap->node || qc_rung_is_broken(tap->node, QC_RUNG_KERNEL))
         return;
     double low = qc_qparams_low(tap->reading), high = qc_qparams_high(tap->reading),
            step = tap->reading.scale;
@@ -114,13 +114,14 @@ static void check_beyond_range(const Replay *replay, const QcTap *tap, const QcT
            as_integers = qc_distance(rounded, expected);
     if (!(as_recorded > 2 * as_integers))
         return;
-    QcFinding *finding =
+    QcObservation *seen =
         qc_report(replay->recorded->check, tap->node, &QC_UNEXPLAINED,
                   "the recorded '%s' has values outside its range, %.4g to %.4g", tap->name, low, high);
-    qc_finding_stage(finding, "kernel");
-    qc_finding_detail(finding, "it has %.1f dB against the float run, and %.1f dB once it is quantized",
-                      qc_sqnr_db(signal, as_recorded), qc_sqnr_db(signal, as_integers));
-    qc_finding_help(finding, "a runtime that drops this quantizer must still clamp to its range");
+    qc_stage(seen, QC_RUNG_KERNEL);
+    qc_detail(seen, "it has %.1f dB against the float run, and %.1f dB once it is quantized",
+              qc_sqnr_db(signal, as_recorded), qc_sqnr_db(signal, as_integers));
+    qc_help(seen, "a runtime that drops this quantizer must still clamp to its range");
+    qc_rung_ends(tap->node, QC_RUNG_KERNEL, QC_RUNG_BROKEN);
 }
 
 static bool visit(int index, QcFrame *values, void *data, GError **error) {

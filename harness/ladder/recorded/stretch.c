@@ -34,16 +34,18 @@ static const QcFormat *coarsest_float(const QcGraph *graph, const QcFormat *form
 
 /* Two healthy runs have independent noise of one size; the ratio of their energies scatters as 1/sqrt(count).
  */
-static bool is_clearly_further(const QcTap *tap, const QcGraph *stretch) {
+static bool is_clearly_further(const QcThreshold *policy, const QcTap *tap, const QcGraph *stretch) {
     const QcErrorStats *recorded = &tap->recorded, *exact = &tap->exact;
     double rounding =
         pow(qc_rounding_share(coarsest_float(stretch, qc_format(tap->raw->dtype)), 800, 10), 2) *
         recorded->signal;
-    bool further = recorded->noise > (1.5 + 6 / sqrt(fmax(recorded->count, 1))) * exact->noise + rounding;
+    bool further =
+        recorded->noise >
+        (policy[QC_STRETCH_NOISE].value + 6 / sqrt(fmax(recorded->count, 1))) * exact->noise + rounding;
     double per_channel = recorded->count / (double)MAX(recorded->channels, 1);
     for (int64_t c = 0; c < recorded->channels && recorded->channels == exact->channels; c++)
         further |= recorded->channel_noise[c] >
-                   (8 + 32 / sqrt(per_channel)) *
+                   (policy[QC_STRETCH_CHANNEL_NOISE].value + 32 / sqrt(per_channel)) *
                            (exact->channel_noise[c] + exact->noise / (double)exact->channels) +
                        rounding;
     return further;
@@ -109,15 +111,15 @@ static void try_quirks(const QcTap *tap, int scope, Trial *best, double *best_di
     }
 }
 
-static void describe(QcFinding *finding, const QcTap *tap) {
+static void describe(QcObservation *seen, const QcTap *tap) {
     double recorded = qc_error_stats_sqnr_db(&tap->recorded), exact = qc_error_stats_sqnr_db(&tap->exact);
-    qc_finding_detail(finding,
-                      "the recorded '%s' has %.1f dB against the float run, and exact arithmetic from the "
-                      "same inputs %.1f dB",
-                      tap->name, recorded, exact);
-    qc_finding_figure(finding, "recorded_sqnr_db", recorded);
-    qc_finding_figure(finding, "exact_sqnr_db", exact);
-    finding->impact =
+    qc_detail(seen,
+              "the recorded '%s' has %.1f dB against the float run, and exact arithmetic from the "
+              "same inputs %.1f dB",
+              tap->name, recorded, exact);
+    qc_figure(seen, "recorded_sqnr_db", recorded);
+    qc_figure(seen, "exact_sqnr_db", exact);
+    seen->account->impact =
         fmax(tap->recorded.noise - tap->exact.noise, 0) / fmax(tap->recorded.signal, G_MINDOUBLE);
 }
 
@@ -140,34 +142,36 @@ static void report_quirk(const QcRecorded *recorded, const QcTap *tap, const Tri
     const QcStep *step = &best->plan->steps[best->blamed];
     QcNodeCheck *node = qc_recorded_node_of(
         recorded, qc_graph_find_value(recorded->graph, best->plan->graph->values[step->outputs[0]]->name));
-    if (qc_has_kernel_error(node))
+    if (qc_rung_is_broken(node, QC_RUNG_KERNEL))
         return;
-    QcFinding *finding = qc_quirk_report(recorded->check, node, step, best->quirk);
-    describe(finding, tap);
-    qc_finding_confirm(finding, "a replay with that mistake, which first shows at this node,", tap->apart,
-                       distance);
+    QcObservation *seen = qc_quirk_report(recorded->check, node, step, best->quirk);
+    describe(seen, tap);
+    qc_detail(seen,
+              "a replay with that mistake, which first shows at this node, removes %.1f%% of the difference",
+              100 * (1 - distance / tap->apart));
+    qc_figure(seen, "explained_percent", 100 * (1 - distance / tap->apart));
     if (fit == SUSPECT) {
-        finding->severity = QC_SEVERITY_WARNING;
-        qc_finding_detail(finding, "that is too little to prove it");
-        qc_finding_help(finding, "record this node's inputs and its output, to be sure");
+        seen->kind = QC_REMARK;
+        qc_detail(seen, "that is too little to prove it");
+        qc_help(seen, "record this node's inputs and its output, to be sure");
     }
+    qc_rung_ends(node, QC_RUNG_KERNEL, seen->kind == QC_MISTAKE ? QC_RUNG_BROKEN : QC_RUNG_EXCUSED);
 }
 
 static void report_loss(const QcRecorded *recorded, const QcTap *tap, int steps) {
-    QcFinding *finding = qc_report(recorded->check, tap->node, &QC_UNEXPLAINED,
-                                   "the recording is clearly further from float than exact arithmetic is");
-    qc_finding_stage(finding, "kernel");
-    describe(finding, tap);
-    qc_finding_detail(finding,
-                      "the fault lies in one of the %d steps that lead here from the last recorded tensors",
-                      steps);
-    qc_finding_help(finding, "record the tensors in between, to find the node");
+    QcObservation *seen = qc_report(recorded->check, tap->node, &QC_UNEXPLAINED,
+                                    "the recording is clearly further from float than exact arithmetic is");
+    qc_stage(seen, QC_RUNG_KERNEL);
+    describe(seen, tap);
+    qc_detail(seen, "the fault lies in one of the %d steps that lead here from the last recorded tensors",
+              steps);
+    qc_help(seen, "record the tensors in between, to find the node");
 }
 
 void qc_judge_stretch(const QcRecorded *recorded, const QcTap *tap) {
     const QcTensor *sample = tap->witness->at[tap->witness->count - 1];
     g_autoptr(QcGraph) stretch = qc_cone(recorded->graph, tap->value, recorded->replaced);
-    bool further = is_clearly_further(tap, stretch);
+    bool further = is_clearly_further(recorded->check->policy, tap, stretch);
     /* In integers a known quirk may reproduce the recording, however little it costs. */
     if (!further && (qc_dtype_is_float(sample->dtype) || tap->apart < MANY_TIES))
         return;

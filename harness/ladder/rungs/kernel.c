@@ -48,6 +48,18 @@ static double largest_terms(const QcGraph *body, const QcFrame *values) {
     return terms;
 }
 
+/* A step in a coarse float rounds its inner tensors too, by up to a step of the largest of them. */
+static double inner_rounding(const QcGraph *body, const QcFrame *exact) {
+    double reach = 0;
+    for (int n = 0; n + 1 < body->n_nodes; n++) {
+        int value = body->nodes[n]->outputs[0];
+        double epsilon = value == QC_NONE ? 0 : qc_format(body->values[value]->dtype)->epsilon;
+        if (epsilon > QC_WORKING_FORMAT->epsilon && !qc_node_has(body->nodes[n], QC_OP_QDQ | QC_OP_CAST))
+            reach = fmax(reach, epsilon * qc_tensor_max_abs(exact->at[value]));
+    }
+    return reach;
+}
+
 static Bound strict_bound(const QcKernelCase *subject, const QcFrame *exact, const QcTensor *unrounded,
                           QcQparams qparams) {
     const QcGraph *body = subject->step->body;
@@ -59,7 +71,7 @@ static Bound strict_bound(const QcKernelCase *subject, const QcFrame *exact, con
     bool normalizes = qc_graph_has(body, QC_OP_NORM | QC_OP_TRANSCENDENTAL | QC_OP_RESAMPLE);
     Bound bound = {0, qc_rounding_share(stored, OF_RESULT * (subject->recorded && normalizes ? 16 : 1),
                                         STORED_ROUNDINGS)};
-    bound.absolute = bound.relative * qc_mean_magnitude(unrounded) +
+    bound.absolute = inner_rounding(body, exact) + bound.relative * qc_mean_magnitude(unrounded) +
                      QC_WORKING_FORMAT->epsilon * OF_TERMS * largest_terms(body, exact) +
                      qc_rounding_floor(output, 1);
     if (qparams.dtype != QC_UNDEFINED)
@@ -74,12 +86,14 @@ static Bound strict_bound(const QcKernelCase *subject, const QcFrame *exact, con
 
 /* What devices may add, in steps, by class of operator. A layer's accumulator is exact, so it gets nothing.
  */
-static double recording_allowance(const QcGraph *body) {
+static double recording_allowance(const QcThreshold *policy, const QcGraph *body) {
     if (qc_graph_has(body, QC_OP_LAYER))
         return 0;
     if (qc_graph_has(body, QC_OP_TRANSCENDENTAL | QC_OP_NORM))
-        return 1.5; /* look-up tables and polynomials */
-    return qc_graph_has(body, QC_OP_ARITHMETIC | QC_OP_BLEND | QC_OP_LEAK | QC_OP_JOIN) ? 0.5 : 0;
+        return policy[QC_TABLE_STEPS].value;
+    return qc_graph_has(body, QC_OP_ARITHMETIC | QC_OP_BLEND | QC_OP_LEAK | QC_OP_JOIN)
+               ? policy[QC_ARITHMETIC_STEPS].value
+               : 0;
 }
 
 /* Between two quantizers, a runtime may round float weights to 8 bits itself, as ONNX Runtime does. Such
@@ -186,29 +200,29 @@ static bool fits_some_saturation(const QcKernelCase *subject, const QcFrame *exa
     return find_violations(subject, exact, bound, may_have_saturated, &excuse).count == 0;
 }
 
-static void describe(QcFinding *finding, const QcKernelCase *subject, Violations violations, Bound bound) {
+static void describe(QcObservation *seen, const QcKernelCase *subject, Violations violations, Bound bound) {
     bool in_steps = !qc_dtype_is_float(subject->actual->dtype);
     g_autofree char *who = subject->recorded
                                ? g_strdup("the recording")
                                : g_strdup_printf("the kernel (%s)", subject->step->kernel->implementation);
     if (in_steps)
-        qc_finding_detail(
-            finding,
+        qc_detail(
+            seen,
             "%s differs from exact arithmetic in %zu of %zu outputs, by up to %.0f step%s, away from any tie",
             who, violations.count, subject->actual->count, fmax(rint(violations.largest), 1),
             violations.largest < 1.5 ? "" : "s");
     else
-        qc_finding_detail(finding,
-                          "%s differs from exact arithmetic in %zu of %zu outputs, by up to %.3g; rounding "
-                          "allows about %.1g",
-                          who, violations.count, subject->actual->count, violations.largest, bound.absolute);
-    qc_finding_figure(finding, "elements", (double)violations.count);
-    qc_finding_figure(finding, "first_element", (double)violations.first);
-    qc_finding_figure(finding, in_steps ? "steps" : "difference",
-                      in_steps ? rint(violations.largest) : violations.largest);
+        qc_detail(seen,
+                  "%s differs from exact arithmetic in %zu of %zu outputs, by up to %.3g; rounding "
+                  "allows about %.1g",
+                  who, violations.count, subject->actual->count, violations.largest, bound.absolute);
+    qc_figure(seen, "elements", violations.count);
+    qc_figure(seen, "first_element", violations.first);
+    qc_figure(seen, in_steps ? "steps" : "difference",
+              in_steps ? rint(violations.largest) : violations.largest);
 }
 
-static QcFinding *explain(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, Bound bound) {
+static QcObservation *explain(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, Bound bound) {
     for (QcQuirk quirk = QC_QUIRK_NONE + 1; quirk < QC_QUIRK_COUNT; quirk++) {
         g_autoptr(QcFrame) values = qc_quirk_replay(subject->step, subject->inputs, quirk);
         if (values && find_violations(subject, values, bound, NULL, NULL).count == 0)
@@ -223,12 +237,13 @@ bool qc_differs_only_at_ties(const QcKernelCase *subject, const QcFrame *exact) 
            find_violations(subject, exact, (Bound){0.5 + TIE_WINDOW, 0}, NULL, NULL).count == 0;
 }
 
-bool qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact) {
+static QcRungEnd judge(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact) {
     const QcGraph *body = subject->step->body;
     QcQparams qparams = qc_written_qparams(body, body->outputs[subject->output]);
-    if (qc_has_kernel_error(node) || !qc_scale_is_usable(qparams.scale) ||
-        qc_differs_only_at_ties(subject, exact))
-        return true;
+    if (!qc_scale_is_usable(qparams.scale))
+        return QC_RUNG_SKIPPED;
+    if (qc_differs_only_at_ties(subject, exact))
+        return QC_RUNG_HELD;
     g_autoptr(QcTensor) unrounded = qc_unrounded(body, exact, body->outputs[subject->output]);
     Bound bound = strict_bound(subject, exact, unrounded, qparams);
     Violations violations = find_violations(subject, exact, bound, NULL, NULL);
@@ -237,39 +252,43 @@ bool qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subj
         violations.count ? qc_graph_eval(body, subject->inputs->at, QC_AS_DECLARED, NULL) : NULL;
     if (violations.count == 0 ||
         (as_declared && find_violations(subject, as_declared, bound, NULL, NULL).count == 0))
-        return true;
+        return QC_RUNG_HELD;
 
-    Bound lenient = {bound.absolute +
-                         (subject->recorded && qparams.dtype != QC_UNDEFINED
-                              ? recording_allowance(body) + late_weight_rounding(body, exact) / qparams.scale
-                              : 0),
+    Bound lenient = {bound.absolute + (subject->recorded && qparams.dtype != QC_UNDEFINED
+                                           ? recording_allowance(check->policy, body) +
+                                                 late_weight_rounding(body, exact) / qparams.scale
+                                           : 0),
                      bound.relative};
     bool within_allowance = find_violations(subject, exact, lenient, NULL, NULL).count == 0;
     /* Within a device's allowance, a handful of elements could fit truncation by chance. */
-    QcFinding *finding =
+    QcObservation *seen =
         within_allowance && violations.count < 16 ? NULL : explain(check, node, subject, bound);
-    if (!finding && within_allowance)
-        return true;
-    const char *confirmation = finding ? "a replay with that mistake gives every output" : NULL;
-    if (!finding && fits_some_saturation(subject, exact, bound)) {
-        finding = qc_quirk_report(check, node, subject->step, QC_QUIRK_SATURATE_FLATTENED);
+    if (!seen && within_allowance)
+        return QC_RUNG_EXCUSED;
+    const char *confirmation = seen ? "a replay with that mistake gives every output" : NULL;
+    if (!seen && fits_some_saturation(subject, exact, bound)) {
+        seen = qc_quirk_report(check, node, subject->step, QC_QUIRK_SATURATE_FLATTENED);
         confirmation =
             "each of those outputs has products that can overflow 16 bits, in that direction and that far";
-    } else if (!finding) {
-        finding = qc_report(check, node,
-                            isinf(violations.largest) && qc_dtype_is_float(subject->actual->dtype)
-                                ? &QC_NON_FINITE
-                                : &QC_UNEXPLAINED,
-                            "the kernel's output is not what its inputs give");
-        qc_finding_stage(finding, "kernel");
-        qc_finding_help(
-            finding,
-            "the model is sound here, so look at the kernel; `qcheck repro` cuts out a test case for it");
+    } else if (!seen) {
+        seen = qc_report(check, node,
+                         isinf(violations.largest) && qc_dtype_is_float(subject->actual->dtype)
+                             ? &QC_NON_FINITE
+                             : &QC_UNEXPLAINED,
+                         "the kernel's output is not what its inputs give");
+        qc_stage(seen, QC_RUNG_KERNEL);
+        qc_help(seen,
+                "the model is sound here, so look at the kernel; `qcheck repro` cuts out a test case for it");
     }
-    describe(finding, subject, violations, bound);
+    describe(seen, subject, violations, bound);
     if (confirmation)
-        qc_finding_detail(finding, "%s", confirmation);
-    finding->impact =
+        qc_detail(seen, "%s", confirmation);
+    seen->account->impact =
         fmin(violations.energy * qparams.scale * qparams.scale / qc_energy(unrounded), G_MAXFLOAT);
-    return false;
+    return seen->kind == QC_MISTAKE ? QC_RUNG_BROKEN : QC_RUNG_EXCUSED;
+}
+
+void qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact) {
+    if (!qc_rung_is_broken(node, QC_RUNG_KERNEL))
+        qc_rung_ends(node, QC_RUNG_KERNEL, judge(check, node, subject, exact));
 }

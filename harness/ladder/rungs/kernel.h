@@ -13,5 +13,5 @@ typedef struct {
 
 /* Whether a quantized output differs from `exact`, the replay without a quirk, only in how ties fell. */
 bool qc_differs_only_at_ties(const QcKernelCase *subject, const QcFrame *exact);
-/* `exact` is the replay without a quirk. Says whether the output is within its bound. */
-bool qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact);
+/* `exact` is the replay without a quirk. */
+void qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact);

@@ -2,17 +2,16 @@
 
 #include "harness/ladder/causes/detectors.h"
 #include "harness/ladder/loss/loss.h"
+#include "harness/ladder/rungs/form.h"
 #include "harness/ladder/rungs/kernel.h"
-#include "harness/ladder/rungs/rungs.h"
 
 const QcCause QC_UNCHECKED = {
     "unchecked",
     "any",
-    QC_SEVERITY_WARNING,
+    QC_REMARK,
     "no check was possible at this node",
     "The node could not be replayed, or lies in a stretch of several layers that could not be paired one by "
-    "one. "
-    "Unless an error is found, a run in which an output depends on an unchecked node is inconclusive.",
+    "one. Unless an error is found, a run in which an output depends on an unchecked node is inconclusive.",
     "check the float model that the candidate was made from, after the same graph optimizations",
 };
 
@@ -26,6 +25,8 @@ static QcTensor *descend_kernels(const QcProbe *probe, const QcFrame *shadow) {
     const QcSegment *segment = probe->node->segment;
     QcTensor *unrounded = NULL;
     bool harmless_floors = qc_floors_are_harmless(probe);
+    if (segment->steps->len == 0)
+        qc_rung_ends(probe->node, QC_RUNG_KERNEL, QC_RUNG_HELD);
     for (guint s = 0; s < segment->steps->len; s++) {
         const QcStep *step = &probe->check->pipeline->plan->steps[g_array_index(segment->steps, int, s)];
         g_autoptr(QcFrame) inputs = qc_step_inputs(step, shadow);
@@ -36,6 +37,9 @@ static QcTensor *descend_kernels(const QcProbe *probe, const QcFrame *shadow) {
                             &(QcKernelCase){step, inputs, i, shadow->at[step->outputs[i]]}, exact);
             own_output = step->outputs[i] == segment->subject_value ? step->body->outputs[i] : own_output;
         }
+        if (!exact && !probe->node->unchecked)
+            probe->node->unchecked =
+                g_strdup_printf("its %s could not be replayed in exact arithmetic", step->op);
         if (exact)
             qc_note_inner_quantizers(probe->node, step->body, exact, own_output, harmless_floors);
         g_autoptr(QcTensor) held = own_output != QC_NONE ? qc_unrounded(step->body, exact, own_output) : NULL;
@@ -44,31 +48,16 @@ static QcTensor *descend_kernels(const QcProbe *probe, const QcFrame *shadow) {
     return unrounded;
 }
 
-void qc_ladder_check_kernel(QcCheck *check, QcNodeCheck *node, const QcStep *step, const QcFrame *values,
-                            int output) {
-    g_autoptr(QcFrame) inputs = qc_step_inputs(step, values);
-    g_autoptr(QcFrame) exact =
-        qc_has_kernel_error(node) ? NULL : qc_quirk_replay(step, inputs, QC_QUIRK_NONE);
-    if (exact)
-        qc_judge_kernel(check, node, &(QcKernelCase){step, inputs, output, values->at[step->outputs[output]]},
-                        exact);
-}
-
 void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats, const QcFrame *shadow,
                        const QcTensor *actual) {
     g_autoptr(GError) problem = NULL;
-    QcProbe probe = {check, node, floats};
-    /* A cast to float16 inside the model rounds on both sides, and the forms are compared without it. */
-    const QcGraph *source = node->segment->source;
-    g_autoptr(QcGraph) uncast = qc_graph_has(source, QC_OP_CAST) ? qc_strip_quantizers(source, false) : NULL;
-    g_autoptr(QcTensor) expected = probe.expected = qc_replay(&probe, uncast ? uncast : source, &problem);
-    if (!expected) {
+    g_auto(QcProbe) probe = {check, node, floats};
+    if (!qc_probe_begin(&probe, &problem)) {
         node->unchecked = node->unchecked ? node->unchecked : g_strdup(problem->message);
         return;
     }
-    probe.typical = qc_mean_magnitude(expected);
-    if (!node->form.wrong)
-        qc_judge_forms(&probe);
+    const QcTensor *expected = probe.expected;
+    qc_judge_forms(&probe);
     qc_check_varying_quantizers(&probe);
     g_autoptr(QcTensor) unrounded = shadow ? descend_kernels(&probe, shadow) : NULL;
     qc_quantizer_see(&node->output, expected);
@@ -81,39 +70,41 @@ void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats,
 static void settle_coverage(QcCheck *check, QcNodeCheck *node) {
     enum { MAX_LAYERS_BY_OUTPUT = 8 };
     int layers = qc_count_layers(node->segment->source);
-    if (node->form.by_output && layers > MAX_LAYERS_BY_OUTPUT && node->row->quantized &&
-        !node->segment->rewritten && !node->unchecked)
+    if (node->by_output && layers > MAX_LAYERS_BY_OUTPUT && node->row->quantized && !node->unchecked)
         node->unchecked = g_strdup_printf("its %d layers could not be paired one by one", layers);
+    for (guint i = 0; i < node->seen->len; i++) {
+        const QcObservation *seen = node->seen->pdata[i];
+        for (QcRung rung = 0; rung < QC_RUNG_COUNT; rung++)
+            if (g_str_equal(seen->account->stage, qc_rung_names[rung]))
+                qc_rung_ends(node, rung, seen->kind == QC_MISTAKE ? QC_RUNG_BROKEN : QC_RUNG_UNKNOWN);
+    }
+    qc_rung_ends(node, QC_RUNG_CONFIG, QC_RUNG_HELD);
     node->row->checked = !node->unchecked;
-    if (node->unchecked)
-        qc_report(check, node, &QC_UNCHECKED, "nothing checked this node: %s", node->unchecked);
-    else if (node->form.by_output)
+    bool broken = false; /* then the node's fault is known, whatever could not be tried after it */
+    for (QcRung rung = 0; rung < QC_RUNG_COUNT; rung++) {
+        qc_rung_ends(node, rung, QC_RUNG_SKIPPED);
+        broken |= qc_rung_is_broken(node, rung);
+        node->row->checked &= broken || node->row->rungs[rung] != QC_RUNG_SKIPPED;
+    }
+    if (!node->row->checked)
+        qc_report(check, node, &QC_UNCHECKED, "nothing checked this node: %s",
+                  node->unchecked ? node->unchecked : "its kernel did not run, or has no usable scale");
+    else if (node->by_output)
         g_ptr_array_add(
             check->result->notes,
             g_strdup_printf("'%s' (%s) is rewritten in the candidate, and its inner tensors are unpaired; "
                             "its output agrees within the parameters' rounding",
                             node->segment->tensor, node->ops));
-    if (node->form.tuned)
-        g_ptr_array_add(
-            check->result->notes,
-            g_strdup_printf("the parameters of '%s' were moved, in a way that does not raise its error",
-                            node->segment->tensor));
 }
 
-bool qc_ladder_finish(QcCheck *check, GError **error) {
-    qc_excuse_tuned_file(check);
+void qc_ladder_finish(QcCheck *check) {
     for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
         qc_publish_loss(node);
+        qc_weigh_moves(node);
         qc_check_fusion_missed(check, node);
         qc_check_ranges(check, node);
         qc_check_vacuous_output(check, node);
         settle_coverage(check, node);
     }
     qc_check_non_finite(check);
-    qc_sift_findings(check);
-    if (!qc_weigh_poor_choices(check, error))
-        return false;
-    qc_merge_shared_ranges(check, &QC_RANGE_CLIPPED);
-    qc_merge_shared_ranges(check, &QC_RANGE_WASTED);
-    return true;
 }

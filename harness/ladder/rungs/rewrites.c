@@ -168,7 +168,7 @@ QcPairing *qc_pair_past_rewrites(const QcJob *job, const QcPipeline *pipeline, c
     if (!floats)
         return NULL;
     g_autoptr(QcResult) scratch = qc_result_new("");
-    g_autoptr(QcCheck) check = qc_check_new(job, pipeline, first, scratch);
+    g_autoptr(QcCheck) check = qc_check_new(job, pipeline, first, scratch, NULL);
     g_autofree State *states = find_rewrites(check, floats);
     bool found = false;
     for (int i = 0; i < check->n_nodes; i++) {

@@ -1,4 +1,5 @@
-/* Saturation may first strike at any sample, so where the weights allow it, every sample is checked. */
+/* Saturation and wraparound may first strike at any sample. So every sample is checked where the weights can
+ * saturate, and wherever an error is as large as a wrap makes it. */
 #include "quantized/kernels/saturation.h"
 
 #include <math.h>
@@ -50,15 +51,15 @@ static void predict(QcCheck *check, QcNodeCheck *node, const WatchedStep *watche
             moved += fabs(((const double *)error->data)[i]) >= step;
         if (moved == 0)
             continue;
-        QcFinding *finding = qc_report(check, node, &QC_ACCUMULATOR_SATURATION,
-                                       "on x86 without VNNI, this layer's 16-bit sums would saturate");
-        finding->severity = QC_SEVERITY_WARNING;
-        qc_finding_detail(finding,
-                          "emulated on one batch, that moves %zu of %zu outputs, by up to %.0f steps; it did "
-                          "not happen in this run",
-                          moved, error->count, qc_tensor_max_abs(error) / step);
-        qc_finding_figure(finding, "elements", (double)moved);
-        qc_finding_figure(finding, "steps", rint(qc_tensor_max_abs(error) / step));
+        QcObservation *seen = qc_report(check, node, &QC_ACCUMULATOR_SATURATION,
+                                        "on x86 without VNNI, this layer's 16-bit sums would saturate");
+        seen->kind = QC_REMARK;
+        qc_detail(seen,
+                  "emulated on one batch, that moves %zu of %zu outputs, by up to %.0f steps; it did "
+                  "not happen in this run",
+                  moved, error->count, qc_tensor_max_abs(error) / step);
+        qc_figure(seen, "elements", moved);
+        qc_figure(seen, "steps", rint(qc_tensor_max_abs(error) / step));
         return;
     }
 }
@@ -70,25 +71,29 @@ static bool can_saturate_here(const WatchedStep *watched, const QcTensor *input)
 
 /* Ties alone differ by one step. */
 static bool differs_by_two_steps(const QcTensor *a, const QcTensor *b) {
-    for (size_t i = 0; qc_dtype_size(a->dtype) == 1 && i < a->count; i++) {
-        uint8_t gap = ((const uint8_t *)a->data)[i] - ((const uint8_t *)b->data)[i];
-        if (gap > 1 && gap < UINT8_MAX)
-            return true;
-    }
-    return false;
+    QcErrorStats gap = {0};
+    if (!qc_dtype_is_float(a->dtype))
+        qc_error_stats_add(&gap, a, b, QC_UNQUANTIZED, QC_NONE);
+    bool differs = gap.max_abs_error > 1;
+    qc_error_stats_clear(&gap);
+    return differs;
 }
 
-bool qc_saturation_watch(QcCheck *check, int index, const QcFrame *values, bool end_to_end, GError **error) {
+bool qc_saturation_watch(QcCheck *check, int index, const QcFrame *values, bool end_to_end, bool suspect,
+                         GError **error) {
     WatchedStep *watched = &check->saturation->steps[index];
     const QcStep *step = &check->pipeline->plan->steps[index];
-    QcNodeCheck *node = watched->saturation ? qc_check_writer_of(check, step->outputs[0]) : NULL;
-    if (!node || qc_has_kernel_error(node))
+    QcNodeCheck *node = (watched->saturation || suspect) && step->body->n_outputs == 1
+                            ? qc_check_writer_of(check, step->outputs[0])
+                            : NULL;
+    if (!node || qc_rung_is_broken(node, QC_RUNG_KERNEL))
         return true;
     g_autoptr(QcFrame) inputs = qc_step_inputs(step, values);
-    const QcTensor *input = inputs->at[watched->layer.input], *actual = values->at[step->outputs[0]];
-    if (end_to_end && !qc_reported(node, &QC_ACCUMULATOR_SATURATION))
+    const QcTensor *input = watched->saturation ? inputs->at[watched->layer.input] : NULL,
+                   *actual = values->at[step->outputs[0]];
+    if (input && end_to_end && !qc_reported(node, &QC_ACCUMULATOR_SATURATION))
         predict(check, node, watched, input, actual);
-    if (check->pipeline->backend->make_kernel == qc_kernel_exact &&
+    if (!suspect && check->pipeline->backend->make_kernel == qc_kernel_exact &&
         !(end_to_end && qc_reported(node, &QC_ACCUMULATOR_SATURATION)))
         return true;
     g_autoptr(QcTensor) exact = NULL;
@@ -96,8 +101,10 @@ bool qc_saturation_watch(QcCheck *check, int index, const QcFrame *values, bool 
     if (!watched->exact->run(watched->exact, inputs->at, &exact, error))
         return false;
     if (qc_tensor_equal(exact, actual) ||
-        (!differs_by_two_steps(exact, actual) && !can_saturate_here(watched, input)))
+        (!differs_by_two_steps(exact, actual) && !(input && can_saturate_here(watched, input))))
         return true;
-    qc_ladder_check_kernel(check, node, step, values, 0);
+    g_autoptr(QcFrame) replayed = qc_quirk_replay(step, inputs, QC_QUIRK_NONE);
+    if (replayed)
+        qc_judge_kernel(check, node, &(QcKernelCase){step, inputs, 0, actual}, replayed);
     return true;
 }

@@ -4,17 +4,21 @@
 
 #include <string.h>
 
-#include "harness/ladder/check/cause.h"
 #include "harness/run.h"
 #include "harness/tools/repro/scene.h"
+#include "harness/verdict/causes.h"
 #include "reports/store/checksum.h"
 #include "reports/store/text.h"
 
 enum { FIRST_SAMPLES = 16, GROWTH = 8 };
 
+static bool is_of_the_outputs(const QcFinding *finding) {
+    const QcCause *cause = qc_cause_find(finding->cause);
+    return cause && cause->kind == QC_QUALITY;
+}
+
 static bool is_at_a_node(const QcFinding *finding) {
-    return finding->tensor && !qc_finding_is(finding, &QC_EXPECTATION) &&
-           !qc_finding_is(finding, &QC_REGRESSION);
+    return finding->tensor && !is_of_the_outputs(finding) && !qc_finding_is(finding, &QC_INVALID_MODEL);
 }
 
 static bool is_chosen(const QcFinding *finding, guint index, const char *choice) {
@@ -26,8 +30,23 @@ static bool is_chosen(const QcFinding *finding, guint index, const char *choice)
     const char *at = strchr(choice, '@');
     g_autofree char *cause = g_strndup(choice, strcspn(choice, "@"));
     return (!*cause || g_str_equal(cause, finding->cause)) &&
-           (!at || g_strcmp0(at + 1, finding->tensor) == 0 ||
+           (!at || qc_finding_covers(finding, at + 1) ||
             g_strv_contains((const char *const *)finding->nodes, at + 1));
+}
+
+/* A finding that lists many nodes is cut out at the one that is asked for. The run keeps the copy. */
+static const QcFinding *moved_to(const QcResult *run, const QcFinding *finding, const char *tensor) {
+    g_autoptr(GHashTable) rows = qc_result_index(run);
+    const QcNodeResult *row = qc_result_lookup(rows, tensor);
+    if (!row || g_str_equal(finding->tensor, tensor) || !qc_finding_covers(finding, tensor))
+        return finding;
+    QcFinding *moved = qc_finding_copy(finding);
+    g_free(moved->tensor);
+    g_strfreev(moved->nodes);
+    moved->tensor = g_strdup(tensor);
+    moved->nodes = g_strdupv(row->nodes);
+    g_ptr_array_add(run->findings, moved);
+    return moved;
 }
 
 const QcFinding *qc_repro_choose(const QcResult *run, const char *choice, GError **error) {
@@ -36,7 +55,7 @@ const QcFinding *qc_repro_choose(const QcResult *run, const char *choice, GError
     for (guint i = 0; !chosen && i < findings->len; i++)
         chosen = is_chosen(findings->pdata[i], i, choice) ? findings->pdata[i] : NULL;
     if (chosen && is_at_a_node(chosen))
-        return chosen;
+        return choice && strchr(choice, '@') ? moved_to(run, chosen, strchr(choice, '@') + 1) : chosen;
     if (findings->len == 0)
         qc_fail(error, "the run has no finding, so there is nothing to reproduce");
     else if (chosen || !choice)
@@ -100,10 +119,11 @@ static const QcFinding *find_again(const QcScene *scene, const QcResult *result)
     for (guint i = 0; i < result->findings->len; i++) {
         const QcFinding *finding = result->findings->pdata[i];
         g_autofree char *tensor = qc_text_valid(finding->tensor);
-        if (finding->severity == QC_SEVERITY_ERROR && !has_cause(scene->run, finding->cause))
+        if (finding->severity == QC_SEVERITY_ERROR && !is_of_the_outputs(finding) &&
+            !has_cause(scene->run, finding->cause))
             return NULL;
         if (!found && g_str_equal(finding->cause, wanted->cause) && finding->severity <= wanted->severity &&
-            g_str_equal(tensor, wanted->tensor))
+            (g_strcmp0(tensor, wanted->tensor) == 0 || qc_finding_covers(finding, wanted->tensor)))
             found = finding;
     }
     return found;

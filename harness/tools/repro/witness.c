@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "harness/ladder/recorded.h"
-#include "harness/run/measure.h"
 #include "harness/tools/repro/scene.h"
+#include "harness/verdict.h"
 #include "quantized/kernels.h"
 #include "quantized/kernels/saturation.h"
 #include "reports/render/terminal.h"
@@ -28,7 +28,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Reader, clear_reader)
 
 static bool open_reader(Reader *reader, const QcScene *scene, GError **error) {
     *reader = (Reader){scene, qc_result_new("repro")};
-    reader->check = qc_check_new(scene->job, scene->pipeline, scene->pairing, reader->scratch);
+    reader->check = qc_check_new(scene->job, scene->pipeline, scene->pairing, reader->scratch, QC_POLICY);
     return !scene->recorded || (reader->recorded = qc_recorded_new(reader->check, error));
 }
 
@@ -78,22 +78,6 @@ bool qc_find_recorded_segments(QcScene *scene, GError **error) {
     scene->recorded = g_new0(bool, scene->pairing->segments->len + 1);
     g_autoptr(QcFrame) given = open_reader(&reader, scene, error) ? read_next(&reader, error) : NULL;
     return given != NULL;
-}
-
-/* A kernel may fail only on what the quantized run hands it. */
-static QcFrame *quantized_run(const Reader *reader, const QcFrame *floats, GError **error) {
-    const QcScene *scene = reader->scene;
-    g_autoptr(QcFrame) inputs = qc_subject_inputs(reader->check, floats);
-    g_autoptr(QcFrame) values =
-        qc_plan_run(scene->pipeline->plan, inputs->at, (QcRunOptions){.keep_all = true}, error);
-    QcFrame *given = values ? qc_frame_copy(floats) : NULL;
-    for (guint s = 0; given && s < scene->pairing->segments->len; s++) {
-        const QcSegment *segment = scene->pairing->segments->pdata[s];
-        if (values->at[segment->subject_value])
-            qc_frame_take(given, segment->reference_value,
-                          as_real(scene, segment, values->at[segment->subject_value], &segment->view));
-    }
-    return given;
 }
 
 QcFrame *qc_cut_inputs(const QcCut *cut, const QcFrame *given) {
@@ -228,9 +212,10 @@ GArray *qc_find_witnesses(const QcScene *scene, const QcCut *cut, int64_t first,
             return NULL;
         if (sample < first)
             continue;
+        /* A kernel may fail only on what the quantized run hands it. */
         if (!consider(&scan, sample, qc_frame_copy(given), error) ||
             (scene->in_kernel && !scene->recorded &&
-             !consider(&scan, sample, quantized_run(&reader, given, error), error)))
+             !consider(&scan, sample, qc_check_own_run(reader.check, given, error), error)))
             return NULL;
         qc_progress_show("searching", MIN(reader.next, end), end);
     }

@@ -1,10 +1,10 @@
 /* One tuning run: check the start, search on the first samples, and confirm on the rest. */
 #include <math.h>
 
-#include "harness/ladder/check/cause.h"
 #include "harness/run.h"
 #include "harness/suite/keys.h"
 #include "harness/tools/tune/tuner.h"
+#include "harness/verdict/causes.h"
 #include "reports/render/terminal.h"
 #include "reports/render/wording.h"
 
@@ -56,8 +56,8 @@ static void clear_confirmation(QcConfirmation *confirmed) {
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcConfirmation, clear_confirmation)
 
 static bool is_bug(const QcFinding *finding) {
-    return finding->severity == QC_SEVERITY_ERROR && !qc_finding_is(finding, &QC_RANGE_CLIPPED) &&
-           !qc_finding_is(finding, &QC_RANGE_WASTED) && !qc_finding_is(finding, &QC_WEIGHT_COLLAPSE);
+    return finding->severity == QC_SEVERITY_ERROR && !finding->allowed &&
+           qc_cause_find(finding->cause)->kind < QC_CHOICE;
 }
 
 static bool print_bugs(FILE *stream, const QcResult *result) {
@@ -167,13 +167,17 @@ static bool confirm_by_run(QcTuner *tuner, QcConfirmation *confirmed) {
         return false;
     for (guint i = 0; i < confirmed->result->findings->len; i++) {
         const QcFinding *finding = confirmed->result->findings->pdata[i];
-        int unit = qc_finding_is(finding, &QC_ACCUMULATOR_SATURATION) && finding->nodes[0]
-                       ? qc_unit_of(tuner, finding->nodes[0])
-                       : QC_NONE;
-        if (unit == QC_NONE)
-            continue;
-        tuner->units[unit].saturates = true;
-        tuner->units[unit].saturated |= finding->severity == QC_SEVERITY_ERROR;
+        for (guint n = 0;
+             qc_finding_is(finding, &QC_ACCUMULATOR_SATURATION) && n < confirmed->result->nodes->len; n++) {
+            const QcNodeResult *row = confirmed->result->nodes->pdata[n];
+            int unit = row->nodes[0] && qc_finding_covers(finding, row->tensor)
+                           ? qc_unit_of(tuner, row->nodes[0])
+                           : QC_NONE;
+            if (unit == QC_NONE)
+                continue;
+            tuner->units[unit].saturates = true;
+            tuner->units[unit].saturated |= finding->severity == QC_SEVERITY_ERROR;
+        }
     }
     return true;
 }

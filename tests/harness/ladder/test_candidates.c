@@ -71,31 +71,7 @@ static void weights_rounded_the_other_way_are_no_factor(G_GNUC_UNUSED void **sta
     reader->inputs[0] = qc_graph_add_constant(candidate, "rerounded", levels);
     g_autoptr(QcResult) result = check_nameless(candidate, "unexplained@c3");
     const GPtrArray *details = ((const QcFinding *)result->findings->pdata[0])->details;
-    assert_contains(details->pdata[details->len - 1], "adaptive rounding would look like this");
-}
-
-static void a_slight_loss_is_a_warning_only_where_most_layers_gain(G_GNUC_UNUSED void **state) {
-    static const struct {
-        int gains, doubts;
-        QcSeverity severity;
-    } CASES[] = {{0, 1, QC_SEVERITY_ERROR},
-                 {1, 1, QC_SEVERITY_ERROR},
-                 {2, 2, QC_SEVERITY_ERROR},
-                 {2, 1, QC_SEVERITY_WARNING},
-                 {3, 2, QC_SEVERITY_WARNING}};
-    for (size_t i = 0; i < G_N_ELEMENTS(CASES); i++) {
-        g_autoptr(QcResult) result = qc_result_new("tuned");
-        QcNodeCheck nodes[6] = {0};
-        for (int n = 0; n < CASES[i].gains; n++)
-            nodes[5 - n].form.gains = true;
-        for (int n = 0; n < CASES[i].doubts; n++)
-            nodes[n].form.doubted = qc_report_general(result, &QC_BIAS_MISMATCH, "slight");
-        const QcFinding *fault = qc_report_general(result, &QC_BIAS_MISMATCH, "gross");
-        qc_excuse_tuned_file(&(QcCheck){.nodes = nodes, .n_nodes = G_N_ELEMENTS(nodes)});
-        for (int n = 0; n < CASES[i].doubts; n++)
-            assert_int_equal(nodes[n].form.doubted->severity, CASES[i].severity);
-        assert_int_equal(fault->severity, QC_SEVERITY_ERROR);
-    }
+    assert_contains(details->pdata[details->len - 1], "raises the node's noise");
 }
 
 static void names_a_layer_that_reads_another_tensor(G_GNUC_UNUSED void **state) {
@@ -190,7 +166,7 @@ int main(void) {
         cmocka_unit_test(pairs_every_node_of_a_healthy_model),
         cmocka_unit_test(names_faults_in_quantized_parameters),
         cmocka_unit_test(weights_rounded_the_other_way_are_no_factor),
-        cmocka_unit_test(a_slight_loss_is_a_warning_only_where_most_layers_gain),
+
         cmocka_unit_test(names_a_layer_that_reads_another_tensor),
         cmocka_unit_test(names_a_stride_that_makes_shapes_clash_further_on),
         cmocka_unit_test(follows_an_activation_that_is_spelled_in_two_nodes),

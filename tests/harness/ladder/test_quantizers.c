@@ -34,7 +34,8 @@ static void a_round_top_of_the_range_tells_of_another_limit(G_GNUC_UNUSED void *
     expect_findings("", "", UP_TO, 5.8137 / 255);
     expect_findings("activation-changed@y", "", UP_TO, 4.0 / 255);
     expect_findings("activation-changed@y", "", UP_TO, 5.8 / 255);
-    expect_findings("", "range-clipped@y", UP_TO, 4.5 / 255); /* an edge of a histogram from 0 to 6 */
+    expect_findings("", "range-clipped@y output-degraded@y", UP_TO,
+                    4.5 / 255); /* an edge of a histogram from 0 to 6 */
     expect_findings(
         "activation-changed@y", "",
         HEAD
@@ -124,7 +125,7 @@ static void a_mild_range_does_not_hide_a_ruinous_one(G_GNUC_UNUSED void **state)
 #define COARSE HEAD "<float c = {0.03}, float s = {0.45}, float u = {0.47}, uint8 z = {128}> { "
 #define TO_Y(scale) " q = QuantizeLinear(t, " scale ", z) y = DequantizeLinear(q, " scale ", z) }"
     model(COARSE "y = Mul(x, c) }");
-    expect_findings("range-wasted@x", "",
+    expect_findings("range-wasted@y", "",
                     COARSE
                     "p = QuantizeLinear(x, s, z) d = DequantizeLinear(p, s, z) t = Mul(d, c)" TO_Y("s"));
     model(HEAD "<" IDENTITY ", float c = {0.03}> { g = Gemm(x, w) y = Mul(g, c) }");

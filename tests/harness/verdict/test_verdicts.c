@@ -114,7 +114,7 @@ static void a_rule_that_matches_nothing_is_a_warning(G_GNUC_UNUSED void **state)
     g_autoptr(TestRun) run =
         run_model("m (float[N,2] x) => (float[] y) { a = Sigmoid(x) y = Sqrt(a) }", "--qconfig rules.yaml");
     assert_exit(run, 0);
-    assert_string_equal(test_findings("run", "warning"), "qconfig-unused not-quantized@y");
+    assert_string_equal(test_findings("run", "warning"), "not-quantized@y qconfig-unused");
 }
 
 static double energy_of(const json_t *object, const char *key) {

@@ -66,29 +66,17 @@ static void a_finding_reads_like_a_compilers(G_GNUC_UNUSED void **state) {
                                        "warnings, 1 expected finding (0.0 s)\n"));
 }
 
-static void findings_sort_by_severity_then_impact(G_GNUC_UNUSED void **state) {
-    g_autoptr(QcResult) result = qc_result_new("sorting");
-    sample_finding(result, "d", QC_SEVERITY_WARNING, NULL)->impact = 9;
-    sample_finding(result, "b", QC_SEVERITY_ERROR, NULL)->impact = NAN;
-    sample_finding(result, "c", QC_SEVERITY_ERROR, NULL);
-    sample_finding(result, "a", QC_SEVERITY_ERROR, NULL)->impact = 1;
-    qc_result_sort_findings(result);
-    for (int i = 0; i < 4; i++)
-        assert_int_equal(((QcFinding *)result->findings->pdata[i])->cause[0], 'a' + i);
-}
-
-static void a_thousand_nodes_and_warnings_fit_on_a_screen(G_GNUC_UNUSED void **state) {
+static void a_thousand_nodes_fit_on_a_screen(G_GNUC_UNUSED void **state) {
     g_autoptr(QcResult) result = qc_result_new("long");
     for (int i = 0; i < 1000; i++) {
         g_autofree char *name = g_strdup_printf("/model/%0200d/output", i);
         QcNodeResult *node = qc_result_add_node(result, name);
         node->shadow = (QcErrorStats){.signal = 1, .noise = i == 777 ? 0.1 : 0.001, .batches = 1};
-        qc_finding_detail(sample_finding(result, "range-wasted", QC_SEVERITY_WARNING, name), "a detail");
     }
     g_autofree char *text = printed(result);
-    assert_in_range(occurrences(text, "\n"), 30, 60);
+    assert_in_range(occurrences(text, "\n"), 28, 40);
     assert_contains(text, "0777/output");
-    assert_contains(text, "warning[range-wasted]: 998 more like these");
+
     assert_contains(text, "worst 25 of 1000 rows");
     g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
     for (int row = 2; row < 28; row++)
@@ -97,7 +85,7 @@ static void a_thousand_nodes_and_warnings_fit_on_a_screen(G_GNUC_UNUSED void **s
     Capture capture;
     qc_terminal_print_everything(capture_start(&capture), result, "run");
     g_autofree char *everything = capture_end(&capture);
-    assert_int_equal(occurrences(everything, "a detail"), 1000);
+    assert_int_equal(occurrences(everything, "/output"), 1000);
 }
 
 static void names_stay_text_everywhere(G_GNUC_UNUSED void **state) {
@@ -246,8 +234,8 @@ int main(void) {
     sample_hide_gnuplot();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_finding_reads_like_a_compilers),
-        cmocka_unit_test(findings_sort_by_severity_then_impact),
-        cmocka_unit_test(a_thousand_nodes_and_warnings_fit_on_a_screen),
+
+        cmocka_unit_test(a_thousand_nodes_fit_on_a_screen),
         cmocka_unit_test(names_stay_text_everywhere),
         cmocka_unit_test(the_show_command_survives_a_shell),
         cmocka_unit_test(show_points_at_the_faulty_channel),

@@ -1,0 +1,50 @@
+/* Help in the words of the tool that made the file. */
+#include "harness/verdict.h"
+
+typedef struct {
+    const char *producer; /* as the file names it */
+    bool quantizes;       /* whenever it writes a file */
+    const char *where, *exclude, *per_channel, *calibrate, *reduce_range;
+} Tool;
+
+/* NNCF and AIMET keep the producer of the float model, so an exporter's name only hints at the quantizer. */
+static const Tool TOOLS[] = {
+    {"onnx.quantize", true, "in ONNX Runtime's quantizer", "nodes_to_exclude", "per_channel=True",
+     "calibrate_method=CalibrationMethod.Percentile", "reduce_range=True"},
+    {"quark.onnx", true, "in Quark", "nodes_to_exclude", "per_channel=True",
+     "calibrate_method=CalibrationMethod.Percentile", "reduce_range=True"},
+    {"pytorch", false, "if PyTorch quantized it", "a qconfig of None", "PerChannelMinMaxObserver",
+     "HistogramObserver", "reduce_range=True"},
+    {NULL, false, "in the tool that made the file", "its list of excluded nodes", "scales per channel",
+     "a percentile or histogram method", "7-bit weights"},
+};
+
+static const Tool *tool_of(const char *producer) {
+    const Tool *tool = TOOLS;
+    while (tool->producer && g_strcmp0(tool->producer, producer) != 0)
+        tool++;
+    return tool;
+}
+
+bool qc_producer_quantizes(const char *producer) {
+    return tool_of(producer)->quantizes;
+}
+
+void qc_advise(const char *producer, QcFinding *finding) {
+    const Tool *tool = tool_of(producer);
+    const QcCause *cause = qc_cause_find(finding->cause);
+    if (!g_str_equal(finding->help, cause->help))
+        return;
+    if (cause == &QC_OUTPUT_RUINED || cause == &QC_OUTPUT_DEGRADED)
+        qc_finding_help(
+            finding,
+            "%s, leave these float with %s; `qcheck tune` finds the fewest, and writes the repaired file",
+            tool->where, tool->exclude);
+    else if (cause == &QC_RANGE_WASTED)
+        qc_finding_help(finding, "%s, calibrate with %s, or leave the node float with %s", tool->where,
+                        tool->calibrate, tool->exclude);
+    else if (cause == &QC_WEIGHT_COLLAPSE)
+        qc_finding_help(finding, "%s, quantize this weight with %s", tool->where, tool->per_channel);
+    else if (cause == &QC_ACCUMULATOR_SATURATION)
+        qc_finding_help(finding, "for x86 without VNNI: %s, use %s", tool->where, tool->reduce_range);
+}

@@ -1,0 +1,36 @@
+/* Trials of the subject with some of its culprits undone, on a few batches. */
+#pragma once
+
+#include "harness/verdict/culprits.h"
+#include "reports/stats/gauge.h"
+
+typedef struct {
+    const QcCheck *check;
+    const QcGauge *gauge;
+    GArray *batches;
+    int64_t samples;
+    QcCulprits *culprits; /* once qc_bench_culprits was called */
+} QcBench;
+
+QcBench qc_bench_new(const QcCheck *check, const QcGauge *gauge);
+void qc_bench_clear(QcBench *bench);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcBench, qc_bench_clear)
+void qc_bench_add(QcBench *bench, const QcFrame *floats, const QcBatch *batch);
+const QcCulprits *qc_bench_culprits(QcBench *bench);
+int qc_bench_budget(const QcBench *bench); /* how many trials a run may spend on one question */
+
+/* The sums by part, which stay empty if the graph cannot run; free them with g_free. The first holds the
+ * subject against the float model. The second holds it against itself with every culprit undone, so that it
+ * shows the `kept` ones alone, and no fault beside them. */
+QcPartSums *qc_bench_undo(QcBench *bench, const bool *undone);
+QcPartSums *qc_bench_alone(QcBench *bench, const bool *kept);
+
+typedef struct {
+    int first, end; /* of the culprits */
+    double loss;    /* with them alone */
+} QcSuspects;
+
+/* Up to `wanted` single culprits, the worst first. Culprits mask each other, so each is tried alone; and
+ * since a trial costs a run, groups are tried first and the worst is halved. `part` may be QC_NONE for all.
+ */
+GArray *qc_bench_rank(QcBench *bench, int part, int wanted, int trials);

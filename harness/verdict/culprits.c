@@ -1,0 +1,208 @@
+#include "harness/verdict/culprits.h"
+
+#include <math.h>
+
+#include "harness/ladder/bounds/form.h"
+#include "reference/kernels/base/layer.h"
+
+/* What the layer's stored weights would be if they had not been rounded. */
+static QcTensor *original_weights(const QcComparison *comparison) {
+    const QcAffine *actual = comparison->actual;
+    QcTensor *weights = qc_tensor_empty(QC_F32, actual->weight.stored->shape);
+    g_autofree double *row = g_new(double, actual->width);
+    for (int64_t c = 0; c < actual->channels; c++) {
+        qc_affine_rows(comparison->expected, c, 1, row, NULL);
+        for (int64_t i = 0; i < actual->width; i++)
+            ((float *)weights->data)[qc_rows_index(&actual->rows, c, i)] =
+                actual->gain[c] == 0 ? 0 : (float)(row[i] / actual->gain[c]);
+    }
+    return weights;
+}
+
+/* An int32 bias loses nothing that counts. A narrower one is added after the layer, as it stands. */
+static QcTensor *original_bias(const QcComparison *comparison) {
+    const QcAffine *actual = comparison->actual;
+    if (!actual || !actual->stored_bias.scale || actual->stored_bias.stored->dtype == QC_I32 ||
+        actual->stored_bias.stored->count != (size_t)actual->channels)
+        return NULL;
+    QcTensor *bias = qc_parameter_real(&actual->stored_bias, QC_F64);
+    for (int64_t c = 0; c < actual->channels; c++)
+        ((double *)bias->data)[c] += comparison->expected->bias[c] - actual->bias[c];
+    return bias;
+}
+
+static void add_weight(QcCulprits *culprits, GHashTable *readers, const QcNodeCheck *node,
+                       const QcTensor *stored, const QcTensor *original) {
+    const GArray *nodes = g_hash_table_lookup(readers, stored);
+    if (!nodes || culprits->roles[g_array_index(nodes, int, 0)].original)
+        return;
+    for (guint i = 0; i < nodes->len; i++) {
+        QcCulpritRole *role = &culprits->roles[g_array_index(nodes, int, i)];
+        *role = (QcCulpritRole){culprits->count, node, .rounded = role->rounded,
+                                qc_tensor_cast(original, role->rounded->dtype)};
+    }
+    culprits->at[culprits->count++] = (QcCulprit){node, true};
+}
+
+static void find_weights(QcCulprits *culprits, const QcCheck *check) {
+    const QcGraph *graph = culprits->graph;
+    g_autoptr(GHashTable) readers = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+    for (int n = 0; n < graph->n_nodes; n++) {
+        int value = graph->nodes[n]->outputs[0];
+        QcParameter parameter;
+        if (!qc_node_has(graph->nodes[n], QC_OP_DEQUANTIZE) || !qc_parameter_of(graph, value, &parameter))
+            continue;
+        culprits->roles[n].rounded = qc_parameter_real(&parameter, graph->values[value]->dtype);
+        if (!g_hash_table_contains(readers, parameter.stored))
+            g_hash_table_insert(readers, (void *)parameter.stored, g_array_new(FALSE, FALSE, sizeof(int)));
+        g_array_append_val(g_hash_table_lookup(readers, parameter.stored), n);
+    }
+    for (const QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
+        const QcGraph *bare = node->segment->bare;
+        g_autoptr(QcComparison) comparison = qc_compare_parameters(node->segment->source, bare);
+        g_autoptr(QcTensor) weights =
+            comparison->actual && comparison->actual->weight.scale ? original_weights(comparison) : NULL;
+        if (weights)
+            add_weight(culprits, readers, node, comparison->actual->weight.stored, weights);
+        g_autoptr(QcTensor) bias = original_bias(comparison);
+        if (bias)
+            add_weight(culprits, readers, node, comparison->actual->stored_bias.stored, bias);
+        for (int value = 0; value < bare->n_values; value++)
+            if (g_hash_table_contains(comparison->originals, bare->values[value]->constant))
+                add_weight(culprits, readers, node, bare->values[value]->constant,
+                           g_hash_table_lookup(comparison->originals, bare->values[value]->constant));
+    }
+}
+
+static int count_clamps(const QcGraph *graph, QcActivation *last) {
+    int count = 0;
+    for (int n = 0; n < graph->n_nodes; n++)
+        count += qc_node_has(graph->nodes[n], QC_OP_CLAMP) && qc_activation_of(graph, graph->nodes[n], last);
+    return count;
+}
+
+/* A tool drops a ReLU or a Clip that the range makes idle, so it must come back when the range goes. */
+static void find_implied_limits(QcCulpritRole *role, QcQparams qparams) {
+    QcActivation limits, other;
+    if (count_clamps(role->owner->segment->source, &limits) >
+            count_clamps(role->owner->segment->bare, &other) &&
+        qc_qparams_low(qparams) >= limits.low - qparams.scale / 2 &&
+        qc_qparams_high(qparams) <= limits.high + qparams.scale) {
+        role->low = limits.low;
+        role->high = limits.high;
+    }
+}
+
+static int root_of(int *parent, int n) {
+    while (parent[n] != n)
+        n = parent[n] = parent[parent[n]];
+    return n;
+}
+
+/* Joins quantizer `n` to those with its qparams from which `value` was only picked, moved or averaged. */
+static void join_upstream(const QcGraph *graph, int *parent, int n, QcQparams qparams, int value, int depth) {
+    const QcNode *writer = qc_graph_producer(graph, value);
+    QcQparams earlier;
+    if (qc_node_has(writer, QC_OP_DEQUANTIZE)) {
+        int quantizer = graph->values[writer->inputs[0]]->producer;
+        if (quantizer != QC_NONE && parent[quantizer] != QC_NONE &&
+            qc_qparams_of_node(graph, graph->nodes[quantizer], &earlier) &&
+            qc_qparams_equal(earlier, qparams))
+            parent[root_of(parent, n)] = root_of(parent, quantizer);
+    } else if (depth > 0 && qc_node_has(writer, QC_OP_MOVER | QC_OP_PICK | QC_OP_BLEND | QC_OP_CLAMP)) {
+        for (int i = 0; i < (qc_node_has(writer, QC_OP_JOIN) ? writer->n_inputs : 1); i++)
+            join_upstream(graph, parent, n, qparams, writer->inputs[i], depth - 1);
+    }
+}
+
+static void find_quantizers(QcCulprits *culprits, const QcCheck *check) {
+    enum { FURTHEST = 4 };
+    const QcGraph *graph = culprits->graph;
+    g_autofree int *parent = qc_ids_new(graph->n_nodes), *first_reader = qc_ids_new(graph->n_values),
+                   *culprit_of = qc_ids_new(graph->n_nodes);
+    for (int n = 0; n < graph->n_nodes; n++) {
+        const QcNode *node = graph->nodes[n];
+        QcCulpritRole *role = &culprits->roles[n];
+        QcQparams qparams;
+        if (!qc_node_has(node, QC_OP_QUANTIZE) ||
+            !(role->owner =
+                  qc_check_writer_of(check, qc_graph_find_value(check->pipeline->lowered,
+                                                                graph->values[node->outputs[0]]->name))))
+            continue;
+        int *first = &first_reader[node->inputs[0]];
+        parent[n] = *first = *first == QC_NONE ? n : *first;
+        if (qc_qparams_of_node(graph, node, &qparams)) {
+            find_implied_limits(role, qparams);
+            join_upstream(graph, parent, n, qparams, node->inputs[0], FURTHEST);
+        }
+    }
+    for (int n = 0; n < graph->n_nodes; n++) {
+        int *culprit = parent[n] == QC_NONE ? NULL : &culprit_of[root_of(parent, n)];
+        if (culprit && *culprit == QC_NONE)
+            culprits->at[ *culprit = culprits->count++] = (QcCulprit){culprits->roles[n].owner};
+        if (culprit) {
+            culprits->roles[n].culprit = *culprit;
+            culprits->at[*culprit].last = culprits->roles[n].owner;
+        }
+    }
+}
+
+QcCulprits *qc_culprits_new(const QcCheck *check) {
+    const QcGraph *graph = check->pipeline->quantized;
+    QcCulprits *culprits = g_new(QcCulprits, 1);
+    *culprits = (QcCulprits){graph, 0, g_new(QcCulprit, graph->n_nodes + 1),
+                             g_new(QcCulpritRole, graph->n_nodes + 1)};
+    for (int n = 0; n < graph->n_nodes; n++)
+        culprits->roles[n] = (QcCulpritRole){QC_NONE, .low = -INFINITY, .high = INFINITY};
+    find_quantizers(culprits, check);
+    find_weights(culprits, check);
+    return culprits;
+}
+
+void qc_culprits_free(QcCulprits *culprits) {
+    for (int n = 0; n < culprits->graph->n_nodes; n++) {
+        qc_tensor_unref(culprits->roles[n].rounded);
+        qc_tensor_unref(culprits->roles[n].original);
+    }
+    g_free(culprits->roles);
+    g_free(culprits->at);
+    g_free(culprits);
+}
+
+char *qc_culprit_text(const QcCulprit *culprit) {
+    if (culprit->last && culprit->last != culprit->node)
+        return g_strdup_printf("the range that is shared from '%s' to '%s'", culprit->node->segment->tensor,
+                               culprit->last->segment->tensor);
+    return g_strdup_printf("the %s of '%s'", culprit->is_weight ? "weights" : "quantizer",
+                           culprit->node->segment->tensor);
+}
+
+static int add_limit(QcGraph *graph, int like, double limit) {
+    return isfinite(limit)
+               ? qc_graph_add_constant(graph, "limit", qc_tensor_scalar(graph->values[like]->dtype, limit))
+               : QC_NONE;
+}
+
+QcGraph *qc_culprits_undo(const QcCulprits *culprits, const bool *undone, bool as_floats) {
+    const QcGraph *old = culprits->graph;
+    g_autoptr(QcGraph) graph = qc_graph_copy_values(old);
+    for (int n = 0; n < old->n_nodes; n++) {
+        const QcNode *node = old->nodes[n];
+        int writer = qc_node_has(node, QC_OP_DEQUANTIZE) ? old->values[node->inputs[0]]->producer : QC_NONE;
+        const QcCulpritRole *role = &culprits->roles[writer == QC_NONE ? n : writer];
+        bool goes = role->culprit != QC_NONE && undone[role->culprit];
+        if (role->rounded && (goes || as_floats)) {
+            qc_value_hold(graph->values[node->outputs[0]],
+                          qc_tensor_ref(goes ? role->original : role->rounded));
+        } else if (goes && writer != QC_NONE) {
+            int real = old->nodes[writer]->inputs[0],
+                operands[] = {real, add_limit(graph, real, role->low), add_limit(graph, real, role->high)};
+            int count = operands[2] != QC_NONE ? 3 : operands[1] != QC_NONE ? 2 : 1;
+            qc_graph_add_node(graph, count > 1 ? "Clip" : "Identity", node->name, operands, count,
+                              node->outputs, 1);
+        } else {
+            qc_graph_copy_node(graph, node);
+        }
+    }
+    return qc_graph_finish(graph);
+}
