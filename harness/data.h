@@ -66,6 +66,9 @@ bool qc_dataset_read(QcDataset *dataset, int64_t first, int64_t wanted, QcBatch 
 /* The same for the samples that `indices` names: as many of the first as go together in one batch. */
 bool qc_dataset_gather(QcDataset *dataset, const int64_t *indices, int64_t wanted, QcBatch *batch,
                        GError **error);
+/* A batch of at most `wanted` samples that are drawn by what they hold, so that their order in the data does
+ * not matter (draw.c). */
+QcFrame *qc_dataset_draw(QcDataset *dataset, int64_t wanted, GError **error);
 /* One class per sample, as int64. With a NULL path, the labels that the data itself holds (class subfolders,
  * or an array called labels); *labels is NULL if it holds none. */
 bool qc_dataset_labels(QcDataset *dataset, const char *path, QcTensor **labels, GError **error);

@@ -19,7 +19,6 @@ typedef struct {
     QcGraph *floored;                /* and with a Relu for each inner range from 0; NULL if it has none */
     GArray *reference_steps, *steps; /* of the two plans, in running order */
     GArray *inputs;                  /* the anchors that it reads, as values of the lowered graph */
-    bool rewritten;                  /* it spans changes that a replay showed to cancel */
 } QcSegment;
 
 typedef struct {
@@ -38,12 +37,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcPairing, qc_pairing_free)
 
 /* qcheck's own passes keep names. */
 const char **qc_match_by_name(const QcPipeline *pipeline);
-/* Other tools do not, so their graphs are matched by structure, and by values on one batch. */
-const char **qc_match_by_values(const QcPipeline *pipeline, const QcFrame *inputs, GError **error);
-
-/* By input or output of the reference: the index of the subject's that stands for it (interface.c). */
-int *qc_pair_inputs(const QcGraph *reference, const QcGraph *subject, GError **error);
-int *qc_pair_outputs(const QcGraph *reference, const QcGraph *subject, GError **error);
+/* Other tools do not, so their graphs are matched by structure, and by values on a few of the job's samples.
+ * Where the candidate has rescaled channels by factors that cancel, the pipeline's source is rescaled too. */
+QcPairing *qc_pair_candidate(const QcJob *job, QcPipeline *pipeline, GError **error);
 
 /* The nodes behind `output`, in running order, back to the values that `stops` marks (cone.c). */
 GArray *qc_cone_nodes(const QcGraph *graph, int output, const bool *stops);

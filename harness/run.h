@@ -8,4 +8,4 @@
 QcResult *qc_job_run(const QcJob *job, QcRunFolder *folder, GError **error);
 
 /* Pairs the subject with the reference, as a run does. */
-QcPairing *qc_job_pair(const QcJob *job, const QcPipeline *pipeline, GError **error);
+QcPairing *qc_job_pair(const QcJob *job, QcPipeline *pipeline, GError **error);

@@ -13,3 +13,27 @@
  *     or Reshape after it has moved into the constant, and a Gather of integers reads the dequantized table.
  * Every tensor that still exists keeps its name and its values, so that a recording can be matched. */
 QcGraph *qc_qdq_import(const QcGraph *graph, GError **error);
+
+/* Each of the following takes a folded graph, and gives one that computes the same outputs. */
+
+/* The nodes in an order that follows from the wiring alone. Values keep their ids (order.c). */
+QcGraph *qc_in_canonical_order(const QcGraph *graph);
+
+/* Axis i of one tensor is axis axes[i] of another. */
+typedef struct {
+    int rank;
+    int axes[QC_MAX_RANK];
+} QcAxisOrder;
+
+QcAxisOrder qc_axis_order_inverse(QcAxisOrder order);
+/* Appends the Transpose, or an Identity if it would move nothing. */
+void qc_append_transpose(QcGraph *graph, QcAxisOrder order, int input, int output);
+
+/* Turns stretches that hold their tensors in another layout than `model` does, such as NHWC, into the
+ * model's. A turned tensor keeps its name, under which `turned` gets the QcAxisOrder that makes it from the
+ * file's (layout.c). */
+QcGraph *qc_adopt_layout(const QcGraph *graph, const QcGraph *model, GHashTable *turned, GError **error);
+
+/* Gives their integers back to weights that were quantized and then stored as floats again, unless the
+ * model's own lie on a grid too (grids.c). */
+QcGraph *qc_recover_grids(const QcGraph *graph, const QcGraph *model, GError **error);

@@ -2,6 +2,8 @@
  * quantized, dequantized, cast. Its segment ends in the last form that all its readers share. */
 #include "harness/pairing/anchors.h"
 
+#include "harness/subject/pipeline/interface.h"
+
 static bool only_converts(const QcGraph *graph, const QcNode *node) {
     QcQparams qparams;
     return node && (qc_qparams_of_node(graph, node, &qparams) || qc_is_float_cast(graph, node));
@@ -48,6 +50,19 @@ typedef struct {
     int *ends;
 } Anchors;
 
+/* A range stands for a ReLU only to those who read the integers. */
+static bool escapes_its_range(const Anchors *anchors, int reference_value, int first) {
+    const QcGraph *graph = anchors->pipeline->lowered;
+    if (!qc_node_has(qc_graph_producer(anchors->pipeline->reference, reference_value), QC_OP_CLAMP) ||
+        qc_node_has(qc_graph_producer(graph, first), QC_OP_CLAMP))
+        return false;
+    for (int i = anchors->readers->first[first]; i < anchors->readers->first[first + 1]; i++)
+        if (!qc_node_has(graph->nodes[anchors->readers->nodes[i]],
+                         QC_OP_QUANTIZE | QC_OP_CAST | QC_OP_MEASURE))
+            return true;
+    return false;
+}
+
 static void anchor(Anchors *anchors, int reference_value, int subject_value) {
     const QcGraph *graph = anchors->pipeline->lowered;
     int *twin = anchors->pairing->twin, first = first_form(graph, subject_value);
@@ -63,6 +78,8 @@ static void anchor(Anchors *anchors, int reference_value, int subject_value) {
         if (is_visible(anchors->pipeline->plan, form)) {
             twin[form] = reference_value;
             anchors->ends[reference_value] = form;
+            if (form == first && escapes_its_range(anchors, reference_value, first))
+                break;
         }
     }
 }

@@ -1,6 +1,7 @@
-/* Matches another tool's tensors with the reference's. Converters rename, fuse and fold, so names only break
- * ties. The candidate's units are taken in running order, without their quantizers, each fed the reference's
- * own tensors so that no error and no fault reaches it from earlier ones. A unit is then matched with:
+/* Matches another tool's tensors with the reference's. Converters rename, fuse and fold, so names count for
+ * nothing, and ties go by an order that follows from the wiring. The candidate's units are taken in running
+ * order, without their quantizers, each fed the reference's own tensors so that no error and no fault reaches
+ * it from earlier ones. A unit is then matched with:
  *   1. the unit of its kind that reads the same tensors, if their values agree;
  *   2. a nearby tensor that has its values, as when several nodes were fused into it;
  *   3. a unit whose values it gives when fed that unit's inputs, as when it is miswired;
@@ -8,6 +9,7 @@
  * Failing all, it is a step of the converter's own, and joins the next segment. A layer is known by its
  * weights wherever it stands, so the match finds its way back after a stretch that it could not follow. */
 #include "harness/pairing/matching.h"
+#include "harness/subject/pipeline/interface.h"
 #include "reference/kernels/base/eval.h"
 
 static const QcNode *sole_reader(const QcUnits *units, int value) {
@@ -20,10 +22,22 @@ static bool same_shape(const QcMatching *matching, int ours, int theirs) {
     return actual && qc_shape_equal(matching->floats->at[ours]->shape, actual->shape);
 }
 
-static bool feeds_activation(const QcUnits *units, int value) {
+static bool feeds_op(const QcUnits *units, int value, const char *op) {
     for (int i = units->readers->first[value]; i < units->readers->first[value + 1]; i++)
-        if (qc_node_has(units->graph->nodes[units->readers->nodes[i]], QC_OP_ACTIVATION))
+        if (units->graph->nodes[units->readers->nodes[i]]->op == op)
             return true;
+    return false;
+}
+
+/* Whether the candidate's value feeds an activation that could be ours, rather than the one after ours. */
+static bool feeds_activation(const QcMatching *matching, int theirs, const QcNode *ours) {
+    const QcReaders *readers = matching->theirs.readers;
+    for (int i = readers->first[theirs]; i < readers->first[theirs + 1]; i++) {
+        const QcNode *reader = matching->candidate->nodes[readers->nodes[i]];
+        if (qc_node_has(reader, QC_OP_ACTIVATION) &&
+            (reader->op == ours->op || !feeds_op(&matching->ours, ours->outputs[0], reader->op)))
+            return true;
+    }
     return false;
 }
 
@@ -47,7 +61,7 @@ static void claim(QcMatching *matching, int theirs, int ours, double db, bool st
     /* An activation that the candidate lacks went into a quantizer's range, or was lost: either way, here. */
     const QcNode *activation = sole_reader(&matching->ours, ours);
     bool lacks_activation =
-        qc_node_has(activation, QC_OP_ACTIVATION) && !feeds_activation(&matching->theirs, theirs) &&
+        qc_node_has(activation, QC_OP_ACTIVATION) && !feeds_activation(matching, theirs, activation) &&
         (qc_node_has(activation, QC_OP_CLAMP) || go_on_alike(matching, activation->outputs[0], theirs));
     if (lacks_activation) {
         ours = activation->outputs[0];
@@ -59,17 +73,18 @@ static void claim(QcMatching *matching, int theirs, int ours, double db, bool st
     g_array_append_val(matching->recent, ours);
 }
 
+static bool are_spelled_alike(const QcMatching *matching, int our_head, int head) {
+    for (int a = our_head, b = head; a != QC_NONE || b != QC_NONE;
+         a = matching->ours.next[a], b = matching->theirs.next[b])
+        if (a == QC_NONE || b == QC_NONE ||
+            matching->ours.graph->nodes[a]->op != matching->theirs.graph->nodes[b]->op)
+            return false;
+    return true;
+}
+
 static void claim_unit(QcMatching *matching, int head, QcChoice choice) {
     /* Where the arithmetic after a layer is the same, so are the tensors along the way. */
-    bool alike = true;
-    for (int a = choice.index, b = head; a != QC_NONE || b != QC_NONE;
-         a = matching->ours.next[a], b = matching->theirs.next[b]) {
-        if (a == QC_NONE || b == QC_NONE ||
-            matching->ours.graph->nodes[a]->op != matching->theirs.graph->nodes[b]->op) {
-            alike = false;
-            break;
-        }
-    }
+    bool alike = are_spelled_alike(matching, choice.index, head);
     for (int a = choice.index, b = head; alike && matching->ours.next[a] != QC_NONE;
          a = matching->ours.next[a], b = matching->theirs.next[b])
         claim(matching, matching->theirs.graph->nodes[b]->outputs[0],
@@ -196,6 +211,15 @@ static bool lost_its_bias(const QcMatching *matching, int output, QcChoice place
            !adds_bias_later(&matching->theirs, output);
 }
 
+/* A unit that ends in the same arithmetic as ours does not stand for a part of ours, whatever its values. */
+static bool falls_short(const QcMatching *matching, int head, QcChoice placed, QcChoice valued) {
+    const QcUnits *ours = &matching->ours;
+    for (int n = placed.index; n != QC_NONE && ours->next[n] != QC_NONE; n = ours->next[n])
+        if (ours->graph->nodes[n]->outputs[0] == valued.index)
+            return are_spelled_alike(matching, placed.index, head);
+    return false;
+}
+
 static void match_unit(QcMatching *matching, int head, const GArray *operands) {
     const QcNode *last = qc_unit_last(&matching->theirs, head);
     for (int i = 0; i < last->n_outputs; i++)
@@ -204,7 +228,8 @@ static void match_unit(QcMatching *matching, int head, const GArray *operands) {
     QcChoice placed = qc_find_by_structure(matching, head, operands);
     QcChoice valued =
         placed.score >= QC_SURE_DB ? QC_NO_CHOICE : qc_find_by_value(matching, last->outputs[0]);
-    if (valued.score >= QC_LIKELY_DB && lost_its_bias(matching, last->outputs[0], placed, valued)) {
+    if (valued.score >= QC_LIKELY_DB && (lost_its_bias(matching, last->outputs[0], placed, valued) ||
+                                         falls_short(matching, head, placed, valued))) {
         claim_unit(matching, head, placed);
         return;
     }
@@ -227,7 +252,7 @@ static void match_unit(QcMatching *matching, int head, const GArray *operands) {
         QcChoice rewired = may_be_elsewhere ? qc_find_by_rewiring(matching, head, operands) : QC_NO_CHOICE;
         if (rewired.index != QC_NONE) {
             infer_operand(matching, head, rewired.index);
-            placed = rewired;
+            placed = (QcChoice){rewired.index, 0}; /* as it is wired, it has shown nothing */
         }
     }
     if (placed.index != QC_NONE) {
@@ -265,29 +290,38 @@ static void match_all(QcMatching *matching, const int *inputs) {
     }
 }
 
-const char **qc_match_by_values(const QcPipeline *pipeline, const QcFrame *inputs, GError **error) {
-    const QcGraph *reference = pipeline->reference;
-    g_autoptr(QcGraph) candidate = qc_strip_quantizers(pipeline->quantized, false);
+QcMatching *qc_matching_new(const QcPipeline *pipeline, const QcFrame *inputs, GError **error) {
+    QcGraph *reference = qc_in_canonical_order(pipeline->reference);
+    QcGraph *candidate = qc_strip_quantizers(pipeline->quantized, false);
+    g_autoptr(QcMatching) matching = g_new(QcMatching, 1);
+    *matching = (QcMatching){reference,
+                             candidate,
+                             qc_units_of(reference),
+                             qc_units_of(candidate),
+                             .values = qc_frame_new(candidate->n_values),
+                             .tensors = g_new0(QcTwin, candidate->n_values + 1),
+                             .claimant = qc_ids_new(reference->n_values),
+                             .done = g_new0(bool, candidate->n_nodes + 1),
+                             .recent = g_array_new(FALSE, FALSE, sizeof(int))};
     g_autofree int *partners = qc_pair_inputs(reference, candidate, error);
-    g_autoptr(QcFrame) floats = partners ? qc_graph_eval(reference, inputs->at, QC_AS_DECLARED, error) : NULL;
-    if (!floats)
+    if (!partners || !(matching->floats = qc_graph_eval(reference, inputs->at, QC_AS_DECLARED, error)))
         return NULL;
-    g_autoptr(QcFrame) values = qc_frame_new(candidate->n_values);
-    g_autofree QcTwin *tensors = g_new0(QcTwin, candidate->n_values + 1);
-    g_autofree int *claimant = qc_ids_new(reference->n_values);
-    g_autofree bool *done = g_new0(bool, candidate->n_nodes + 1);
-    g_autoptr(GArray) recent = g_array_new(FALSE, FALSE, sizeof(int));
-    QcMatching matching = {
-        qc_units_of(reference), qc_units_of(candidate), floats, values, tensors, claimant, done, recent};
-    match_all(&matching, partners);
-    const char **matches = g_new0(const char *, reference->n_values + 1);
-    for (int value = 0; value < candidate->n_values; value++)
-        if (tensors[value].twin != QC_NONE)
-            matches[tensors[value].twin] =
-                pipeline->quantized
-                    ->values[qc_graph_find_value(pipeline->quantized, candidate->values[value]->name)]
-                    ->name;
-    qc_units_clear(&matching.ours);
-    qc_units_clear(&matching.theirs);
-    return matches;
+    match_all(matching, partners);
+    return g_steal_pointer(&matching);
+}
+
+void qc_matching_free(QcMatching *matching) {
+    if (!matching)
+        return;
+    qc_units_clear(&matching->ours);
+    qc_units_clear(&matching->theirs);
+    qc_graph_free(matching->reference);
+    qc_graph_free(matching->candidate);
+    qc_frame_free(matching->floats);
+    qc_frame_free(matching->values);
+    g_free(matching->tensors);
+    g_free(matching->claimant);
+    g_free(matching->done);
+    g_array_unref(matching->recent);
+    g_free(matching);
 }

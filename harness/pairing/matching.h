@@ -19,7 +19,8 @@ typedef struct {
 } QcTwin;
 
 typedef struct {
-    QcUnits ours, theirs; /* the reference, and the candidate without quantizers */
+    QcGraph *reference, *candidate; /* in canonical order, and without quantizers */
+    QcUnits ours, theirs;           /* of those */
     QcFrame *floats, *values;
     QcTwin *tensors;
     int *claimant;  /* by value of the reference */
@@ -27,12 +28,23 @@ typedef struct {
     GArray *recent; /* values of the reference, as they were matched */
 } QcMatching;
 
+/* by_values.c */
+QcMatching *qc_matching_new(const QcPipeline *pipeline, const QcFrame *inputs, GError **error);
+void qc_matching_free(QcMatching *matching);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcMatching, qc_matching_free)
+
 typedef struct {
     int index; /* of a unit's head, or of a value */
     double score;
 } QcChoice;
 
 #define QC_NO_CHOICE ((QcChoice){QC_NONE, -INFINITY})
+
+/* In dB; far below any other if a tensor is missing or the shapes differ. */
+double qc_likeness(const QcTensor *expected, const QcTensor *actual);
+/* The data that a Mul or Div by a parameter scales to give this value, if nothing matched it; else QC_NONE.
+ */
+int qc_smoothed_value(const QcMatching *matching, int value);
 
 /* `head` is a unit of the candidate, and `output` one of its values. */
 bool qc_run_unit(QcMatching *matching, int head);
@@ -45,3 +57,11 @@ QcChoice qc_find_by_value(const QcMatching *matching, int output);
 QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *operands);
 /* Whether a few more of the candidate's nodes come clearly nearer to the reference's value than `so_far`. */
 bool qc_comes_nearer_later(QcMatching *matching, int output, int ours, double so_far);
+
+/* Takes tensors out of `matches` between which a ReLU has moved. The candidate has its quantizers (clamps.c).
+ */
+void qc_unmatch_moved_clamps(const QcGraph *reference, const QcGraph *candidate, const char **matches);
+/* The same for tensors that differ in a way that later nodes undo, but for those that `kept` marks among the
+ * candidate's values (undone.c). */
+void qc_unmatch_undone(const QcMatching *matching, const QcGraph *quantized, const bool *kept,
+                       const char **matches);

@@ -4,7 +4,7 @@
 
 enum { MAX_REWIRINGS = 24, MAX_AHEAD = 12, MAX_SKIPS = 2 };
 
-static double score(const QcTensor *expected, const QcTensor *actual) {
+double qc_likeness(const QcTensor *expected, const QcTensor *actual) {
     if (!expected || !actual || !qc_shape_equal(expected->shape, actual->shape))
         return -2 * QC_MAX_SQNR_DB;
     QcErrorStats stats = {0};
@@ -54,13 +54,32 @@ static bool is_free(const QcMatching *matching, int head) {
     return output != QC_NONE && matching->claimant[output] == QC_NONE;
 }
 
-static bool reads_the_twins(const QcMatching *matching, int our_head, const GArray *their_operands) {
+int qc_smoothed_value(const QcMatching *matching, int value) {
+    const QcNode *writer = qc_graph_producer(matching->candidate, value);
+    QcParameter factors;
+    if (matching->tensors[value].twin != QC_NONE || !qc_node_has(writer, QC_OP_SCALE))
+        return QC_NONE;
+    if (qc_parameter_of(matching->candidate, writer->inputs[1], &factors))
+        return writer->inputs[0];
+    bool commutes = !qc_node_has(writer, QC_OP_ORDERED);
+    return commutes && qc_parameter_of(matching->candidate, writer->inputs[0], &factors) ? writer->inputs[1]
+                                                                                         : QC_NONE;
+}
+
+/* A layer keeps its place behind a Mul that SmoothQuant put there. */
+static int twin_read(const QcMatching *matching, const QcNode *node, int operand) {
+    int smoothed = qc_is_weighted(matching->candidate, node) ? qc_smoothed_value(matching, operand) : QC_NONE;
+    return matching->tensors[smoothed == QC_NONE ? operand : smoothed].twin;
+}
+
+static bool reads_the_twins(const QcMatching *matching, int our_head, const QcNode *node,
+                            const GArray *their_operands) {
     g_autoptr(GArray) operands = qc_unit_operands(&matching->ours, our_head);
     guint found = 0;
     for (guint i = 0; operands->len == their_operands->len && i < their_operands->len; i++) {
         for (guint j = 0; j < operands->len; j++) {
             if (g_array_index(operands, int, j) ==
-                matching->tensors[g_array_index(their_operands, int, i)].twin) {
+                twin_read(matching, node, g_array_index(their_operands, int, i))) {
                 g_array_index(operands, int, j) = G_MAXINT;
                 found++;
                 break;
@@ -73,7 +92,7 @@ static bool reads_the_twins(const QcMatching *matching, int our_head, const GArr
 QcChoice qc_find_by_structure(const QcMatching *matching, int head, const GArray *operands) {
     const QcNode *node = matching->theirs.graph->nodes[head];
     const QcReaders *readers = matching->ours.readers;
-    int twin = matching->tensors[g_array_index(operands, int, 0)].twin,
+    int twin = twin_read(matching, node, g_array_index(operands, int, 0)),
         output = qc_unit_output(&matching->theirs, head);
     QcChoice best = QC_NO_CHOICE;
     for (int i = twin == QC_NONE ? 0 : readers->first[twin], tried = 0;
@@ -81,15 +100,14 @@ QcChoice qc_find_by_structure(const QcMatching *matching, int head, const GArray
         int reader = readers->nodes[i];
         const QcNode *ours = matching->ours.graph->nodes[reader];
         if (!is_free(matching, reader) || !qc_nodes_are_akin(node, ours) ||
-            !reads_the_twins(matching, reader, operands))
+            !reads_the_twins(matching, reader, node, operands))
             continue;
-        double db = score(matching->floats->at[qc_unit_output(&matching->ours, reader)],
-                          matching->values->at[output]);
+        double db = qc_likeness(matching->floats->at[qc_unit_output(&matching->ours, reader)],
+                                matching->values->at[output]);
         /* Another shape is a fault in a layer or a pool; of a Reshape or a Transpose, it is another step. */
         if (db < -QC_MAX_SQNR_DB && matching->values->at[output] &&
             !qc_node_has(node, QC_OP_CONVOLUTION | QC_OP_POOL | QC_OP_RESAMPLE | QC_OP_PAD))
             continue;
-        db += g_str_equal(node->name, ours->name) ? 1e-3 : 0;
         best = db > best.score ? (QcChoice){reader, db} : best;
         tried++;
     }
@@ -121,7 +139,7 @@ static void consider_value(const QcMatching *matching, int output, int value, Qc
     if (value == QC_NONE || !matching->ours.is_data[value] ||
         (claimant != QC_NONE && matching->tensors[claimant].by_structure))
         return;
-    double db = score(matching->floats->at[value], matching->values->at[output]);
+    double db = qc_likeness(matching->floats->at[value], matching->values->at[output]);
     if (db > best->score + 1 && (claimant == QC_NONE || db > matching->tensors[claimant].score + 3))
         *best = (QcChoice){value, db};
 }
@@ -163,9 +181,9 @@ static double score_run(QcMatching *matching, int head, int our_head) {
     const QcNode *node = matching->theirs.graph->nodes[head];
     const QcTensor *expected = matching->floats->at[qc_unit_output(&matching->ours, our_head)],
                    *actual = matching->values->at[qc_unit_output(&matching->theirs, head)];
-    return fmax(score(expected, actual), qc_is_weighted(matching->theirs.graph, node)
-                                             ? score_without_bias(node, expected, actual)
-                                             : -INFINITY);
+    return fmax(qc_likeness(expected, actual), qc_is_weighted(matching->theirs.graph, node)
+                                                   ? score_without_bias(node, expected, actual)
+                                                   : -INFINITY);
 }
 
 /* What the unit gives when fed the inputs of one of the reference's. */
@@ -273,7 +291,7 @@ bool qc_comes_nearer_later(QcMatching *matching, int output, int ours, double so
             if (!is_ready(matching, readers->nodes[i]) || !qc_run_unit(matching, readers->nodes[i]))
                 continue;
             int later = queue[count++] = qc_unit_output(&matching->theirs, readers->nodes[i]);
-            double db = score(matching->floats->at[ours], matching->values->at[later]);
+            double db = qc_likeness(matching->floats->at[ours], matching->values->at[later]);
             if (db >= QC_SURE_DB && db > so_far + QC_CLEARLY_BETTER_DB)
                 return true;
         }

@@ -28,7 +28,8 @@ static void list_source_nodes(const QcPipeline *pipeline, const QcPairing *pairi
                       !qc_dtype_is_float(plan->graph->values[value]->dtype);
         }
         for (int n = 0; !paired && n < step->body->n_nodes; n++)
-            g_ptr_array_add(names, step->body->nodes[n]->name);
+            if (step->body->nodes[n]->sources[0])
+                g_ptr_array_add(names, step->body->nodes[n]->name);
     }
 }
 
@@ -75,6 +76,8 @@ void qc_report_unpaired(const QcPipeline *pipeline, const QcPairing *pairing, Qc
     g_autoptr(GPtrArray) inside = g_ptr_array_new();
     g_autoptr(GPtrArray) outside = g_ptr_array_new();
     g_autoptr(GPtrArray) outputs = g_ptr_array_new();
+    for (guint i = 0; i < pipeline->adaptations->len; i++)
+        g_ptr_array_add(result->notes, g_strdup(pipeline->adaptations->pdata[i]));
     list_source_nodes(pipeline, pairing, ours);
     list_candidate_nodes(pipeline, pairing, inside, outside);
     list_candidate_outputs(pipeline, pairing, outputs);

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "harness/ladder.h"
-#include "harness/ladder/rungs/rewrites.h"
 #include "harness/pairing/unpaired.h"
 #include "harness/run.h"
 #include "harness/run/environment.h"
@@ -80,18 +79,9 @@ static char *find_doubt(const QcCheck *check, bool constant_outputs) {
     return NULL;
 }
 
-QcPairing *qc_job_pair(const QcJob *job, const QcPipeline *pipeline, GError **error) {
+QcPairing *qc_job_pair(const QcJob *job, QcPipeline *pipeline, GError **error) {
     g_autofree const char **matches = job->candidate ? NULL : qc_match_by_name(pipeline);
-    if (matches)
-        return qc_pairing_new(pipeline, matches, error);
-    QcBatch batch = {0};
-    int64_t size = 0;
-    if (!qc_batch_size(job->inputs, &size, error) ||
-        !qc_dataset_read(job->inputs, 0, CLAMP(size, 2, 4), &batch, error))
-        return NULL;
-    g_autoptr(QcFrame) inputs = batch.inputs;
-    matches = qc_match_by_values(pipeline, inputs, error);
-    return matches ? qc_pair_past_rewrites(job, pipeline, matches, inputs, error) : NULL;
+    return matches ? qc_pairing_new(pipeline, matches, error) : qc_pair_candidate(job, pipeline, error);
 }
 
 /* A candidate that cannot run is invalid, unless the ladder found the node that is to blame. */
@@ -125,7 +115,7 @@ static void report_invalid(const QcJob *job, const char *message, QcResult *resu
     }
 }
 
-static bool check_pipeline(const QcJob *job, const QcPipeline *pipeline, QcRunFolder *folder,
+static bool check_pipeline(const QcJob *job, QcPipeline *pipeline, QcRunFolder *folder,
                            QcResult *result, char **doubt, GError **error) {
     g_autoptr(QcPairing) pairing = qc_job_pair(job, pipeline, error);
     g_autoptr(QcCheck) check = pairing ? qc_check_new(job, pipeline, pairing, result, QC_POLICY) : NULL;

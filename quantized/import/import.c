@@ -191,6 +191,21 @@ static bool import_moved_parameter(QcExpansion *e) {
     return true;
 }
 
+/* Tools that quantize every node's output also quantize a weight again after its Reshape or Transpose. */
+static bool import_requantized_parameter(QcExpansion *e) {
+    QcParameter parameter;
+    int input = qc_expand_input(e, 0);
+    if (!qc_node_is(e->node, "QuantizeLinear") || !qc_graph_producer(e->graph, input) ||
+        !qc_parameter_of(e->graph, input, &parameter))
+        return false;
+    QcQparams qparams;
+    if (!qc_qparams_of_node(e->graph, e->node, &qparams))
+        return false;
+    g_autoptr(QcTensor) real = qc_parameter_real(&parameter, QC_F32);
+    qc_value_hold(e->graph->values[qc_expand_output(e, 0)], qc_quantize(real, qparams));
+    return true;
+}
+
 /* An embedding. This runs on the imported graph, since only there does every reader have a DequantizeLinear.
  */
 static bool import_table(QcExpansion *e) {
@@ -246,7 +261,7 @@ static QcGraph *import_nodes(const QcGraph *graph, bool tables) {
         e.node = graph->nodes[n];
         if (!(tables ? import_table(&e)
                      : import_qlinear(&e) || qc_import_rescale(&e, graph, readers) || import_carrier(&e) ||
-                           import_moved_parameter(&e)))
+                           import_moved_parameter(&e) || import_requantized_parameter(&e)))
             qc_graph_copy_node(e.graph, e.node);
     }
     return e.graph;

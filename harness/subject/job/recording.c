@@ -2,12 +2,16 @@
 
 #include <string.h>
 
+#include "quantized/import.h"
+#include "reports/store/hdf5_file.h"
+
 static const char SET_PREFIX[] = "test_data_set_";
 
 struct QcRecording {
     char *place;
     QcArchive *archive;
     GHashTable *tensors; /* by name, when there is no archive */
+    GHashTable *turned;  /* may be NULL */
     GPtrArray *names;
     GPtrArray *sets; /* "test_data_set_N/" for each batch, in order; empty if one set holds all samples */
 };
@@ -51,6 +55,7 @@ void qc_recording_free(QcRecording *recording) {
     if (!recording)
         return;
     g_clear_pointer(&recording->archive, qc_archive_free);
+    g_clear_pointer(&recording->turned, g_hash_table_unref);
     g_hash_table_unref(recording->tensors);
     g_ptr_array_unref(recording->names);
     g_ptr_array_unref(recording->sets);
@@ -92,8 +97,8 @@ static QcTensor *read_from_set(QcRecording *recording, const char *name, int64_t
     return NULL;
 }
 
-QcTensor *qc_recording_read(QcRecording *recording, const char *name, int64_t batch, int64_t first,
-                            int64_t count, int64_t total, GError **error) {
+static QcTensor *read_part(QcRecording *recording, const char *name, int64_t batch, int64_t first,
+                           int64_t count, int64_t total, GError **error) {
     if (recording->sets->len > 0)
         return read_from_set(recording, name, batch, error);
     QcShape shape = shape_of(recording, name);
@@ -106,4 +111,27 @@ QcTensor *qc_recording_read(QcRecording *recording, const char *name, int64_t ba
     int array = qc_archive_find(recording->archive, name);
     return whole ? qc_archive_read(recording->archive, array, error)
                  : qc_archive_read_rows(recording->archive, array, first * rows, count * rows, error);
+}
+
+void qc_recording_turn(QcRecording *recording, GHashTable *turned) {
+    g_clear_pointer(&recording->turned, g_hash_table_unref);
+    recording->turned = g_hash_table_ref(turned);
+}
+
+/* In HDF5 the tensor "/a/b" is the path "a/b", or "%2Fa%2Fb". */
+static const QcAxisOrder *order_of(const QcRecording *recording, const char *name) {
+    g_autofree char *rooted = g_strconcat("/", name, NULL), *decoded = qc_hdf5_decode(name);
+    const char *spellings[] = {name, rooted, decoded};
+    const QcAxisOrder *order = NULL;
+    for (size_t i = 0; recording->turned && !order && i < G_N_ELEMENTS(spellings); i++)
+        order = g_hash_table_lookup(recording->turned, spellings[i]);
+    return order;
+}
+
+QcTensor *qc_recording_read(QcRecording *recording, const char *name, int64_t batch, int64_t first,
+                            int64_t count, int64_t total, GError **error) {
+    g_autoptr(QcTensor) part = read_part(recording, name, batch, first, count, total, error);
+    const QcAxisOrder *order = order_of(recording, name);
+    return part && order && order->rank == part->shape.rank ? qc_tensor_transpose(part, order->axes)
+                                                            : g_steal_pointer(&part);
 }

@@ -15,6 +15,9 @@ const GPtrArray *qc_recording_names(const QcRecording *recording);
 /* Whether every tensor has the samples along its first axis, so that any run of them can be cut out. */
 bool qc_recording_splits(const QcRecording *recording, int64_t samples);
 
+/* From now on, the tensors that qc_adopt_layout listed in `turned` are read in their new layout. */
+void qc_recording_turn(QcRecording *recording, GHashTable *turned);
+
 /* The part of a tensor that belongs to batch number `batch`: samples `first` to `first + count` of `total`.
  */
 QcTensor *qc_recording_read(QcRecording *recording, const char *name, int64_t batch, int64_t first,

@@ -2,7 +2,7 @@
 
 #include "harness/subject/inject.h"
 #include "harness/subject/job/scope.h"
-#include "quantized/import.h"
+#include "harness/subject/pipeline/interface.h"
 #include "reference/passes.h"
 #include "reports/render/terminal.h"
 
@@ -159,9 +159,27 @@ static bool implies_bias_scale(const QcGraph *graph, const QcNode *node) {
             qc_node_is(qc_graph_producer(graph, qc_node_input(bias, 1)), "Mul"));
 }
 
-static bool import_candidate(QcPipeline *pipeline, const QcGraph *candidate, GError **error) {
+/* In QDQ form with the model's interface and layout, so that no later stage needs a case for either. */
+static QcGraph *normalize(QcPipeline *pipeline, const QcJob *job, const QcGraph *folded, GError **error) {
+    const QcGraph *model = job->model;
+    g_autoptr(GHashTable) turned = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    g_autoptr(QcGraph) shuffled = qc_in_canonical_order(folded);
+    g_autoptr(QcGraph) ordered = qc_graph_prune(shuffled);
+    g_autoptr(QcGraph) fitted = qc_adopt_interface(ordered, model, turned, pipeline->adaptations, error);
+    g_autoptr(QcGraph) laid_out = fitted ? qc_adopt_layout(fitted, model, turned, error) : NULL;
+    g_autoptr(QcGraph) imported = laid_out ? qc_qdq_import(laid_out, error) : NULL;
+    if (job->recording)
+        qc_recording_turn(job->recording, turned);
+    return imported ? qc_recover_grids(imported, model, error) : NULL;
+}
+
+static bool import_candidate(QcPipeline *pipeline, const QcJob *job, GError **error) {
+    const QcGraph *candidate = job->candidate ? job->candidate : job->model;
     g_autoptr(QcGraph) folded = fold_candidate(pipeline, candidate, error);
-    g_autoptr(QcGraph) imported = folded ? qc_qdq_import(folded, error) : NULL;
+    if (!folded)
+        return false;
+    g_autoptr(QcGraph) imported =
+        job->candidate ? normalize(pipeline, job, folded, error) : qc_qdq_import(folded, error);
     if (!imported)
         return false;
     for (int n = 0; n < candidate->n_nodes; n++)
@@ -180,7 +198,7 @@ static bool build_subject(QcPipeline *pipeline, const QcJob *job, QcStage stage,
             *invalid = true;
         return qc_fail(error, "%s", job->candidate_flaw);
     }
-    if (import_candidate(pipeline, job->candidate ? job->candidate : job->model, &problem))
+    if (import_candidate(pipeline, job, &problem))
         return true;
     if (invalid)
         *invalid = problem->code == QC_ERROR_INVALID;
@@ -211,6 +229,7 @@ QcPipeline *qc_pipeline_new(const QcJob *job, QcStage stage, bool *invalid, GErr
                                                             : "onednn");
     pipeline->source = job->model;
     pipeline->conflicts = g_array_new(FALSE, FALSE, sizeof(QcMatch));
+    pipeline->adaptations = g_ptr_array_new_with_free_func(g_free);
     pipeline->masked = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     if (stage == QC_STAGE_SOURCE)
         return g_steal_pointer(&pipeline);
@@ -235,6 +254,15 @@ QcPipeline *qc_pipeline_new(const QcJob *job, QcStage stage, bool *invalid, GErr
     return qc_fault_check_planted(fault, error) ? g_steal_pointer(&pipeline) : NULL;
 }
 
+void qc_pipeline_rescale(QcPipeline *pipeline, const QcJob *job, QcGraph *rescaled) {
+    qc_plan_free(pipeline->reference_plan);
+    qc_graph_free(pipeline->reference);
+    qc_graph_free(pipeline->rescaled);
+    pipeline->source = pipeline->rescaled = rescaled;
+    pipeline->reference = fuse(pipeline, job, NULL, NULL);
+    pipeline->reference_plan = qc_plan_new(pipeline->reference, qc_kernel_float);
+}
+
 void qc_pipeline_free(QcPipeline *pipeline) {
     if (!pipeline)
         return;
@@ -245,9 +273,11 @@ void qc_pipeline_free(QcPipeline *pipeline) {
     qc_observed_free(pipeline->observed);
     qc_graph_free(pipeline->fused);
     qc_graph_free(pipeline->reference);
+    qc_graph_free(pipeline->rescaled);
     qc_assignment_free(pipeline->assignment);
     g_array_unref(pipeline->conflicts);
     g_hash_table_unref(pipeline->masked);
+    g_ptr_array_unref(pipeline->adaptations);
     g_free(pipeline->shape_clash);
     g_free(pipeline);
 }

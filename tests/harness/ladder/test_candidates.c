@@ -120,8 +120,8 @@ static QcGraph *equalized(double factor, double undone_by) {
 static void excuses_equalization_only_if_it_cancels(G_GNUC_UNUSED void **state) {
     g_autoptr(QcGraph) sound = equalized(1.5, 1 / 1.5);
     g_autoptr(QcResult) result = check_nameless(sound, "");
-    assert_int_equal(result->unpaired_nodes, 2);
-    assert_contains(test_notes(result), "unpaired nodes of the model: 'c2', 'r2'");
+    assert_int_equal(result->unpaired_nodes, 0);
+    assert_contains(test_notes(result), "rescales the channels of 'c2' and 1 more");
     expect_errors(equalized(1.5, 1), "weight-factor@r2");
     expect_errors(equalized(1.5, 1 / 1.49), "weight-factor@r2 weight-factor@c3");
 }

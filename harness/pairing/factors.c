@@ -1,0 +1,154 @@
+#include "harness/pairing/factors.h"
+
+#include <stdlib.h>
+
+enum { AGREEING_ERRORS = 5, MAX_ROUNDS = 24 };
+static const double VARIANCE_OF_A_STEP = 1.0 / 12;
+static const double USELESS_ERROR = 0.2;
+
+bool qc_estimates_agree(QcEstimate a, QcEstimate b) {
+    return fabs(a.log - b.log) <= AGREEING_ERRORS * hypot(a.error, b.error);
+}
+
+QcEstimate qc_estimate_quotient(QcEstimate a, QcEstimate b) {
+    return (QcEstimate){a.log - b.log, hypot(a.error, b.error)};
+}
+
+static double weight_of(QcEstimate estimate) {
+    return 1 / (estimate.error * estimate.error + pow(qc_format(QC_F64)->epsilon, 2));
+}
+
+static int ascending(const void *a, const void *b) {
+    double first = ((const QcEstimate *)a)->log, second = ((const QcEstimate *)b)->log;
+    return (first > second) - (first < second);
+}
+
+QcEstimate qc_estimates_pool(QcEstimate *estimates, size_t count) {
+    double total = 0, below = 0, sum = 0;
+    for (size_t i = 0; i < count; i++)
+        total += sqrt(weight_of(estimates[i]));
+    if (total == 0)
+        return QC_NO_ESTIMATE;
+    qsort(estimates, count, sizeof *estimates, ascending);
+    size_t median = 0;
+    while (median + 1 < count && (below += sqrt(weight_of(estimates[median]))) < total / 2)
+        median++;
+    total = 0;
+    for (size_t i = 0; i < count; i++) {
+        double weight = qc_estimates_agree(estimates[i], estimates[median]) ? weight_of(estimates[i]) : 0;
+        total += weight;
+        sum += weight * estimates[i].log;
+    }
+    return (QcEstimate){sum / total, 1 / sqrt(total)};
+}
+
+typedef struct {
+    int64_t width;
+    double *ours, *theirs, *steps;
+} Row;
+
+static Row new_row(int64_t width) {
+    double *memory = g_new(double, 3 * width);
+    return (Row){width, memory, memory + width, memory + 2 * width};
+}
+
+/* Their tiniest weights may have been flushed to zero, so no step is taken to be finer than the row's own. */
+static void read_row(Row *row, const QcGains *ours, const QcGains *theirs, int64_t channel) {
+    qc_gains_row(ours, channel, row->ours, row->steps);
+    qc_gains_row(theirs, channel, row->theirs, row->steps);
+    double largest = 0;
+    for (int64_t i = 0; i < row->width; i++)
+        largest = MAX(largest, fabs(row->theirs[i]));
+    for (int64_t i = 0; i < row->width; i++)
+        row->steps[i] += theirs->epsilon * largest + qc_format(QC_F32)->smallest;
+}
+
+bool qc_weights_differ(const QcGains *ours, const QcGains *theirs) {
+    Row row = new_row(ours->rows.width);
+    bool differ = false;
+    for (int64_t c = 0; !differ && c < ours->channels; c++) {
+        read_row(&row, ours, theirs, c);
+        for (int64_t i = 0; i < row.width; i++)
+            differ |= fabs(row.theirs[i] - row.ours[i]) >
+                      row.steps[i] / 2 + 4 * theirs->epsilon * fabs(row.ours[i]);
+    }
+    g_free(row.ours);
+    return differ;
+}
+
+/* Of y = factor * x, with both in steps of y. */
+typedef struct {
+    double xx, xy, residual, count;
+    double factor; /* as it stood while `residual` was summed */
+} Line;
+
+static void add_point(Line *line, double x, double y) {
+    line->xx += x * x;
+    line->xy += x * y;
+    line->residual += pow(y - line->factor * x, 2);
+    line->count++;
+}
+
+static QcEstimate estimate_of(const Line *line) {
+    /* Rounding is no longer noise when the weights are of a step or so: it shrinks them. */
+    const double SHRINKING = 0.02;
+    double energy = line->xy * line->xy / line->xx;
+    double scatter = fmax(VARIANCE_OF_A_STEP, line->residual / fmax(line->count - 1, 1));
+    double error = sqrt(scatter / energy) + SHRINKING * line->count / energy;
+    return line->xy > 0 && error < USELESS_ERROR ? (QcEstimate){log(line->xy / line->xx), error}
+                                                 : QC_NO_ESTIMATE;
+}
+
+static double factor_of(const Line *line) {
+    return line->xy > 0 && isfinite(line->xy / line->xx) ? line->xy / line->xx : 0;
+}
+
+/* Fits each row to the inputs' factors so far, and sums what the inputs' next factors need. */
+static void fit_round(const QcGains *ours, const QcGains *theirs, Row *row, Line *columns, QcEstimate *rows) {
+    int64_t run = row->width / ours->group_inputs;
+    for (int64_t c = 0; c < ours->channels; c++) {
+        Line *own = columns + qc_gains_input_of(ours, c, 0), line = {0};
+        read_row(row, ours, theirs, c);
+        for (int pass = 0; pass < 2; pass++) {
+            line = (Line){.factor = factor_of(&line)};
+            for (int64_t i = 0; i < row->width; i++)
+                add_point(&line, row->ours[i] * own[i / run].factor / row->steps[i],
+                          row->theirs[i] / row->steps[i]);
+        }
+        rows[c] = estimate_of(&line);
+        for (int64_t i = 0; line.factor > 0 && i < row->width; i++)
+            add_point(&own[i / run], row->ours[i] * line.factor / row->steps[i],
+                      row->theirs[i] / row->steps[i]);
+    }
+}
+
+void qc_fit_factors(const QcGains *ours, const QcGains *theirs, QcEstimate *rows, QcEstimate *inputs) {
+    const double SETTLED = 0.05; /* of a standard error */
+    int64_t count = ours->groups * ours->group_inputs;
+    Row row = new_row(ours->rows.width);
+    g_autofree Line *columns = g_new(Line, count);
+    for (int64_t i = 0; i < count; i++)
+        columns[i] = (Line){.factor = 1};
+    bool settled = false;
+    for (int round = 0; !settled && round < MAX_ROUNDS; round++) {
+        fit_round(ours, theirs, &row, columns, rows);
+        settled = round > 0;
+        for (int64_t i = 0; i < count; i++) {
+            QcEstimate column = estimate_of(&columns[i]);
+            settled &=
+                isinf(column.error) || fabs(column.log - log(columns[i].factor)) <= SETTLED * column.error;
+            inputs[i] = (QcEstimate){-column.log, column.error};
+            columns[i] = (Line){.factor = factor_of(&columns[i])};
+        }
+    }
+    g_free(row.ours);
+}
+
+QcEstimate qc_bias_factor(const QcGains *ours, const QcGains *theirs, int64_t channel) {
+    double factor = theirs->bias[channel] / ours->bias[channel];
+    double error = sqrt(VARIANCE_OF_A_STEP) *
+                   (theirs->bias_step[channel] + factor * ours->bias_step[channel]) /
+                   fabs(theirs->bias[channel]);
+    return factor > 0 && isfinite(factor) && error < USELESS_ERROR ? (QcEstimate){log(factor), error}
+                                                                   : QC_NO_ESTIMATE;
+}

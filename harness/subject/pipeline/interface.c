@@ -1,0 +1,277 @@
+/* Ends are paired by name where they share one, else by shape and order. */
+#include "harness/subject/pipeline/interface.h"
+
+#include "reference/graph/qparams.h"
+#include "reference/ops/traits.h"
+#include "reference/passes.h"
+
+typedef struct {
+    const QcGraph *graph;
+    const int *values;
+    int count;
+} Ends;
+
+/* How many sizes are known to agree once our axes stand in that order; -1 if any differs. */
+static int agreement(QcShape ours, QcShape theirs, QcAxisOrder order) {
+    int agreeing = 0;
+    for (int axis = 1; ours.rank == theirs.rank && axis < ours.rank; axis++) {
+        int64_t size = ours.dims[order.rank ? order.axes[axis] : axis];
+        if (size != theirs.dims[axis] && size != QC_UNKNOWN && theirs.dims[axis] != QC_UNKNOWN)
+            return -1;
+        agreeing += size == theirs.dims[axis] && size != QC_UNKNOWN;
+    }
+    return ours.rank == theirs.rank || ours.rank == QC_UNKNOWN || theirs.rank == QC_UNKNOWN ? agreeing : -1;
+}
+
+static bool may_be_equal(QcShape a, QcShape b) {
+    return agreement(a, b, (QcAxisOrder){0}) >= 0;
+}
+
+static QcAxisOrder channels_last(int rank) {
+    QcAxisOrder order = {MAX(rank, 0)};
+    for (int axis = 1; axis < rank; axis++)
+        order.axes[axis] = axis + 1 < rank ? axis + 1 : 1;
+    return order;
+}
+
+/* What makes their tensor from ours, as far as the sizes tell; of rank 0 if they are alike. */
+static QcAxisOrder layout_of(QcShape ours, QcShape theirs) {
+    QcAxisOrder best = {0}, last = channels_last(ours.rank), orders[] = {last, qc_axis_order_inverse(last)};
+    for (size_t i = 0; i < G_N_ELEMENTS(orders); i++)
+        if (agreement(ours, theirs, orders[i]) > agreement(ours, theirs, best))
+            best = orders[i];
+    return best;
+}
+
+typedef enum { BY_NAME, BY_SHAPE, BY_TURNED_SHAPE, BY_ORDER } Criterion;
+
+static bool fits(const QcValue *ours, const QcValue *theirs, Criterion criterion) {
+    if (criterion == BY_NAME)
+        return g_str_equal(ours->name, theirs->name);
+    if (criterion == BY_TURNED_SHAPE)
+        return layout_of(ours->shape, theirs->shape).rank > 0;
+    return criterion == BY_ORDER || may_be_equal(ours->shape, theirs->shape);
+}
+
+static int *pair_ends(Ends ours, Ends theirs) {
+    int *partner = qc_ids_new(ours.count);
+    g_autofree bool *taken = g_new0(bool, theirs.count + 1);
+    for (Criterion criterion = BY_NAME; criterion <= BY_ORDER; criterion++) {
+        for (int i = 0; i < ours.count; i++) {
+            for (int j = 0; partner[i] == QC_NONE && j < theirs.count; j++) {
+                if (!taken[j] && fits(ours.graph->values[ours.values[i]],
+                                      theirs.graph->values[theirs.values[j]], criterion)) {
+                    partner[i] = j;
+                    taken[j] = true;
+                }
+            }
+        }
+    }
+    return partner;
+}
+
+int *qc_pair_inputs(const QcGraph *model, const QcGraph *candidate, GError **error) {
+    if (model->n_inputs != candidate->n_inputs) {
+        qc_fail(error,
+                "the candidate has %d inputs and the model %d; pass the float model that it was made from",
+                candidate->n_inputs, model->n_inputs);
+        return NULL;
+    }
+    g_autofree int *partner = pair_ends((Ends){model, model->inputs, model->n_inputs},
+                                        (Ends){candidate, candidate->inputs, candidate->n_inputs});
+    for (int i = 0; i < model->n_inputs; i++) {
+        const QcValue *ours = model->values[model->inputs[i]],
+                      *theirs = candidate->values[candidate->inputs[partner[i]]];
+        if (!may_be_equal(ours->shape, theirs->shape) ||
+            qc_dtype_is_float(ours->dtype) != qc_dtype_is_float(theirs->dtype)) {
+            qc_fail(error,
+                    "the candidate's input '%s' is %s %s, and the model's '%s' is %s %s; both must take the "
+                    "same data, as it is, with its channels moved, or quantized by a constant scale",
+                    theirs->name, qc_format(theirs->dtype)->name, qc_shape_text(theirs->shape).text,
+                    ours->name, qc_format(ours->dtype)->name, qc_shape_text(ours->shape).text);
+            return NULL;
+        }
+    }
+    return g_steal_pointer(&partner);
+}
+
+int *qc_pair_outputs(const QcGraph *model, const QcGraph *candidate, GError **error) {
+    if (model->n_outputs > candidate->n_outputs) {
+        qc_fail(error,
+                "the candidate has %d outputs and the model %d; pass the float model that it was made from",
+                candidate->n_outputs, model->n_outputs);
+        return NULL;
+    }
+    return pair_ends((Ends){model, model->outputs, model->n_outputs},
+                     (Ends){candidate, candidate->outputs, candidate->n_outputs});
+}
+
+typedef struct {
+    const QcGraph *model, *candidate;
+    const QcReaders *readers;
+    QcGraph *result;
+    GHashTable *turned;
+    GPtrArray *notes;
+    bool has_turned_input;
+} Adoption;
+
+static bool only_moves(const QcNode *node) {
+    return qc_node_has(node, QC_OP_MOVER | QC_OP_PICK | QC_OP_PAD);
+}
+
+/* Where the node holds a scale and a zero point for these integers, from that operand on. */
+static bool qparams_at(const QcGraph *graph, const QcNode *node, int operand, int integers,
+                       QcQparams *qparams) {
+    const QcTensor *scale = qc_graph_constant(graph, qc_node_input(node, operand)),
+                   *zero = qc_graph_constant(graph, qc_node_input(node, operand + 1));
+    if (!scale || scale->count != 1 || (qc_node_input(node, operand + 1) != QC_NONE && !zero))
+        return false;
+    *qparams = (QcQparams){graph->values[integers]->dtype, qc_tensor_get(scale, 0),
+                           zero && zero->count ? (int32_t)qc_tensor_get_int(zero, 0) : 0};
+    return true;
+}
+
+/* Those of the nearest node that reads the integers as reals. Another that disagrees is a finding. */
+static bool read_qparams(const Adoption *adoption, int input, QcQparams *qparams) {
+    enum { MAX_VALUES = 64 };
+    const QcGraph *graph = adoption->candidate;
+    int queue[MAX_VALUES] = {input}, count = 1;
+    for (int next = 0; next < count; next++) {
+        int value = queue[next];
+        for (int i = adoption->readers->first[value]; i < adoption->readers->first[value + 1]; i++) {
+            const QcNode *reader = graph->nodes[adoption->readers->nodes[i]];
+            if (qc_node_is_any(reader, "DequantizeLinear QLinearConv QLinearMatMul") &&
+                qparams_at(graph, reader, reader->inputs[0] == value ? 1 : 4, value, qparams))
+                return true;
+            if ((only_moves(reader) || qc_node_has(reader, QC_OP_CAST)) && count < MAX_VALUES &&
+                reader->outputs[0] != QC_NONE &&
+                graph->values[reader->outputs[0]]->dtype == graph->values[input]->dtype)
+                queue[count++] = reader->outputs[0];
+        }
+    }
+    return false;
+}
+
+static bool written_qparams(const QcGraph *graph, int output, QcQparams *qparams) {
+    const QcNode *writer = qc_graph_producer(graph, output);
+    while (only_moves(writer) || qc_node_has(writer, QC_OP_CLAMP))
+        writer = qc_graph_producer(graph, writer->inputs[0]);
+    if (qc_node_is_any(writer, "QLinearConv QLinearMatMul"))
+        return qparams_at(graph, writer, 6, output, qparams);
+    return qc_node_is(writer, "QuantizeLinear") && qparams_at(graph, writer, 1, output, qparams);
+}
+
+static bool holds_integers_for(const QcValue *theirs, const QcValue *ours) {
+    return qc_dtype_is_float(ours->dtype) && !qc_dtype_is_float(theirs->dtype);
+}
+
+/* The new end has the old one's name, since names pair the ends. */
+static int new_end(Adoption *adoption, int old, QcAxisOrder order, QcQparams qparams, const char *does) {
+    const QcValue *theirs = adoption->candidate->values[old];
+    g_autofree char *inner = g_strconcat(theirs->name, "/own", NULL);
+    qc_graph_rename_value(adoption->result, old, inner);
+    int end = qc_graph_add_value(adoption->result, theirs->name);
+    QcValue *value = adoption->result->values[end];
+    value->dtype = qparams.dtype == QC_UNDEFINED ? theirs->dtype : QC_F32;
+    value->shape = theirs->shape;
+    for (int axis = 0; axis < theirs->shape.rank; axis++) {
+        value->shape.dims[order.rank ? order.axes[axis] : axis] = theirs->shape.dims[axis];
+        value->dim_names[order.rank ? order.axes[axis] : axis] =
+            adoption->result->values[old]->dim_names[axis];
+    }
+    if (order.rank > 0) {
+        QcAxisOrder back = qc_axis_order_inverse(order);
+        g_hash_table_insert(adoption->turned, g_strdup(theirs->name), g_memdup2(&back, sizeof back));
+        g_ptr_array_add(adoption->notes,
+                        g_strdup_printf("the candidate %s '%s' as %s, which was transposed to the model's %s",
+                                        does, theirs->name, qc_shape_text(theirs->shape).text,
+                                        qc_shape_text(value->shape).text));
+    }
+    if (qparams.dtype != QC_UNDEFINED)
+        g_ptr_array_add(adoption->notes,
+                        g_strdup_printf("the candidate %s '%s' as %s, with scale %.6g and zero point %d",
+                                        does, theirs->name, qc_format(theirs->dtype)->name, qparams.scale,
+                                        qparams.zero_point));
+    return end;
+}
+
+static void adopt_input(Adoption *adoption, const QcValue *ours, int index) {
+    QcGraph *result = adoption->result;
+    int old = result->inputs[index];
+    const QcValue *theirs = adoption->candidate->values[old];
+    QcAxisOrder order = layout_of(ours->shape, theirs->shape);
+    QcQparams qparams = QC_UNQUANTIZED;
+    bool integers = holds_integers_for(theirs, ours) && read_qparams(adoption, old, &qparams);
+    if (!integers && order.rank == 0)
+        return;
+    adoption->has_turned_input |= order.rank > 0;
+    int value = result->inputs[index] = new_end(adoption, old, order, qparams, "takes");
+    if (integers) {
+        g_autofree char *name = g_strconcat(theirs->name, "/quantized", NULL);
+        value =
+            qc_qparams_add_node(result, "QuantizeLinear", qparams, value, qc_graph_add_value(result, name))
+                ->outputs[0];
+    }
+    qc_append_transpose(result, order, value, old);
+}
+
+static bool ends_in_transpose(const QcGraph *graph, int value) {
+    const QcNode *writer = qc_graph_producer(graph, value);
+    while (qc_node_has(writer, QC_OP_POINTWISE | QC_OP_ACTIVATION | QC_OP_QDQ | QC_OP_CAST | QC_OP_JOIN))
+        writer = qc_graph_producer(graph, writer->inputs[0]);
+    return qc_node_has(writer, QC_OP_PERMUTE);
+}
+
+static QcAxisOrder output_layout(const Adoption *adoption, int ours, int theirs) {
+    enum { IMAGE_RANK = 4 };
+    QcShape our_shape = adoption->model->values[ours]->shape,
+            shape = adoption->candidate->values[theirs]->shape;
+    QcAxisOrder order = layout_of(our_shape, shape), last = channels_last(shape.rank);
+    /* In a file that takes the model's layout, two swapped axes are more likely a lost Transpose. */
+    if (!adoption->has_turned_input)
+        return shape.rank >= IMAGE_RANK ? order : (QcAxisOrder){0};
+    /* The sizes say nothing when they are all equal or unknown. */
+    bool they_turn = ends_in_transpose(adoption->candidate, theirs);
+    if (order.rank > 0 || shape.rank < IMAGE_RANK || they_turn == ends_in_transpose(adoption->model, ours))
+        return order;
+    QcAxisOrder likely = they_turn ? last : qc_axis_order_inverse(last);
+    return agreement(our_shape, shape, likely) >= 0 ? likely : order;
+}
+
+static void adopt_output(Adoption *adoption, int ours, int index) {
+    QcGraph *result = adoption->result;
+    int value = result->outputs[index];
+    const QcValue *theirs = adoption->candidate->values[value];
+    QcAxisOrder order = output_layout(adoption, ours, value);
+    QcQparams qparams = QC_UNQUANTIZED;
+    bool integers = holds_integers_for(theirs, adoption->model->values[ours]) &&
+                    written_qparams(adoption->candidate, value, &qparams);
+    if (!integers && order.rank == 0)
+        return;
+    result->outputs[index] = new_end(adoption, value, order, qparams, "gives");
+    if (integers) {
+        g_autofree char *name = g_strconcat(theirs->name, "/real", NULL);
+        value =
+            qc_qparams_add_node(result, "DequantizeLinear", qparams, value, qc_graph_add_value(result, name))
+                ->outputs[0];
+    }
+    qc_append_transpose(result, qc_axis_order_inverse(order), value, result->outputs[index]);
+}
+
+QcGraph *qc_adopt_interface(const QcGraph *candidate, const QcGraph *model, GHashTable *turned,
+                            GPtrArray *notes, GError **error) {
+    g_autoptr(QcReaders) readers = qc_readers_new(candidate);
+    g_autoptr(QcGraph) result = qc_graph_copy_values(candidate);
+    g_autofree int *inputs = pair_ends((Ends){model, model->inputs, model->n_inputs},
+                                       (Ends){candidate, candidate->inputs, candidate->n_inputs});
+    g_autofree int *outputs = qc_pair_outputs(model, candidate, NULL);
+    Adoption adoption = {model, candidate, readers, result, turned, notes};
+    for (int i = 0; i < model->n_inputs; i++)
+        if (inputs[i] != QC_NONE)
+            adopt_input(&adoption, model->values[model->inputs[i]], inputs[i]);
+    for (int n = 0; n < candidate->n_nodes; n++)
+        qc_graph_copy_node(result, candidate->nodes[n]);
+    for (int i = 0; outputs && i < model->n_outputs; i++)
+        adopt_output(&adoption, model->outputs[i], outputs[i]);
+    return result->n_nodes > candidate->n_nodes ? qc_graph_fold(result, error) : g_steal_pointer(&result);
+}

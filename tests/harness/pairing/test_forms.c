@@ -1,0 +1,166 @@
+/* Files that hold the model in another form: other ends, another layout, quantizers in other places. */
+#include <string.h>
+
+#include "harness/run.h"
+#include "reference/graph/qparams.h"
+#include "reference/kernels/base/eval.h"
+#include "reference/passes.h"
+#include "tests/support/twins.h"
+
+#define WEIGHTS "float[4,3,3,3] w1, float[4] b1, float[4,4,1,1] w2, float[5,8,1,1] w3, float[4] gain"
+#define CONSTANTS                                                                                            \
+    "<float s = {0.04}, uint8 z = {128}, uint8 floor = {0}, float s2 = {0.05}, int8 signed = {0}, int64[2] " \
+    "behind = {1, 2}>"
+#define FIRST "Transpose <perm = [0,3,1,2]>"
+#define LAST "Transpose <perm = [0,2,3,1]>"
+
+static QcGraph *channels_first(void) {
+    return test_seeded_graph(
+        "g (float[N,3,6,6] x, " WEIGHTS ") => (y) " CONSTANTS "{"
+        "c1 = Conv <pads = [1,1,1,1]> (x, w1, b1) r = Relu(c1) c2 = Conv(r, w2) sum = Add(c2, r)"
+        "gains = Unsqueeze(gain, behind) m = Mul(sum, gains) both = Concat <axis = 1> (m, r)"
+        "y = Conv(both, w3) }");
+}
+
+/* As a device's toolchain writes it: NHWC throughout, integers at both ends, and a range for the ReLU. */
+static QcGraph *channels_last(const char *joined, const char *second_reader) {
+    return test_seeded_graph(
+        "g (uint8[N,6,6,3] pixels, " WEIGHTS ") => (scores) " CONSTANTS "{"
+        "t0 = " FIRST
+        "(pixels) d0 = DequantizeLinear(t0, s, z) c1 = Conv <pads = [1,1,1,1]> (d0, w1, b1) t1 = " LAST
+        "(c1) q1 = QuantizeLinear(t1, s, floor) d1 = DequantizeLinear(q1, s, floor)"
+        "again = DequantizeLinear(q1, %s, floor) t2 = " FIRST "(d1) c2 = Conv(t2, w2) t3 = " LAST "(c2)"
+        "sum = Add(t3, again) m = Mul(sum, gain) both = Concat <axis = 3> (%s) t4 = " FIRST "(both)"
+        "c3 = Conv(t4, w3) t5 = " LAST "(c3) scores = QuantizeLinear(t5, s, signed) }",
+        second_reader, joined);
+}
+
+static void takes_integers_with_their_channels_last(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) model = channels_first();
+    const char *notes = test_expect(model, channels_last("m, d1", "s"), "", "x r c2 sum m both y");
+    assert_contains(notes, "takes 'pixels' as uint8, with scale 0.04 and zero point 128");
+    assert_contains(notes, "gives 'scores' as [?,6,6,5], which was transposed to the model's [?,5,6,6]");
+    assert_null(strstr(notes, "unpaired"));
+}
+
+static void names_faults_in_another_layout(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) model = channels_first();
+    test_expect(model, channels_last("m, d1", "s2"), "qparams-mismatch@r", NULL);
+    test_expect(model, channels_last("d1, m", "s"), "input-miswired@both", NULL);
+}
+
+static void reads_a_recording_in_the_layout_of_its_file(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) model = channels_first(), candidate = channels_last("m, d1", "s");
+    g_autoptr(QcJob) job = test_twins_job(model, candidate, 0);
+    QcBatch batch;
+    assert_true(qc_dataset_read(job->inputs, 0, qc_dataset_count(job->inputs), &batch, NULL));
+    g_autoptr(QcFrame) inputs = batch.inputs;
+    g_autoptr(QcTensor) turned = qc_tensor_transpose(inputs->at[0], (int[]){0, 2, 3, 1});
+    g_autoptr(QcTensor) pixels = qc_quantize(turned, (QcQparams){QC_U8, 0.04F, 128});
+    g_autoptr(QcFrame) values = qc_graph_eval(candidate, &pixels, QC_AS_DECLARED, NULL);
+    job->recording = qc_recording_new();
+    for (const char *const *name = (const char *[]){"q1", "both", "scores", NULL}; *name; name++)
+        qc_recording_add(job->recording, *name, values->at[qc_graph_find_value(candidate, *name)]);
+    g_autoptr(GError) error = NULL;
+    g_autoptr(QcResult) result = qc_job_run(job, NULL, &error);
+    assert_no_error(error);
+    assert_string_equal(test_errors(result), "");
+    assert_null(strstr(test_notes(result), "not in the model"));
+}
+
+static void takes_channels_first_for_a_model_that_has_them_last(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) model = test_seeded_graph("g (float[N,6,6,3] x, " WEIGHTS ") => (y) { t = " FIRST
+                                                 "(x) c = Conv(t, w1, b1) r = Relu(c) y = " LAST "(r) }");
+    test_expect(model,
+                test_seeded_graph("g (float[N,3,6,6] in, " WEIGHTS
+                                  ") => (out) { c = Conv(in, w1, b1) out = Relu(c) }"),
+                "", "t r y");
+}
+
+static void refuses_integers_that_have_no_scale(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) model = test_seeded_graph("g (float[N,4] x) => (y) { y = Relu(x) }");
+    g_autoptr(QcGraph) candidate =
+        test_seeded_graph("g (int8[N,4] x) => (y) { f = Cast <to = 1> (x) y = Relu(f) }");
+    g_autoptr(QcJob) job = test_twins_job(model, candidate, 0);
+    g_autoptr(GError) error = NULL;
+    assert_null(qc_job_run(job, NULL, &error));
+    assert_contains(error->message, "input 'x' is int8 [?,4], and the model's 'x' is float32");
+}
+
+static QcGraph *pooled(const char *nodes) {
+    return test_seeded_graph("g (float[N,3,6,6] x, " WEIGHTS ") => (y) " CONSTANTS
+                             "{ c = Conv(x, w1, b1) %s y = Conv(p, w2) }",
+                             nodes);
+}
+
+#define POOL "MaxPool <kernel_shape = [2,2]>"
+#define QDQ(from, to, zero)                                                                                  \
+    " q" to " = QuantizeLinear(" from ", s, " zero ") " to " = DequantizeLinear(q" to ", s, " zero ") "
+
+static void follows_a_relu_past_a_pool(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) before = pooled("r = Relu(c) p = " POOL "(r)"),
+                       after = pooled("m = " POOL "(c) p = Relu(m)");
+    test_expect(before, qc_graph_copy(after), "", "p y");
+    test_expect(after, qc_graph_copy(before), "", "p y");
+    test_expect(before, pooled("m = " POOL "(c)" QDQ("m", "p", "floor")), "", "p y");
+    test_expect(before, pooled(QDQ("c", "d", "z") "m = " POOL "(d)" QDQ("m", "p", "floor")), "", "p y");
+    test_expect(after, pooled(QDQ("c", "d", "floor") "p = " POOL "(d)"), "", "p y");
+    test_expect(before, pooled("m = " POOL "(c)" QDQ("m", "p", "z")), "activation-changed@r", NULL);
+}
+
+static void a_range_is_a_relu_only_to_its_readers(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) model = pooled("r = Relu(c) t = Tanh(r) p = Add(t, r)");
+    test_expect(model, pooled(QDQ("c", "a", "floor") QDQ("c", "b", "floor") "t = Tanh(a) p = Add(t, b)"), "",
+                "r t p y");
+    test_expect(model, pooled(QDQ("c", "a", "floor") "t = Tanh(a) p = Add(t, c)"), "activation-changed@r",
+                NULL);
+}
+
+static void reads_a_weight_that_was_quantized_twice(G_GNUC_UNUSED void **state) {
+    static const char GRAPH[] =
+        "g (float[N,8] x, float[6,8] w) => (y) <float s = {0.01}, int8 z = {0}> { %s y = MatMul(x, t) }";
+    g_autoptr(QcGraph) model = test_seeded_graph(GRAPH, "t = Transpose(w)");
+    g_autoptr(QcGraph) candidate =
+        test_seeded_graph(GRAPH, QDQ("w", "d", "z") "u = Transpose(d)" QDQ("u", "t", "z"));
+    g_autoptr(QcJob) job = test_twins_job(model, candidate, 0);
+    g_autoptr(QcResult) result = qc_job_run(job, NULL, NULL);
+    assert_string_equal(test_errors(result), "");
+    assert_int_equal(qc_result_tally(result).quantized, 1);
+    assert_int_equal(result->unpaired_candidate_nodes, 0);
+}
+
+/* With each parameter's DequantizeLinear folded into a float constant. */
+static QcGraph *with_float_parameters(const QcGraph *model) {
+    g_autoptr(QcGraph) graph = test_quantized(model);
+    for (int n = 0; n < graph->n_nodes; n++) {
+        QcNode *node = graph->nodes[n];
+        QcParameter parameter;
+        for (int i = 1; qc_node_has(node, QC_OP_LAYER) && i < node->n_inputs; i++)
+            if (qc_parameter_of(graph, node->inputs[i], &parameter))
+                node->inputs[i] =
+                    qc_graph_add_constant(graph, node->name, qc_parameter_real(&parameter, QC_F32));
+    }
+    return qc_graph_prune(graph);
+}
+
+static void finds_the_grid_of_folded_weights(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) model = pooled("p = Relu(c)"), faulty = qc_graph_copy(model);
+    test_expect(model, with_float_parameters(model), "", "x p y");
+    test_scale_slices(faulty, "w2", 0, 1.1);
+    test_expect(model, with_float_parameters(faulty), "weight-factor@y", NULL);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(takes_integers_with_their_channels_last),
+        cmocka_unit_test(names_faults_in_another_layout),
+        cmocka_unit_test(reads_a_recording_in_the_layout_of_its_file),
+        cmocka_unit_test(takes_channels_first_for_a_model_that_has_them_last),
+        cmocka_unit_test(refuses_integers_that_have_no_scale),
+        cmocka_unit_test(follows_a_relu_past_a_pool),
+        cmocka_unit_test(a_range_is_a_relu_only_to_its_readers),
+        cmocka_unit_test(reads_a_weight_that_was_quantized_twice),
+        cmocka_unit_test(finds_the_grid_of_folded_weights),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
