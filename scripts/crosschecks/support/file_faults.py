@@ -60,7 +60,8 @@ def bias_one_channel(editor: Editor) -> NodeProto:
     layer, bias = biased_layer(editor)
     values = editor.get(*bias)
     channel = np.abs(values).argmax()
-    values[channel] += values[channel] // 8
+    step, limits = int(values[channel]) // 8, np.iinfo(values.dtype)
+    values[channel] += step if limits.min <= int(values[channel]) + step <= limits.max else -step
     editor.put(*bias, values)
     return layer.node
 
