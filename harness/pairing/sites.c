@@ -65,13 +65,28 @@ static int *label_inputs(const Search *search, const QcSite *site) {
     return qc_flow_add_unknowns(search->flow, site->n_in);
 }
 
+/* The longest run from the node that differs. A factor may also cancel within a run, and still change a twin.
+ */
+static bool pair_changed_gains(Search *search, const QcNode *node, QcSite *site) {
+    bool paired = pair_gains(search, node, site);
+    if (paired && qc_weights_differ(site->ours, site->theirs))
+        return true;
+    int end = paired && site->ours->n_nodes > 1 ? site->ours->output : QC_NONE;
+    clear_site(site);
+    *site = (QcSite){0};
+    if (end == QC_NONE)
+        return false;
+    search->has_twin[end] = false;
+    paired = pair_changed_gains(search, node, site);
+    search->has_twin[end] = true;
+    return paired;
+}
+
 /* Marks its nodes as `taken`, if the node starts a site. */
 static bool add_site(Search *search, const QcNode *node, bool *taken) {
     QcSite site = {0};
-    if (!pair_gains(search, node, &site) || !qc_weights_differ(site.ours, site.theirs)) {
-        clear_site(&site);
+    if (!pair_changed_gains(search, node, &site))
         return false;
-    }
     site.n_in = site.ours->groups * site.ours->group_inputs;
     site.smoothing = find_smoothing(search, &site);
     site.in = label_inputs(search, &site);

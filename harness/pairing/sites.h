@@ -26,5 +26,6 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcSites, qc_sites_clear)
 QcEstimate *qc_sites_vote(const QcSites *sites, bool *disputed);
 
 enum { QC_POLISHING_ERRORS = 6 };
-/* Moves the factors, by so many of their errors at most, to where every weight is the nearest to its own (polish.c). */
+/* Moves the factors, by so many of their errors at most, to where every weight is the nearest to its own
+ * (polish.c). */
 void qc_sites_polish(const QcSites *sites, QcEstimate *factors);

@@ -99,7 +99,8 @@ static void fit_site(Vote *vote, guint index) {
         if (!(factor > 0 && isfinite(factor)))
             continue;
         /* Like a bias, the Mul's constant is bound by its own step. */
-        QcEstimate stored = {log(factor), (site->smoothing->gain_step[i] / factor + site->smoothing->epsilon) / sqrt(12)};
+        QcEstimate stored = {log(factor),
+                             (site->smoothing->gain_step[i] / factor + site->smoothing->epsilon) / sqrt(12)};
         say(vote, site->in[i], WRITERS, stored);
         say(vote, site->in[i], BIASES, stored);
     }
@@ -153,7 +154,8 @@ static QcEstimate choose_factor(const Unknown *unknown, bool trusts_biases, bool
         chosen = qc_estimates_pool((QcEstimate[]){writers, readers}, 2);
     /* A bias is often exact, and never more than half a step off. */
     double half_step = log1p(sqrt(3) * bias.error), reach = QC_POLISHING_ERRORS * chosen.error;
-    double low = fmax(bias.log - half_step, chosen.log - reach), high = fmin(bias.log + half_step, chosen.log + reach);
+    double low = fmax(bias.log - half_step, chosen.log - reach),
+           high = fmin(bias.log + half_step, chosen.log + reach);
     if (low <= high && isfinite(half_step))
         return (QcEstimate){(low + high) / 2, (high - low) / 2 / QC_POLISHING_ERRORS};
     return isfinite(chosen.error) ? chosen : QC_FACTOR_OF_ONE;

@@ -115,8 +115,8 @@ static void report_invalid(const QcJob *job, const char *message, QcResult *resu
     }
 }
 
-static bool check_pipeline(const QcJob *job, QcPipeline *pipeline, QcRunFolder *folder,
-                           QcResult *result, char **doubt, GError **error) {
+static bool check_pipeline(const QcJob *job, QcPipeline *pipeline, QcRunFolder *folder, QcResult *result,
+                           char **doubt, GError **error) {
     g_autoptr(QcPairing) pairing = qc_job_pair(job, pipeline, error);
     g_autoptr(QcCheck) check = pairing ? qc_check_new(job, pipeline, pairing, result, QC_POLICY) : NULL;
     g_autoptr(QcLeaves) leaves = NULL;

@@ -10,6 +10,6 @@ QcGraph *test_quantized(const QcGraph *graph);
 /* A job on seeded samples, which a seed other than 0 shuffles. `candidate` may be NULL. */
 QcJob *test_twins_job(const QcGraph *model, const QcGraph *candidate, uint64_t shuffle);
 
-/* Asserts the errors, as test_errors gives them or without their causes, and the tensors that have a row unless
- * those are NULL. It frees the candidate, and gives the notes. */
+/* Asserts the errors, as test_errors gives them or without their causes, and the tensors that have a row
+ * unless those are NULL. It frees the candidate, and gives the notes. */
 const char *test_expect(const QcGraph *model, QcGraph *candidate, const char *errors, const char *rows);

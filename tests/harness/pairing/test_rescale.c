@@ -84,7 +84,7 @@ static QcGraph *attention_of(Block block) {
         "g (float[N,5,8] x, float[8] gamma, float[8] beta, float[8,8] wq, float[8] bq, float[8,8] wk, "
         "float[8,8] wv,"
         "float[8,8] wo) => (y) " FACTORS "{ gain = Add(gamma, one) g = Mul(gain, %s) shift = Mul(beta, %s) n "
-                                         "= LayerNormalization(x, g, shift) %s "
+        "= LayerNormalization(x, g, shift) %s "
         "last = Constant <value_ints = [1]> () off = Unsqueeze(%s, last) uq = Div(wq, off) vk = Div(wk, off) "
         "uv = Div(wv, off)"
         "vq = Div(uq, %s) aq = Div(bq, %s) vv = Mul(uv, %s) back = Unsqueeze(%s, last) vo = Div(wo, back)"
