@@ -47,6 +47,7 @@ typedef struct {
     QcDataSpec *inputs, *calibration;
     QcPreprocess *preprocess;
     char *backend;    /* "exact" or "onednn" */
+    char *precision;  /* in which a runtime computes floats: "float32", "tf32", "float16" or "bfloat16" */
     GPtrArray *rules; /* of QcRule; the preset `default` everywhere unless the suite says otherwise */
     char *inject;     /* FAULT or FAULT@NODE */
     GStrv leaf;       /* globs of scopes */
@@ -65,10 +66,10 @@ char *qc_suite_name(const char *path);
 /* A suite folder, its suite.yaml, or a model file. */
 QcSuite *qc_suite_open(const char *path, GError **error);
 /* Sets a key as the flag of that name does, with paths taken from the working directory: inputs,
- * calibration, labels, preprocess, qconfig, backend, candidate, recorded, inject, leaf, keep, weights, allow;
- * and min-sqnr, which is expect.min_sqnr_db. Files for `inputs` drop a suite's seeded calibration, and files
- * for `calibration` replace its seeded inputs. A NULL value removes the key, and so does "null", except that
- * as a qconfig it means float. A failure leaves the suite as it was. */
+ * calibration, labels, preprocess, qconfig, backend, candidate, recorded, precision, inject, leaf, keep,
+ * weights, allow; and min-sqnr, which is expect.min_sqnr_db. Files for `inputs` drop a suite's seeded
+ * calibration, and files for `calibration` replace its seeded inputs. A NULL value removes the key, and so
+ * does "null", except that as a qconfig it means float. A failure leaves the suite as it was. */
 bool qc_suite_override(QcSuite *suite, const char *key, const char *value, GError **error);
 void qc_suite_free(QcSuite *suite);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcSuite, qc_suite_free)

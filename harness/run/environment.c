@@ -70,6 +70,7 @@ void qc_describe_environment(const QcJob *job, const char *backend, const char *
         {"backend", backend},
         {"candidate", suite->candidate},
         {"recorded", suite->recorded},
+        {"precision", suite->precision},
         {"inject", suite->inject},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)

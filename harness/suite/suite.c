@@ -13,7 +13,7 @@ enum { FORMAT = 1, DEFAULT_KEEP = 2 };
 
 static const char *const KEYS[] = {"format",     "model",   "weights", "inputs",    "calibration", "labels",
                                    "preprocess", "qconfig", "backend", "candidate", "recorded",    "inject",
-                                   "leaf",       "keep",    "allow",   "expect",    NULL};
+                                   "leaf",       "keep",    "allow",   "expect",    "precision",   NULL};
 
 QcSuite *qc_suite_new(const char *name) {
     QcSuite *suite = g_new0(QcSuite, 1);
@@ -36,7 +36,7 @@ void qc_suite_free(QcSuite *suite) {
     if (!suite)
         return;
     char *texts[] = {suite->name,   suite->model,   suite->candidate, suite->recorded,
-                     suite->labels, suite->backend, suite->inject};
+                     suite->labels, suite->backend, suite->inject,    suite->precision};
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
         g_free(texts[i]);
     clear_weights(&suite->weights);
@@ -103,6 +103,9 @@ static bool read_key(QcSuite *suite, const char *key, const QcSetting *written, 
         return read_preprocess(setting, &suite->preprocess, error);
     if (g_str_equal(key, "backend"))
         return read_name(setting, QC_NAMES("exact", "onednn"), &suite->backend, error);
+    if (g_str_equal(key, "precision"))
+        return read_name(setting, QC_NAMES("float32", "tf32", "float16", "bfloat16"), &suite->precision,
+                         error);
     if (g_str_equal(key, "inject"))
         return read_name(setting, NULL, &suite->inject, error);
     if (g_str_equal(key, "keep"))
@@ -306,6 +309,7 @@ json_t *qc_suite_to_json(const QcSuite *suite) {
     json_object_set_new(json, "backend", json_string(suite->backend));
     put_path(json, "candidate", suite->candidate);
     put_path(json, "recorded", suite->recorded);
+    json_object_set_new(json, "precision", json_string(suite->precision));
     json_object_set_new(json, "inject", json_string(suite->inject));
     json_object_set_new(json, "leaf", list_json(suite->leaf));
     json_object_set_new(json, "allow", list_json(suite->allow));

@@ -36,7 +36,7 @@ char *qc_word_setup(const QcResult *result) {
     g_string_printf(text, "%" PRId64 " sample%s", result->samples, qc_plural(result->samples));
     if (result->calibration_samples)
         g_string_append_printf(text, ", calibrated on %" PRId64, result->calibration_samples);
-    const char *keys[] = {"backend", "candidate", "recorded", "inject"};
+    const char *keys[] = {"backend", "candidate", "recorded", "precision", "inject"};
     for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
         if (qc_result_environment(result, keys[i]))
             g_string_append_printf(text, ", %s %s", keys[i], qc_result_environment(result, keys[i]));

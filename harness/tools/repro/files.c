@@ -86,6 +86,8 @@ static char *suite_text(const QcCase *test) {
     g_string_append_printf(text, "inputs: test_data_set_0\n%sbackend: %s\n",
                            test->form == QC_AS_RECORDING ? "recorded: actual\n" : "",
                            test->scene->pipeline->backend->name);
+    if (suite->precision)
+        g_string_append_printf(text, "precision: %s\n", suite->precision);
     if (test->form == QC_AS_PIPELINE)
         append_pipeline(text, test);
     if (test->form == QC_AS_PIPELINE && test->injected) {
