@@ -41,6 +41,7 @@ file(MAKE_DIRECTORY ${generated})
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS reference/*.c quantized/*.c reports/*.c harness/*.c)
 list(FILTER sources EXCLUDE REGEX "/harness/cli/main\\.c$")
 include(cmake/onnx_schema.cmake)
+include(cmake/adapters.cmake)
 
 add_library(qcheck_core STATIC ${sources})
 target_include_directories(qcheck_core PUBLIC ${PROJECT_SOURCE_DIR})

@@ -2,7 +2,9 @@
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
 add_library(qcheck_test_support STATIC ${support})
 target_link_libraries(qcheck_test_support PUBLIC qcheck_core PkgConfig::CMOCKA)
-add_dependencies(qcheck_test_support qcheck)
+add_executable(faulty-runner runner/faulty_runner.c)
+target_link_libraries(faulty-runner PRIVATE qcheck_core)
+add_dependencies(qcheck_test_support qcheck faulty-runner)
 target_compile_definitions(qcheck_test_support PUBLIC
                            QCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}" QCHECK_BINARY_DIR="${PROJECT_BINARY_DIR}")
 
