@@ -126,7 +126,7 @@ void qc_fit_factors(const QcGains *ours, const QcGains *theirs, QcEstimate *rows
     const double SETTLED = 0.05; /* of a standard error */
     int64_t count = ours->groups * ours->group_inputs;
     Row row = new_row(ours->rows.width);
-    g_autofree Line *columns = g_new(Line, count);
+    g_autofree Line *columns = g_new0(Line, count);
     for (int64_t i = 0; i < count; i++)
         columns[i] = (Line){.factor = 1};
     bool settled = false;

@@ -48,7 +48,7 @@ int *qc_flow_add_unknowns(QcFlow *flow, int64_t count) {
 static size_t index_in(QcShape part, QcShape full, size_t index) {
     size_t result = 0, stride = 1;
     for (int back = 1; back <= part.rank; back++) {
-        size_t size = full.dims[full.rank - back];
+        size_t size = MAX(full.dims[full.rank - back], 1);
         result += part.dims[part.rank - back] > 1 ? index % size * stride : 0;
         stride *= part.dims[part.rank - back];
         index /= size;

@@ -34,7 +34,8 @@ static void add_notes(const QcCheck *check) {
                                         " of the inputs were also used to calibrate, which hides clipping; "
                                         "take ranges, as in DATA[:32] and DATA[32:]",
                                         shared));
-    if (!job->recording && !asks_to_quantize(job, check->pipeline) && qc_result_tally(result).quantized == 0)
+    if (!job->recording && !asks_to_quantize(job, check->pipeline) &&
+        !qc_graph_has(check->pipeline->quantized, QC_OP_QDQ))
         g_ptr_array_add(result->notes, g_strdup("no node is quantized, so float was compared with float"));
     if (job->labels && isnan(result->float_top1))
         g_ptr_array_add(result->notes,

@@ -1,6 +1,7 @@
 /* Whether the outputs are usable, and what each poor choice does to them. */
 #include <math.h>
 
+#include "harness/ladder/bounds/rounding.h"
 #include "harness/verdict.h"
 
 const QcCause QC_OUTPUT_RUINED = {
@@ -30,10 +31,10 @@ static double variance(double squares, double sum, double count) {
     return squares / count - pow(sum / count, 2);
 }
 
-/* What hardly varies in float may round to a constant. */
+/* What varies in float by little more than its own rounding has nothing to lose. */
 static bool is_flattened(const QcThreshold *policy, const QcPartSums *sums) {
     double share = policy[QC_FLAT_SHARE].value, ours = variance(sums->signal, sums->sum, sums->count);
-    return ours > share * share * sums->signal / sums->count &&
+    return ours > QC_WORKING_FORMAT->epsilon * sums->signal / sums->count &&
            variance(sums->actual_squares, sums->actual_sum, sums->count) < share * ours;
 }
 

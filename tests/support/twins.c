@@ -3,7 +3,6 @@
 #include "harness/run.h"
 #include "reference/onnx.h"
 #include "reference/passes.h"
-#include "reference/tensor/random.h"
 
 enum { SAMPLES = 12 };
 
@@ -23,6 +22,20 @@ QcGraph *test_seeded_graph(const char *format, ...) {
     QcGraph *folded = qc_graph_fold(graph, &error);
     assert_no_error(error);
     return folded;
+}
+
+QcGraph *test_shuffled(const QcGraph *graph, QcRandom *random) {
+    QcGraph *result = qc_graph_copy_values(graph);
+    while (result->n_nodes < graph->n_nodes) {
+        const QcNode *node = graph->nodes[qc_random_int(random, 0, graph->n_nodes - 1)];
+        bool is_due = !qc_graph_producer(result, node->outputs[0]);
+        for (int i = 0; i < node->n_inputs; i++)
+            is_due &=
+                !qc_graph_producer(graph, node->inputs[i]) || qc_graph_producer(result, node->inputs[i]);
+        if (is_due)
+            qc_graph_copy_node(result, node);
+    }
+    return result;
 }
 
 QcJob *test_twins_job(const QcGraph *model, const QcGraph *candidate, uint64_t shuffle) {
@@ -51,17 +64,21 @@ QcJob *test_twins_job(const QcGraph *model, const QcGraph *candidate, uint64_t s
     return job;
 }
 
+QcGraph *test_as_file(const QcGraph *graph) {
+    QcGraph *bare = qc_graph_copy(graph);
+    for (int n = 0; n < bare->n_nodes; n++) {
+        bare->nodes[n]->group = QC_NONE;
+        bare->nodes[n]->group_op = NULL;
+    }
+    return bare;
+}
+
 QcGraph *test_quantized(const QcGraph *graph) {
     g_autoptr(GError) error = NULL;
     g_autoptr(QcJob) job = test_twins_job(graph, NULL, 0);
     g_autoptr(QcPipeline) pipeline = qc_pipeline_new(job, QC_STAGE_QUANTIZED, NULL, &error);
     assert_no_error(error);
-    QcGraph *quantized = qc_graph_copy(pipeline->quantized);
-    for (int n = 0; n < quantized->n_nodes; n++) {
-        quantized->nodes[n]->group = QC_NONE;
-        quantized->nodes[n]->group_op = NULL;
-    }
-    return quantized;
+    return test_as_file(pipeline->quantized);
 }
 
 const char *test_expect(const QcGraph *model, QcGraph *candidate, const char *errors, const char *rows) {

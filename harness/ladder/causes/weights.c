@@ -398,7 +398,8 @@ bool qc_explain_weights(const QcForm *form) {
         (form->comparison->weights.channels == 0 && form->comparison->clipped_share == 0))
         return false;
     g_auto(Weights) weights = read_weights(form);
-    g_autofree double *predicted = g_new(double, weights.channels *weights.width);
+    size_t count = weights.channels * weights.width;
+    g_autofree double *predicted = g_new0(double, count);
     return explain_reduced_range(&weights, predicted) ||
            (form->comparison->weights.channels > 0 &&
             (explain_unusable_scale(&weights) || explain_non_finite(&weights) ||

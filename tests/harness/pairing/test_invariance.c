@@ -29,21 +29,6 @@ static QcGraph *random_graph(uint64_t seed) {
                              STEPS, nodes->str);
 }
 
-/* The nodes in another running order. Values keep their ids. */
-static QcGraph *shuffled(const QcGraph *graph, QcRandom *random) {
-    QcGraph *result = qc_graph_copy_values(graph);
-    while (result->n_nodes < graph->n_nodes) {
-        const QcNode *node = graph->nodes[qc_random_int(random, 0, graph->n_nodes - 1)];
-        bool is_due = !qc_graph_producer(result, node->outputs[0]);
-        for (int i = 0; i < node->n_inputs; i++)
-            is_due &=
-                !qc_graph_producer(graph, node->inputs[i]) || qc_graph_producer(result, node->inputs[i]);
-        if (is_due)
-            qc_graph_copy_node(result, node);
-    }
-    return result;
-}
-
 /* By value of the model: the id of the candidate's in which its segment ends. */
 static int *twins_of(const QcGraph *model, const QcGraph *candidate, uint64_t shuffle) {
     g_autoptr(GError) error = NULL;
@@ -63,7 +48,7 @@ static int *twins_of(const QcGraph *model, const QcGraph *candidate, uint64_t sh
 static void assert_invariant(const QcGraph *model, const QcGraph *candidate, const int *expected) {
     for (uint64_t seed = 1; seed <= SHUFFLES; seed++) {
         QcRandom random = qc_random_new(seed, "nodes");
-        g_autoptr(QcGraph) ours = shuffled(model, &random), theirs = shuffled(candidate, &random);
+        g_autoptr(QcGraph) ours = test_shuffled(model, &random), theirs = test_shuffled(candidate, &random);
         test_erase_names(theirs);
         g_autofree int *twins = twins_of(ours, theirs, seed);
         assert_memory_equal(twins, expected, model->n_values * sizeof(int));
