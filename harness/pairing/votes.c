@@ -203,7 +203,7 @@ static void settle(Vote *vote, QcEstimate *factors, bool *disputed) {
 
 QcEstimate *qc_sites_vote(const QcSites *sites, bool *disputed) {
     guint n_sites = sites->sites->len;
-    g_autofree Unknown *unknowns = g_new(Unknown, sites->n_labels);
+    g_autofree Unknown *unknowns = g_new0(Unknown, sites->n_labels);
     g_autofree Fit *fits = g_new0(Fit, n_sites + 1);
     g_autofree int *regions = g_new(int, sites->n_labels);
     QcEstimate *factors = g_new(QcEstimate, sites->n_labels);

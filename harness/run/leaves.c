@@ -239,16 +239,16 @@ void qc_leaves_merge_rows(const QcCheck *check) {
     g_assert(rows->len == (guint)check->n_nodes);
     int kept = 0;
     for (int n = 0; n < check->n_nodes; n++) {
-        const Exit *way_out = exit_of(check, &check->nodes[n]);
+        Exit *way_out = exit_of(check, &check->nodes[n]);
         if (way_out && way_out->last != &check->nodes[n]) {
             absorb(way_out->last->row, check->nodes[n].row);
-        } else {
-            rows->pdata[n] = rows->pdata[kept];
-            rows->pdata[kept++] = check->nodes[n].row;
+            continue;
         }
+        if (way_out)
+            describe_leaf(check, way_out);
+        rows->pdata[n] = rows->pdata[kept];
+        rows->pdata[kept++] = check->nodes[n].row;
     }
     g_ptr_array_set_size(rows, kept);
-    for (guint i = 0; i < check->leaves->exits->len; i++)
-        describe_leaf(check, &g_array_index(check->leaves->exits, Exit, i));
     report_unused_globs(check);
 }

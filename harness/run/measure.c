@@ -102,7 +102,7 @@ static bool visit_quantized(int index, QcFrame *values, void *data, GError **err
 
 /* That a candidate cannot run is a finding. Takes the problem, and passes on any other. */
 static bool note_breakdown(QcCheck *check, GError *problem, GError **error) {
-    if (!check->job->candidate || !g_error_matches(problem, QC_ERROR, QC_ERROR_INVALID)) {
+    if (!check->job->candidate || !problem || problem->code != QC_ERROR_INVALID) {
         g_propagate_error(error, problem);
         return false;
     }
@@ -184,7 +184,7 @@ static bool measure_outputs(Measurement *run, const QcFrame *quantized, GError *
     for (int i = 0; i < graph->n_outputs; i++) {
         const QcNodeCheck *node = qc_check_node_of(run->check, graph->values[graph->outputs[i]]->name);
         int value = run->check->pairing->outputs[i];
-        QcQparams qparams;
+        QcQparams qparams = QC_UNQUANTIZED;
         const QcTensor *actual =
             run->recorded && node ? qc_recorded_tensor(run->recorded, node, &qparams) : NULL;
         g_autoptr(QcTensor) computed =
@@ -324,8 +324,8 @@ bool qc_measure(QcCheck *check, QcRunFolder *folder, QcPartSums *sums, QcBench *
     g_autoptr(QcOutputs) outputs = qc_outputs_new(check);
     g_autoptr(QcChooser) chooser = qc_chooser_new(check->n_nodes);
     g_autoptr(QcRecorded) recorded = NULL;
-    g_autoptr(QcSaturationWatch) saturation = check->saturation =
-        qc_saturation_watch_new(check->pipeline->plan);
+    g_autoptr(QcSaturationWatch) saturation = qc_saturation_watch_new(check->pipeline->plan);
+    check->saturation = saturation;
     int64_t size = 0, usual_size = 0;
     if ((check->job->recording && !(recorded = qc_recorded_new(check, error))) ||
         !choose_batch_size(check, &size, error) || !qc_batch_size(check->job->inputs, &usual_size, error))

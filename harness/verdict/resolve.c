@@ -34,7 +34,8 @@ typedef struct {
 static QcSeverity severity_of(const QcThreshold *policy, const QcObservation *seen) {
     switch (seen->kind) {
     case QC_LATENT:
-        return seen->node->row->recorded.count > 0 && !qc_rung_is_broken(seen->node, QC_RUNG_KERNEL)
+        return seen->node && seen->node->row->recorded.count > 0 &&
+                       !qc_rung_is_broken(seen->node, QC_RUNG_KERNEL)
                    ? QC_SEVERITY_WARNING
                    : QC_SEVERITY_ERROR;
     case QC_REROUNDED:

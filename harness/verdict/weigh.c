@@ -197,7 +197,8 @@ static void weigh_choice(QcObservation *choice, const QcPartSums *measured, cons
     if (worst == QC_NONE)
         return;
     g_autofree char *words = describe(check, bench->gauge, worst, &alone[worst]);
-    qc_detail(choice, "with nothing else quantized, %s; that is up to %.0f%% of an output's noise", words,
+    qc_detail(choice, "on the replayed samples, with nothing else quantized, %s", words);
+    qc_detail(choice, "that is %.0f%% of the noise of the output that feels it most",
               100 * choice->output_share);
     qc_figure(choice, "output_sqnr_db", choice->output_db);
     qc_figure(choice, "output_share", choice->output_share);

@@ -74,10 +74,27 @@ static GString *numbers_between(const char *from, const char *to, size_t longest
     return g_string_append(numbers, numbers->len ? ".." : "");
 }
 
+/* Cuts so many bytes from the middle of the longest run of letters; NULL if that would leave it unreadable.
+ */
+static char *without_middle_of_a_word(const char *name, size_t excess) {
+    const char *word = name;
+    size_t longest = 0;
+    for (const char *at = name; *at; at++) {
+        size_t length = strspn(at, G_CSET_A_2_Z G_CSET_a_2_z "_");
+        word = length > longest ? at : word;
+        longest = MAX(longest, length);
+    }
+    int head = (int)(word - name + (longest - excess) / 2);
+    return longest >= excess + 8 ? g_strdup_printf("%.*s...%s", head, name, name + head + excess) : NULL;
+}
+
 char *qc_text_shorten(const char *text, int columns) {
     g_autofree char *whole = qc_text_printable(text);
     if (qc_text_columns(whole) <= columns)
         return g_steal_pointer(&whole);
+    char *cut = without_middle_of_a_word(whole, qc_text_columns(whole) - columns + 3);
+    if (cut)
+        return cut;
     /* Names of one model tend to differ towards their ends, so the end gets more room. */
     const char *head = whole, *tail = whole + strlen(whole);
     int left = columns - 3;

@@ -62,7 +62,7 @@ static QcPipeline *plant(QcSuite *suite, const QcJob *job, int seed, QcMoment la
     int kinds = 0;
     while (QC_FAULTS[kinds].name)
         kinds++;
-    for (int kind = (int)qc_random_int(&random, 0, kinds - 1);; kind = (kind + 1) % kinds) {
+    for (int kind = (int)qc_random_int(&random, 0, kinds - 1);; kind = kind + 1 < kinds ? kind + 1 : 0) {
         if (QC_FAULTS[kind].moment > latest)
             continue;
         g_free(suite->inject);

@@ -88,6 +88,15 @@ static void a_thousand_nodes_fit_on_a_screen(G_GNUC_UNUSED void **state) {
     assert_int_equal(occurrences(everything, "/output"), 1000);
 }
 
+static void a_shortened_name_keeps_its_numbers(G_GNUC_UNUSED void **state) {
+    g_autofree char *word = qc_text_shorten("/layer1/layer1.0/bn2/BatchNormalization_output_0", 44);
+    assert_string_equal(word, "/layer1/layer1.0/bn2/BatchNorm...on_output_0");
+    g_autofree char *path =
+        qc_text_shorten("/model/decoder/stack/layers.17/self/attn/out/proj/Add_output_0", 44);
+    assert_contains(path, "17");
+    assert_in_range(strlen(path), 40, 44);
+}
+
 static void names_stay_text_everywhere(G_GNUC_UNUSED void **state) {
     const char *path = test_path("hostile");
     g_autoptr(QcRunFolder) folder = qc_run_folder_open(path, NULL);
@@ -236,6 +245,7 @@ int main(void) {
         cmocka_unit_test(a_finding_reads_like_a_compilers),
 
         cmocka_unit_test(a_thousand_nodes_fit_on_a_screen),
+        cmocka_unit_test(a_shortened_name_keeps_its_numbers),
         cmocka_unit_test(names_stay_text_everywhere),
         cmocka_unit_test(the_show_command_survives_a_shell),
         cmocka_unit_test(show_points_at_the_faulty_channel),
