@@ -9,6 +9,7 @@
  *     dequantized operands, so that a DynamicQuantizeLinear is read only by DequantizeLinear nodes;
  *   - an operator that worked on quantized integers themselves (MaxPool, Reshape, Transpose, ...) stands
  *     between a DequantizeLinear and a QuantizeLinear that both have the writer's qparams;
+ *   - a QuantizeLinear and the Clip that narrows its integers are one node, with QC_LEVELS;
  *   - a quantized parameter is a DequantizeLinear of a constant, read directly by its operator: a Transpose
  *     or Reshape after it has moved into the constant, and a Gather of integers reads the dequantized table.
  * Every tensor that still exists keeps its name and its values, so that a recording can be matched. */

@@ -3,6 +3,8 @@
  * wrong: judging them is the ladder's work. */
 #include "quantized/import.h"
 
+#include <math.h>
+
 #include "quantized/import/rescale.h"
 #include "reference/graph/qparams.h"
 #include "reference/onnx/model.h"
@@ -233,10 +235,39 @@ static void read_past_idle_casts(QcGraph *graph) {
     }
 }
 
+/* Whether these are the ends of an integer of fewer bits, and so no activation's. */
+static bool are_ends_of_a_format(double low, double high) {
+    return high >= 1 && exp2(rint(log2(high + 1))) == high + 1 &&
+           (low == 0 || low == -high || low == -high - 1);
+}
+
+/* PyTorch's reduce_range, and Brevitas, clip the integers that a QuantizeLinear wrote. */
+static void narrow_clipped_quantizers(QcGraph *graph) {
+    for (int n = 0; n < graph->n_nodes; n++) {
+        QcNode *clip = graph->nodes[n];
+        const QcNode *writer = qc_graph_producer(graph, qc_node_input(clip, 0));
+        const QcTensor *low = qc_graph_constant(graph, qc_node_input(clip, 1)),
+                       *high = qc_graph_constant(graph, qc_node_input(clip, 2));
+        QcQparams qparams;
+        if (!qc_node_is(clip, "Clip") || !qc_qparams_of_node(graph, writer, &qparams) ||
+            !qc_node_has(writer, QC_OP_QUANTIZE) || qc_node_attribute(writer, QC_LEVELS) || !low || !high ||
+            !are_ends_of_a_format(qc_tensor_get(low, 0), qc_tensor_get(high, 0)))
+            continue;
+        qc_node_set_ints(clip, QC_LEVELS, (int64_t[]){qc_tensor_get_int(low, 0), qc_tensor_get_int(high, 0)},
+                         2);
+        clip->op = writer->op;
+        qc_node_copy_attributes(clip, writer);
+        clip->n_inputs = writer->n_inputs;
+        for (int i = 0; i < writer->n_inputs; i++)
+            clip->inputs[i] = writer->inputs[i];
+    }
+}
+
 static bool quantize_alike(const QcGraph *graph, const QcNode *a, const QcNode *b) {
     QcQparams first, second;
     return qc_qparams_of_node(graph, a, &first) && qc_qparams_of_node(graph, b, &second) &&
-           qc_qparams_equal(first, second);
+           qc_qparams_equal(first, second) &&
+           qc_attribute_equal(qc_node_attribute(a, QC_LEVELS), qc_node_attribute(b, QC_LEVELS));
 }
 
 /* Some tools give each reader of a tensor a quantizer of its own, all alike. */
@@ -270,8 +301,10 @@ static QcGraph *import_nodes(const QcGraph *graph, bool tables) {
 QcGraph *qc_qdq_import(const QcGraph *graph, GError **error) {
     g_autoptr(QcGraph) direct = qc_graph_copy(graph);
     read_past_idle_casts(direct);
-    read_past_twin_quantizers(direct);
-    g_autoptr(QcGraph) with_operators = import_nodes(direct, false);
+    narrow_clipped_quantizers(direct);
+    g_autoptr(QcGraph) live = qc_graph_prune(direct);
+    read_past_twin_quantizers(live);
+    g_autoptr(QcGraph) with_operators = import_nodes(live, false);
     g_autoptr(QcGraph) with_tables = import_nodes(with_operators, true);
     g_autoptr(QcGraph) pruned = qc_graph_prune(with_tables);
     qc_graph_name_nodes_uniquely(pruned);

@@ -23,16 +23,24 @@ static bool is_lowered(const QcGraph *body) {
     return false;
 }
 
+/* The fast kernels write one output, and saturate at the ends of its dtype. */
+static bool suits_specialists(const QcGraph *body) {
+    for (int n = 0; n < body->n_nodes; n++)
+        if (qc_node_attribute(body->nodes[n], QC_LEVELS))
+            return false;
+    return body->n_outputs == 1;
+}
+
 QcKernel *qc_kernel_exact(const QcGraph *body) {
     if (!is_lowered(body))
         return qc_kernel_float(body);
     QcKernel *kernel = NULL;
-    for (size_t i = 0; i < G_N_ELEMENTS(SPECIALISTS) && !kernel && body->n_outputs == 1; i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(SPECIALISTS) && !kernel && suits_specialists(body); i++)
         kernel = SPECIALISTS[i](body);
     return kernel ? kernel : qc_kernel_in_double(body);
 }
 
 QcKernel *qc_kernel_onednn(const QcGraph *body) {
-    QcKernel *kernel = body->n_outputs == 1 ? qc_kernel_onednn_layer(body) : NULL;
+    QcKernel *kernel = suits_specialists(body) ? qc_kernel_onednn_layer(body) : NULL;
     return kernel ? kernel : qc_kernel_exact(body);
 }

@@ -8,12 +8,29 @@ bool qc_qparams_equal(QcQparams a, QcQparams b) {
     return a.dtype == b.dtype && a.scale == b.scale && a.zero_point == b.zero_point;
 }
 
+QcFormat qc_qparams_integers(QcQparams qparams) {
+    QcFormat integers = *qc_format(qparams.dtype);
+    integers.min += qparams.spare[0];
+    integers.max -= qparams.spare[1];
+    return integers;
+}
+
+QcQparams qc_qparams_narrowed(QcQparams qparams, const QcNode *writer) {
+    int count = 0;
+    const int64_t *levels = qc_node_ints(writer, QC_LEVELS, &count);
+    if (count == 2) {
+        qparams.spare[0] = (int32_t)fmax((double)levels[0] - qc_format(qparams.dtype)->min, 0);
+        qparams.spare[1] = (int32_t)fmax(qc_format(qparams.dtype)->max - (double)levels[1], 0);
+    }
+    return qparams;
+}
+
 double qc_qparams_low(QcQparams qparams) {
-    return (qc_format(qparams.dtype)->min - qparams.zero_point) * qparams.scale;
+    return (qc_qparams_integers(qparams).min - qparams.zero_point) * qparams.scale;
 }
 
 double qc_qparams_high(QcQparams qparams) {
-    return (qc_format(qparams.dtype)->max - qparams.zero_point) * qparams.scale;
+    return (qc_qparams_integers(qparams).max - qparams.zero_point) * qparams.scale;
 }
 
 bool qc_qparams_of_node(const QcGraph *graph, const QcNode *node, QcQparams *qparams) {
@@ -27,6 +44,7 @@ bool qc_qparams_of_node(const QcGraph *graph, const QcNode *node, QcQparams *qpa
     QcDtype dtype = zero ? zero->dtype : graph->values[integers]->dtype;
     *qparams = (QcQparams){dtype == QC_UNDEFINED ? QC_U8 : dtype, qc_tensor_get(scale, 0),
                            zero ? (int32_t)qc_tensor_get_int(zero, 0) : 0};
+    *qparams = qc_qparams_narrowed(*qparams, node);
     return true;
 }
 
@@ -40,13 +58,16 @@ QcNode *qc_qparams_add_node(QcGraph *graph, const char *op, QcQparams qparams, i
     QcNode *node = qc_graph_add_node(graph, op, node_name, QC_IDS(input, scale, zero), &output, 1);
     graph->values[output]->dtype = qc_node_is(node, "QuantizeLinear") ? qparams.dtype : QC_F32;
     graph->values[output]->shape = graph->values[input]->shape;
+    QcFormat integers = qc_qparams_integers(qparams);
+    if (qc_node_is(node, "QuantizeLinear") && (qparams.spare[0] || qparams.spare[1]))
+        qc_node_set_ints(node, QC_LEVELS, (int64_t[]){(int64_t)integers.min, (int64_t)integers.max}, 2);
     return node;
 }
 
 QC_VECTORIZED static void quantize_to_bytes(const float *real, uint8_t *bytes, size_t count,
                                             QcQparams qparams) {
     float scale = (float)qparams.scale, zero = (float)qparams.zero_point;
-    float low = (float)qc_format(qparams.dtype)->min, high = (float)qc_format(qparams.dtype)->max;
+    float low = (float)qc_qparams_integers(qparams).min, high = (float)qc_qparams_integers(qparams).max;
     for (size_t i = 0; i < count; i++) {
         float level = rintf(real[i] / scale) + zero;
         level = level > low ? level : low;
@@ -55,11 +76,12 @@ QC_VECTORIZED static void quantize_to_bytes(const float *real, uint8_t *bytes, s
 }
 
 QC_VECTORIZED static void quantize_doubles(double *values, size_t count, QcQparams qparams, bool in_double) {
-    double low = qc_format(qparams.dtype)->min;
+    double low = qc_qparams_integers(qparams).min, high = qc_qparams_integers(qparams).max;
     for (size_t i = 0; i < count; i++) {
         double steps = values[i] / qparams.scale;
         double level = rint(in_double ? steps : (float)steps) + qparams.zero_point;
-        values[i] = level > low ? level : low;
+        level = level > low ? level : low;
+        values[i] = level < high ? level : high;
     }
 }
 

@@ -9,11 +9,18 @@ typedef struct {
     QcDtype dtype;
     double scale;
     int32_t zero_point;
+    int32_t spare[2]; /* levels at the bottom and the top of the dtype that the writer leaves unused */
 } QcQparams;
 
 #define QC_UNQUANTIZED ((QcQparams){QC_UNDEFINED, 1, 0})
 
-bool qc_qparams_equal(QcQparams a, QcQparams b);
+/* ONNX spells a quantizer of fewer bits as a QuantizeLinear and a Clip of its integers. Here that is one
+ * node, with the Clip's limits in this attribute; saving it gives the two again. */
+#define QC_LEVELS "levels"
+
+bool qc_qparams_equal(QcQparams a, QcQparams b); /* whether they read an integer alike */
+QcFormat qc_qparams_integers(QcQparams qparams); /* without the spare levels */
+QcQparams qc_qparams_narrowed(QcQparams qparams, const QcNode *writer); /* to its QC_LEVELS, if any */
 double qc_qparams_low(QcQparams qparams); /* the real range that the integers span */
 double qc_qparams_high(QcQparams qparams);
 /* Of a QuantizeLinear or DequantizeLinear; false for other nodes, and for per-axis or computed ones. */

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "reference/graph/qparams.h"
 #include "reference/onnx/model.h"
 #include "reference/onnx/signatures.h"
 
@@ -101,6 +102,8 @@ static bool check_attributes(const Walk *walk, GError **error) {
     for (int i = 0; i < walk->node->n_attributes; i++) {
         const char *name = walk->node->attributes[i].name;
         int since = qc_attribute_first_opset(walk->node, name);
+        if (qc_node_is(walk->node, "QuantizeLinear") && g_str_equal(name, QC_LEVELS)) /* only qcheck's has */
+            return qc_fail(error, "it has no attribute `%s` in any opset", name);
         if (since > walk->opset)
             return qc_fail(error, "its attribute `%s` needs opset %d, and the model has opset %" PRId64, name,
                            since, walk->opset);

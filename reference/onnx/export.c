@@ -1,6 +1,7 @@
 /* From a graph to a model, and to a file that appears whole or not at all. */
 #include <string.h>
 
+#include "reference/graph/qparams.h"
 #include "reference/onnx.h"
 #include "reference/onnx/model.h"
 #include "reference/ops.h"
@@ -201,7 +202,28 @@ static void drop_unread_constants(QcGraph *graph) {
             g_clear_pointer(&graph->values[id]->constant, qc_tensor_unref);
 }
 
-static QcModel *model_of(const QcGraph *graph, bool groups_as_functions) {
+static QcGraph *with_levels_clipped(const QcGraph *graph) {
+    QcGraph *plain = qc_graph_copy_values(graph);
+    for (int n = 0; n < graph->n_nodes; n++) {
+        QcNode *node = qc_graph_copy_node(plain, graph->nodes[n]);
+        QcQparams qparams;
+        if (!qc_node_attribute(node, QC_LEVELS) || !qc_qparams_of_node(plain, node, &qparams))
+            continue;
+        QcFormat integers = qc_qparams_integers(qparams);
+        int narrow = node->outputs[0], wide = qc_graph_add_value(plain, "unclipped"),
+            low = qc_graph_add_constant(plain, "lowest", qc_tensor_scalar(qparams.dtype, integers.min)),
+            high = qc_graph_add_constant(plain, "highest", qc_tensor_scalar(qparams.dtype, integers.max));
+        qc_node_remove_attribute(node, QC_LEVELS);
+        qc_graph_redirect_output(plain, plain->n_nodes - 1, 0, wide);
+        QcNode *clip = qc_graph_add_node(plain, "Clip", NULL, QC_IDS(wide, low, high), &narrow, 1);
+        clip->group = node->group;
+        clip->group_op = node->group_op;
+    }
+    return plain;
+}
+
+static QcModel *model_of(const QcGraph *ours, bool groups_as_functions) {
+    g_autoptr(QcGraph) graph = with_levels_clipped(ours);
     QcModel *model = qc_model_new();
     qc_graph_free(model->main->graph);
     QcGraph *written = model->main->graph = qc_graph_copy_values(graph);

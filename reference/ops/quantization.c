@@ -57,7 +57,9 @@ static bool run_quantize(QcCall *call) {
     const QcTensor *x = call->x[0];
     QcTensor *y = call->y[0];
     if (call->x[1]->count == 1)
-        return qc_replace_result(call, qc_quantize(x, qparams_of(y->dtype, call->x[1], call->x[2])));
+        return qc_replace_result(
+            call,
+            qc_quantize(x, qc_qparams_narrowed(qparams_of(y->dtype, call->x[1], call->x[2]), call->node)));
     g_autoptr(QcTensor) scale = along_axis(call->x[1], qc_axis_of(call, 1), x->shape.rank);
     g_autoptr(QcTensor) zero = call->x[2] ? along_axis(call->x[2], qc_axis_of(call, 1), x->shape.rank)
                                           : qc_tensor_scalar(y->dtype, 0);
@@ -243,6 +245,6 @@ const QcOperator QC_QUANTIZATION_OPERATORS[] = {
     {"QLinearMatMul", "qfqqfqfq", "?", FORM(false, 3, {1, 4}, {2, 5}, 6, 7, QC_NONE),
      .traits = QC_OP_INTEGER_LAYER},
     {"QuantizeLinear", "nf|z", "?", infer_quantize, run_quantize, .traits = QC_OP_QUANTIZE,
-     .attributes = "axis:i block_size:i output_dtype:i saturate:i"},
+     .attributes = "axis:i block_size:i output_dtype:i saturate:i " QC_LEVELS ":I"},
     {NULL},
 };

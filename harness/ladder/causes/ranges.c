@@ -151,7 +151,8 @@ static QcObservation *report_other_limit(QcCheck *check, QcNodeCheck *node, doub
 }
 
 static QcObservation *report_fit(QcCheck *check, QcNodeCheck *node, const QcQuantizerUse *use, Fit fit) {
-    double levels = qc_format_levels(qc_format(use->qparams.dtype));
+    QcFormat integers = qc_qparams_integers(use->qparams);
+    double levels = qc_format_levels(&integers);
     if (use->qparams.scale == 1 && (fit.levels_share < 0.5 || fit.clipping_db < fit.rounding_db))
         return qc_report(check, node, &QC_UNCALIBRATED,
                          "the tensor has the default scale of 1, which does not suit its values");

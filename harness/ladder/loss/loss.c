@@ -11,8 +11,8 @@
 QC_VECTORIZED static bool round_floats(const float *real, float *rounded, size_t count, QcQparams qparams,
                                        bool clip) {
     float scale = (float)qparams.scale;
-    float low = (float)(qc_format(qparams.dtype)->min - qparams.zero_point),
-          high = (float)(qc_format(qparams.dtype)->max - qparams.zero_point);
+    float low = (float)(qc_qparams_integers(qparams).min - qparams.zero_point),
+          high = (float)(qc_qparams_integers(qparams).max - qparams.zero_point);
     int outside = 0;
     for (size_t i = 0; i < count; i++) {
         float level = rintf(real[i] / scale), clipped = level < low ? low : level > high ? high : level;
@@ -107,12 +107,16 @@ static QcQparams qparams_if_fused(const QcProbe *probe, QcWindow limits) {
                                    : NULL;
     if (qparams.dtype == QC_UNDEFINED || limits.low != 0 || (qconfig && qconfig->activation.symmetric))
         return qparams;
-    QcFormat integers = *qc_format(qparams.dtype);
+    QcFormat integers = qc_qparams_integers(qparams);
     if (qconfig && qconfig->activation.bits < integers.bits)
         integers = qc_format_reduced(&integers);
     double lowest = integers.min, highest = integers.max;
     double top = fmin((highest - qparams.zero_point) * qparams.scale, limits.high);
-    return top > 0 ? (QcQparams){qparams.dtype, top / (highest - lowest), (int32_t)lowest} : qparams;
+    return top > 0 ? (QcQparams){qparams.dtype,
+                                 top / (highest - lowest),
+                                 (int32_t)lowest,
+                                 {qparams.spare[0], qparams.spare[1]}}
+                   : qparams;
 }
 
 static void itemise_output(const QcProbe *probe, const QcTensor *unrounded, const QcTensor *actual) {

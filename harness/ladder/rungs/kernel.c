@@ -109,8 +109,8 @@ static double late_weight_rounding(const QcGraph *body, const QcFrame *values) {
 }
 
 QC_VECTORIZED static void to_levels(double *levels, size_t count, QcQparams qparams) {
-    double low = qc_format(qparams.dtype)->min - qparams.zero_point,
-           high = qc_format(qparams.dtype)->max - qparams.zero_point;
+    double low = qc_qparams_integers(qparams).min - qparams.zero_point,
+           high = qc_qparams_integers(qparams).max - qparams.zero_point;
     for (size_t i = 0; i < count; i++) {
         double level = levels[i] / qparams.scale;
         levels[i] = level < low ? low : level > high ? high : level;

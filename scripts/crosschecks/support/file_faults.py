@@ -147,7 +147,7 @@ def reader_differs(editor: Editor, factor: float, offset: int) -> NodeProto:
     node, index = slot = editor.pick(layers(editor)).data
     zero_point = editor.get(node, index + 2)
     scale_by(editor, slot, 1, factor)
-    editor.put(node, index + 2, zero_point - offset if zero_point > offset else zero_point + offset)
+    editor.put(node, index + 2, np.where(zero_point > offset, zero_point - offset, zero_point + offset))
     return writer_of(editor, slot)
 
 

@@ -116,6 +116,18 @@ static void a_range_is_a_relu_only_to_its_readers(G_GNUC_UNUSED void **state) {
                 NULL);
 }
 
+#define NARROW(top)                                                                                          \
+    "low = Constant <value = int8 {-8}> () high = Constant <value = int8 {" top                              \
+    "}> () t = Constant <value = "                                                                           \
+    "float {0.9}> () q = QuantizeLinear(c, t, signed) n = Clip(q, low, high) p = DequantizeLinear(n, t, "    \
+    "signed)"
+
+static void a_clip_to_fewer_bits_is_part_of_its_quantizer(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) model = pooled("p = Identity(c)");
+    assert_null(strstr(test_expect(model, pooled(NARROW("7")), "", NULL), "unpaired"));
+    test_expect(model, pooled(NARROW("6")), "activation-changed@c", NULL);
+}
+
 static void reads_a_weight_that_was_quantized_twice(G_GNUC_UNUSED void **state) {
     static const char GRAPH[] =
         "g (float[N,8] x, float[6,8] w) => (y) <float s = {0.01}, int8 z = {0}> { %s y = MatMul(x, t) }";
@@ -159,6 +171,7 @@ int main(void) {
         cmocka_unit_test(refuses_integers_that_have_no_scale),
         cmocka_unit_test(follows_a_relu_past_a_pool),
         cmocka_unit_test(a_range_is_a_relu_only_to_its_readers),
+        cmocka_unit_test(a_clip_to_fewer_bits_is_part_of_its_quantizer),
         cmocka_unit_test(reads_a_weight_that_was_quantized_twice),
         cmocka_unit_test(finds_the_grid_of_folded_weights),
     };

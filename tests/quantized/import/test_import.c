@@ -1,5 +1,8 @@
 /* The QDQ import: the form that it gives, and that every tensor keeps the values of the integer operators. */
+#include <string.h>
+
 #include "quantized/import.h"
+#include "reference/graph/qparams.h"
 #include "reference/kernels/base/eval.h"
 #include "reference/onnx.h"
 #include "reference/passes.h"
@@ -41,8 +44,14 @@ static void assert_imports_as(const char *nodes, const char *ops) {
     g_string_replace(listed, "DequantizeLinear", "DQ", 0);
     g_string_replace(listed, "QuantizeLinear", "Q", 0);
     assert_string_equal(listed->str, ops);
-    if (imported)
-        assert_same_values(folded, imported);
+    if (!imported)
+        return;
+    assert_same_values(folded, imported);
+    g_autofree char *saved = qc_onnx_print(imported, (QcOnnxStyle){0});
+    assert_null(strstr(saved, QC_LEVELS));
+    g_autoptr(QcGraph) again = qc_onnx_parse_text(saved, &error);
+    assert_no_error(error);
+    assert_same_values(folded, again);
 }
 
 #define STATIC "q = QuantizeLinear(x, s, z) "
@@ -82,6 +91,15 @@ static void operators_on_integers_get_their_writers_qparams(G_GNUC_UNUSED void *
     assert_imports_as(STATIC "c = Cast <to = 2> (q) y = DequantizeLinear(c, s, z)", "Q DQ");
 }
 
+static void a_clip_to_fewer_bits_joins_its_quantizer(G_GNUC_UNUSED void **state) {
+    static const char LIMITS[] =
+        "low = Constant <value = uint8 {0}> () high = Constant <value = uint8 {%d}> () " STATIC
+        "y = Clip(q, low, high)";
+    g_autofree char *narrow = g_strdup_printf(LIMITS, 127), *activation = g_strdup_printf(LIMITS, 120);
+    assert_imports_as(narrow, "Q");
+    assert_imports_as(activation, "Q DQ Clip Q");
+}
+
 static void faults_stay_as_they_are(G_GNUC_UNUSED void **state) {
     assert_imports_as(STATIC "t = Transpose(q) y = DequantizeLinear(t, s2, z2)", "Q DQ Transpose Q DQ");
     assert_imports_as(STATIC "y = QLinearMatMul(q, s2, z2, w, ws, wz, s2, z2)", "Q DQ DQ MatMul Q");
@@ -104,6 +122,7 @@ int main(void) {
         cmocka_unit_test(rescaled_integer_operators_become_float),
         cmocka_unit_test(a_factor_that_is_no_scale_stays),
         cmocka_unit_test(operators_on_integers_get_their_writers_qparams),
+        cmocka_unit_test(a_clip_to_fewer_bits_joins_its_quantizer),
         cmocka_unit_test(faults_stay_as_they_are),
         cmocka_unit_test(parameters_are_read_directly),
     };
