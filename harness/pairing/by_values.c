@@ -250,10 +250,10 @@ static void match_unit(QcMatching *matching, int head, const GArray *operands) {
         bool may_be_elsewhere = placed.index == QC_NONE ||
                                 qc_is_weighted(matching->theirs.graph, matching->theirs.graph->nodes[head]);
         QcChoice rewired = may_be_elsewhere ? qc_find_by_rewiring(matching, head, operands) : QC_NO_CHOICE;
-        if (rewired.index != QC_NONE) {
+        if (rewired.score >= QC_LIKELY_DB)
             infer_operand(matching, head, rewired.index);
+        if (rewired.index != QC_NONE)
             placed = (QcChoice){rewired.index, 0}; /* as it is wired, it has shown nothing */
-        }
     }
     if (placed.index != QC_NONE) {
         claim_unit(matching, head, placed);

@@ -53,7 +53,8 @@ bool qc_run_unit(QcMatching *matching, int head);
 QcChoice qc_find_by_structure(const QcMatching *matching, int head, const GArray *operands);
 /* The nearby value of the reference that is most like it. */
 QcChoice qc_find_by_value(const QcMatching *matching, int output);
-/* A free unit whose values it gives when fed that unit's inputs. */
+/* A free unit whose values it gives when fed that unit's inputs; or else a layer that it is a rescaled copy
+ * of. */
 QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *operands);
 /* Whether a few more of the candidate's nodes come clearly nearer to the reference's value than `so_far`. */
 bool qc_comes_nearer_later(QcMatching *matching, int output, int ours, double so_far);

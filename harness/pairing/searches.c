@@ -175,6 +175,38 @@ static double score_without_bias(const QcNode *layer, const QcTensor *expected, 
     return varies ? qc_sqnr_db(signal, fmax(noise, 0)) : -INFINITY;
 }
 
+static bool rows_of_layer(const QcGraph *graph, const QcNode *layer, QcRows *rows) {
+    QcParameter weight;
+    if (!qc_is_weighted(graph, layer) || !qc_parameter_of(graph, layer->inputs[1], &weight))
+        return false;
+    *rows = qc_rows_of(&weight, qc_layer_weight_axis(layer, weight.stored->shape.rank),
+                       qc_layer_weight_groups(layer));
+    return true;
+}
+
+/* Whatever factors its channels were given, a layer keeps the pattern of its weights' signs. */
+static bool signs_agree(const QcMatching *matching, int head, int our_head) {
+    enum { TELLING = 32, ENOUGH = 4096 };
+    QcRows ours, theirs;
+    if (!rows_of_layer(matching->reference, matching->reference->nodes[our_head], &ours) ||
+        !rows_of_layer(matching->candidate, matching->candidate->nodes[head], &theirs) ||
+        ours.count != theirs.count || ours.width != theirs.width)
+        return false;
+    g_autofree double *a = g_new(double, 2 * ours.width);
+    double *b = a + ours.width;
+    int changes = 0, shared = 0; /* of sign between neighbours, since a fold may negate a whole row */
+    for (int64_t c = 0; c < ours.count && changes < ENOUGH; c++) {
+        qc_rows_read(&ours, c, 1, a, NULL);
+        qc_rows_read(&theirs, c, 1, b, NULL);
+        for (int64_t i = 1; i < ours.width; i++) {
+            double x = a[i - 1] * a[i], y = b[i - 1] * b[i];
+            changes += x * y != 0 && (x < 0 || y < 0);
+            shared += x < 0 && y < 0;
+        }
+    }
+    return changes >= TELLING && shared > 0.9 * changes;
+}
+
 static double score_run(QcMatching *matching, int head, int our_head) {
     if (!qc_run_unit(matching, head))
         return -INFINITY;
@@ -258,6 +290,7 @@ QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *opera
         g_array_append_val(starts, g_array_index(matching->recent, int, i - 1));
     g_autoptr(GArray) nodes = nearby_nodes(matching, (int *)starts->data, (int)starts->len);
     int twin = matching->tensors[g_array_index(operands, int, 0)].twin;
+    QcChoice rescaled = QC_NO_CHOICE;
     for (guint i = 0, tried = 0; i < nodes->len && tried < MAX_REWIRINGS; i++) {
         int ours = g_array_index(nodes, int, i);
         if (!is_free(matching, ours) || !may_stand_for(matching, head, twin, ours))
@@ -266,8 +299,10 @@ QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *opera
         double db = score_rewired(matching, head, operands, ours);
         if (db >= QC_LIKELY_DB)
             return (QcChoice){ours, db};
+        if (rescaled.index == QC_NONE && signs_agree(matching, head, ours))
+            rescaled = (QcChoice){ours, 0};
     }
-    return QC_NO_CHOICE;
+    return rescaled;
 }
 
 static bool is_ready(const QcMatching *matching, int head) {

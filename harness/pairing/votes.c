@@ -13,6 +13,7 @@ typedef struct {
     GArray *said[WITNESSES]; /* QcEstimate; NULL once they are pooled */
     QcEstimate pooled[WITNESSES];
     bool read_alone; /* by a layer with one input to a group, which can show it as a factor of its rows */
+    bool stated;     /* by a Mul that only the candidate has */
 } Unknown;
 
 typedef struct {
@@ -101,6 +102,7 @@ static void fit_site(Vote *vote, guint index) {
         /* Like a bias, the Mul's constant is bound by its own step. */
         QcEstimate stored = {log(factor),
                              (site->smoothing->gain_step[i] / factor + site->smoothing->epsilon) / sqrt(12)};
+        vote->unknowns[site->in[i]].stated = true;
         say(vote, site->in[i], WRITERS, stored);
         say(vote, site->in[i], BIASES, stored);
     }
@@ -164,19 +166,20 @@ static QcEstimate choose_factor(const Unknown *unknown, bool trusts_biases, bool
 /* Gives whether the region is disputed. */
 static bool settle_region(const Vote *vote, const GArray *labels, QcEstimate *factors) {
     Tally tally = tally_region(vote->unknowns, labels);
-    if (tally.both <= tally.one_sided)
-        return false;
-    bool cancels = 2 * tally.cancel > tally.changed;
+    bool cancels = 2 * tally.cancel > tally.changed, two_sided = tally.both > tally.one_sided;
     /* Uneven factors in one ratio are an equalization, and one wrong scale besides. */
-    if (!cancels && !(2 * tally.proportional > tally.changed && tally.uneven > 0))
-        return true;
+    bool rescaled = two_sided && (cancels || (2 * tally.proportional > tally.changed && tally.uneven > 0));
     /* Bias correction leaves the biases with nothing to tell. */
     bool trusts_biases = tally.true_biases >= 0.9 * tally.biases;
     for (guint i = 0; i < labels->len; i++) {
         int label = g_array_index(labels, int, i);
-        factors[label] = choose_factor(&vote->unknowns[label], trusts_biases, cancels);
+        const Unknown *unknown = &vote->unknowns[label];
+        if (rescaled)
+            factors[label] = choose_factor(unknown, trusts_biases, cancels);
+        else if (unknown->stated) /* the weights must undo it, and the ladder says how they fail to */
+            factors[label] = (QcEstimate){unknown->pooled[WRITERS].log, 0};
     }
-    return false;
+    return two_sided && !rescaled;
 }
 
 static void settle(Vote *vote, QcEstimate *factors, bool *disputed) {

@@ -22,6 +22,10 @@ const QcThreshold QC_POLICY[QC_POLICY_COUNT] = {
                         "as much again, and no sane method does worse."},
     [QC_LITTLE_CHANNEL_RISE] = {"little-channel-rise", 16,
                                 "The same for one channel, whose error on a few samples scatters tenfold."},
+    [QC_CORRECTED_RISE] =
+        {"corrected-rise", 15,
+         "Where other layers show that biases were corrected, one that adds up to this much is a warning. A "
+         "correction from mean inputs misjudges padded borders; a lost term adds hundreds."},
     [QC_MOST_LAYERS] = {"most-layers", 0.5,
                         "If a larger share of the layers have moved weights, the file was trained further or "
                         "is another checkpoint."},

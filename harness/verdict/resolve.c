@@ -27,11 +27,13 @@ typedef struct {
     const QcCheck *check;
     QcResult *result;
     QcFinding *weights_differ;
+    bool biases_corrected;
     GHashTable *first_to_miss; /* by a tensor that nothing computes: the finding of its first reader */
     GHashTable *stand_ins;     /* the nodes that are read in the place of those */
 } Resolution;
 
-static QcSeverity severity_of(const QcThreshold *policy, const QcObservation *seen) {
+static QcSeverity severity_of(const Resolution *run, const QcObservation *seen) {
+    const QcThreshold *policy = run->check->policy;
     switch (seen->kind) {
     case QC_LATENT:
         return seen->node && seen->node->row->recorded.count > 0 &&
@@ -40,9 +42,13 @@ static QcSeverity severity_of(const QcThreshold *policy, const QcObservation *se
                    : QC_SEVERITY_ERROR;
     case QC_REROUNDED:
     case QC_MOVED:
-        return seen->rise <= policy[QC_LITTLE_RISE].value &&
-                       seen->channel_rise <= policy[QC_LITTLE_CHANNEL_RISE].value
-                   ? QC_SEVERITY_NOTE
+        if (!(seen->channel_rise <= policy[QC_LITTLE_CHANNEL_RISE].value))
+            return QC_SEVERITY_ERROR;
+        if (seen->rise <= policy[QC_LITTLE_RISE].value)
+            return QC_SEVERITY_NOTE;
+        return run->biases_corrected && seen->cause == &QC_BIAS_MISMATCH &&
+                       seen->rise <= policy[QC_CORRECTED_RISE].value
+                   ? QC_SEVERITY_WARNING
                    : QC_SEVERITY_ERROR;
     case QC_CHOICE:
         if (seen->ruins ||
@@ -132,7 +138,7 @@ static QcSeverity resolve_one(const Resolution *run, const QcObservation *seen, 
     }
     QcFinding *finding = qc_finding_copy(seen->account);
     g_ptr_array_add(run->result->findings, finding);
-    finding->severity = severity_of(run->check->policy, seen);
+    finding->severity = severity_of(run, seen);
     if (seen->node && finding->impact == 0) {
         double share = seen->node->row->shadow.noise / seen->node->row->shadow.signal;
         finding->impact = (isfinite(share) ? share : 1) *
@@ -194,9 +200,11 @@ void qc_resolve(const QcCheck *check, QcResult *result) {
     g_autoptr(GHashTable) first_to_miss = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) stand_ins = g_hash_table_new(NULL, NULL);
     g_autofree State *states = g_new0(State, check->n_nodes + 1);
-    Resolution run = {check, result, find_other_weights(check, result), first_to_miss, stand_ins};
+    Resolution run = {check, result, find_other_weights(check, result), false, first_to_miss, stand_ins};
     for (guint i = 0; i < check->seen->len; i++) {
         const QcObservation *seen = check->seen->pdata[i];
+        run.biases_corrected |= seen->kind == QC_REROUNDED && seen->cause == &QC_BIAS_MISMATCH &&
+                                seen->rise <= check->policy[QC_LITTLE_RISE].value;
         if (seen->reads)
             g_hash_table_add(stand_ins, qc_check_node_of(check, seen->reads));
         if (!seen->node)

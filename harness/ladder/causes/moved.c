@@ -99,6 +99,20 @@ void qc_observe_moves(const QcForm *form) {
     }
 }
 
+/* Over that channel's noise and the usual channel's, to which the moves of all the others belong. */
+static double worst_channel_rise(const QcErrorStats *with, const QcErrorStats *without,
+                                 const QcErrorStats *plain, double noise) {
+    double worst = 0;
+    for (int64_t c = 0;
+         with->channels == plain->channels && without->channels == plain->channels && c < with->channels;
+         c++) {
+        double added = with->channel_noise[c] - without->channel_noise[c],
+               usual = (noise + fmax(with->noise - without->noise - added, 0)) / (double)with->channels;
+        worst = fmax(worst, added / (plain->channel_noise[c] + usual));
+    }
+    return worst;
+}
+
 /* Tuning is fitted to either run's inputs, so it is as harmless as the kinder of the two shows. */
 void qc_weigh_moves(QcNodeCheck *node) {
     QcObservation *seen = node->moved;
@@ -111,12 +125,7 @@ void qc_weigh_moves(QcNodeCheck *node) {
     seen->rise = seen->channel_rise = INFINITY;
     for (int run = 0; run < 2; run++) {
         const QcErrorStats *with = &node->moved_errors[run][0], *without = &node->moved_errors[run][1];
-        double worst = 0;
-        for (int64_t c = 0;
-             with->channels == plain->channels && without->channels == plain->channels && c < with->channels;
-             c++)
-            worst = fmax(worst, (with->channel_noise[c] - without->channel_noise[c]) /
-                                    (plain->channel_noise[c] + noise / (double)with->channels));
+        double worst = worst_channel_rise(with, without, plain, noise);
         seen->rise =
             fmin(seen->rise, with->non_finite > 0 ? INFINITY : (with->noise - without->noise) / noise);
         seen->channel_rise = fmin(seen->channel_rise, worst);

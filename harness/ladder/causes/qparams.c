@@ -46,7 +46,7 @@ static void check_scale(QcCheck *check, QcNodeCheck *node, QcQparams qparams) {
 static void check_reader(QcCheck *check, const QcNode *reader, int index, QcQparams read) {
     const QcGraph *graph = check->pipeline->lowered;
     QcQparams written = qc_written_qparams(graph, reader->inputs[0]);
-    QcNodeCheck *writer = qc_check_writer_of(check, reader->inputs[0]);
+    QcNodeCheck *writer = qc_check_owner_of(check, reader->inputs[0]);
     bool same = written.zero_point == read.zero_point &&
                 fabs(written.scale - read.scale) <= 4 * qc_format(QC_F32)->epsilon * written.scale;
     if (written.dtype == QC_UNDEFINED || !qc_scale_is_usable(written.scale) || same)

@@ -47,10 +47,16 @@ static QcParameter as_written(const QcNode *writer, const QcFrame *values) {
 static void check_reader(const QcProbe *probe, const QcValue *integers, const QcTensor *meant,
                          const QcTensor *read, double epsilon) {
     double signal = qc_energy(meant), noise = qc_distance(meant, read), allowed = 4 * epsilon;
-    if (noise <= allowed * allowed * signal || qc_reported(probe->node, &QC_QPARAMS_MISMATCH))
+    if (noise <= allowed * allowed * signal)
+        return;
+    QcNodeCheck *owner =
+        qc_check_owner_of(probe->check, qc_graph_find_value(probe->check->pipeline->lowered, integers->name));
+    owner = owner ? owner : probe->node;
+    probe->node->misled = true;
+    if (qc_reported(owner, &QC_QPARAMS_MISMATCH))
         return;
     QcObservation *seen =
-        qc_report(probe->check, probe->node, &QC_QPARAMS_MISMATCH,
+        qc_report(probe->check, owner, &QC_QPARAMS_MISMATCH,
                   "'%s' is read with other qparams than it was written with", integers->name);
     qc_detail(seen, "as it is read, it keeps %.1f dB of what the writer's scale and zero point give",
               qc_sqnr_db(signal, noise));

@@ -18,8 +18,10 @@ static void describe_source(QcNodeCheck *node) {
     GString *ops = g_string_new(NULL);
     g_strfreev(node->row->nodes);
     node->row->nodes = g_new0(char *, source->n_nodes + 1);
-    for (int n = 0; n < source->n_nodes; n++) {
-        node->row->nodes[n] = g_strdup(source->nodes[n]->name);
+    for (int n = 0, count = 0; n < source->n_nodes; n++) {
+        if (!source->nodes[n]->sources[0] && n + 1 < source->n_nodes)
+            continue; /* a step of ours, which the user's model lacks */
+        node->row->nodes[count++] = g_strdup(source->nodes[n]->name);
         append_joined(ops, " + ", source->nodes[n]->op);
     }
     node->ops = g_string_free(source->n_nodes ? ops : g_string_append(ops, "input"), FALSE);
@@ -149,6 +151,21 @@ QcNodeCheck *qc_check_writer_of(const QcCheck *check, int value) {
         value = qc_node_input(graph->nodes[writer], 0); /* the dequantizer of an output is in no segment */
     }
     return NULL;
+}
+
+QcNodeCheck *qc_check_owner_of(const QcCheck *check, int integers) {
+    const QcGraph *graph = check->pipeline->lowered;
+    int value = integers;
+    while (value != QC_NONE && check->pairing->twin[value] == QC_NONE) {
+        const QcNode *writer = qc_graph_producer(graph, value);
+        QcParameter factors;
+        bool goes_on =
+            qc_node_has(writer, QC_OP_QDQ | QC_OP_CAST) ||
+            (qc_node_has(writer, QC_OP_SCALE) && qc_parameter_of(graph, writer->inputs[1], &factors));
+        value = goes_on ? writer->inputs[0] : QC_NONE;
+    }
+    QcNodeCheck *owner = qc_check_writer_of(check, value);
+    return owner ? owner : qc_check_writer_of(check, integers);
 }
 
 QcNodeCheck *qc_check_input_node(const QcCheck *check, const QcNodeCheck *node, guint input) {

@@ -69,6 +69,9 @@ QcNodeCheck *qc_check_node_of(const QcCheck *check,
                               const char *tensor); /* a tensor of the reference; or NULL */
 /* The node in which a value of the lowered graph is computed; or NULL. */
 QcNodeCheck *qc_check_writer_of(const QcCheck *check, int value);
+/* The node whose tensor these integers hold, even if their quantizer is its reader's, or SmoothQuant scaled
+ * it. */
+QcNodeCheck *qc_check_owner_of(const QcCheck *check, int integers);
 QcNodeCheck *qc_check_input_node(const QcCheck *check, const QcNodeCheck *node, guint input); /* or NULL */
 /* Fills in what only a run can tell of a row: its shape, channel axis and multiply-adds. */
 void qc_check_describe(const QcCheck *check, QcNodeCheck *node, const QcFrame *floats, int64_t rows);

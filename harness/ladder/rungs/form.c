@@ -57,6 +57,11 @@ static void report_unexplained(const QcForm *form, QcResidual restored) {
     qc_stage(seen, form->is_subject && probe->node->segment->fused ? QC_RUNG_QUANTIZATION : QC_RUNG_FUSION);
     if (form->comparison->weights.channels > 0)
         qc_describe_mismatch(seen, form, &form->comparison->weights);
+    for (int i = 0; i < form->graph->n_inputs; i++)
+        if (qc_graph_find_value(probe->node->segment->source,
+                                form->graph->values[form->graph->inputs[i]]->name) == QC_NONE)
+            qc_detail(seen, "it reads '%s', and the source does not",
+                      form->graph->values[form->graph->inputs[i]]->name);
     if (!output)
         qc_detail(seen, "it cannot run on the reference's tensors: %s", problem->message);
     else if (!qc_shape_equal(output->shape, probe->expected->shape))

@@ -99,6 +99,31 @@ static void a_lost_bias_is_found_at_its_own_layer(G_GNUC_UNUSED void **state) {
     expect_findings("weight-collapse@t", "", STORED_BIAS, "0, 0", 0.9);
 }
 
+static void a_readers_own_quantizer_is_blamed_on_the_tensor(G_GNUC_UNUSED void **state) {
+#define SMOOTHED(scale, zero)                                                                                \
+    HEAD "<float[2,2] v = {0.55, 1.0371, -2, 6}, float[2] f = {2, 0.5}, " scale ", " zero                    \
+         "> { t = Tanh(x) m = Mul(t, f) q = QuantizeLinear(m, s, z) d = DequantizeLinear(q, r, z) y = "      \
+         "Gemm(d, v) }"
+    model(HEAD "<float[2,2] w = {1.1, 2.0742, -1, 3}> { t = Tanh(x) y = Gemm(t, w) }");
+    expect_findings("qparams-mismatch@t", "",
+                    SMOOTHED("float s = {0.05}, float r = {0.051}", "int8 z = {0}"));
+    expect_findings("qparams-mismatch@t", "",
+                    SMOOTHED("float[2] s = {0.05, 0.02}, float[2] r = {0.05, 0.0204}", "int8[2] z = {0, 0}"));
+}
+
+static void a_poor_bias_correction_is_a_warning_beside_a_good_one(G_GNUC_UNUSED void **state) {
+#define BIASES(first, second)                                                                                \
+    "<" IDENTITY ", float[2] b = {" first "}, float[2] c = {" second "}, float s = {0.04}, int8 z = {0}>"
+#define CORRECTED                                                                                            \
+    HEAD BIASES("%s", "%s") "{ t = Gemm(x, w, b) p = QuantizeLinear(t, s, z) d = DequantizeLinear(p, s, z) " \
+                            "u = Gemm(d, w, c) q = QuantizeLinear(u, s, z) y = DequantizeLinear(q, s, z) }"
+    model(HEAD BIASES("0.3, -0.2", "0.1, 0.4") "{ t = Gemm(x, w, b) y = Gemm(t, w, c) }");
+    expect_findings("", "", CORRECTED, "0.302, -0.197", "0.103, 0.398");
+    expect_findings("", "bias-mismatch@y", CORRECTED, "0.302, -0.197", "0.137, 0.371");
+    expect_findings("bias-mismatch@y", "", CORRECTED, "0.3, -0.2", "0.137, 0.371");
+    expect_findings("bias-mismatch@y", "", CORRECTED, "0.302, -0.197", "0.27, 0.29");
+}
+
 static void a_bias_may_come_after_the_residual(G_GNUC_UNUSED void **state) {
 #define SKIP HEAD "<float[2,2] w = {1, 2, -1, 3}, float[2] b = {0.4, -0.3}> { p = MatMul(x, w) "
     model(SKIP "t = Add(p, b) u = Add(t, x) y = Tanh(u) }");
@@ -174,6 +199,8 @@ int main(void) {
         cmocka_unit_test(an_outlier_wastes_a_dynamic_range),
         cmocka_unit_test(quantizers_per_channel_are_judged_too),
         cmocka_unit_test(a_lost_bias_is_found_at_its_own_layer),
+        cmocka_unit_test(a_readers_own_quantizer_is_blamed_on_the_tensor),
+        cmocka_unit_test(a_poor_bias_correction_is_a_warning_beside_a_good_one),
         cmocka_unit_test(a_bias_may_come_after_the_residual),
         cmocka_unit_test(a_bias_on_the_residual_is_not_missing),
         cmocka_unit_test(a_scale_may_flatten_any_constant),

@@ -126,6 +126,25 @@ static void a_fault_behind_smoothing_is_named(G_GNUC_UNUSED void **state) {
     test_expect(model, candidate, "weight-factor@k", NULL);
 }
 
+static void smoothing_stands_though_the_weights_fail_to_undo_it(G_GNUC_UNUSED void **state) {
+    static const char GRAPH[] = "g (float[N,8] x, float[8,8] w) => (y) " FACTORS
+                                "{ last = Constant <value_ints = [1]> () off = Unsqueeze(a, last) u = Div(w, "
+                                "off) t = Transpose(u) m = Mul(x, a) y = MatMul(%s) }";
+    g_autoptr(QcGraph) model = test_seeded_graph(GRAPH, "x, w");
+    test_expect(model, test_seeded_graph(GRAPH, "m, u"), "", "y");
+    test_expect(model, test_seeded_graph(GRAPH, "m, t"), "weight-layout@y", "y");
+    test_expect(model, test_seeded_graph(GRAPH, "m, w"), "@y", "y");
+}
+
+static void a_rescaled_layer_is_known_by_its_signs(G_GNUC_UNUSED void **state) {
+    static const char GRAPH[] =
+        "g (float[N,8] x, float[8,8] w1, float[8,24] w2, float[24,4] w3) => (y) " FACTORS
+        "{ last = Constant <value_ints = [1]> () off = Unsqueeze(a, last) u = Div(w2, off) h = MatMul(x, w1) "
+        "t = Tanh(h) r = Add(t, x) m = Mul(t, a) k = MatMul(%s) e = Tanh(k) y = MatMul(e, w3) }";
+    g_autoptr(QcGraph) model = test_seeded_graph(GRAPH, "r, w2");
+    test_expect(model, test_seeded_graph(GRAPH, "m, u"), "@k", NULL);
+}
+
 /* No factor of a layer stands for this one, so its nodes are judged together. */
 static void a_step_that_moved_is_judged_with_the_node_that_undoes_it(G_GNUC_UNUSED void **state) {
     static const char GRAPH[] =
@@ -146,6 +165,8 @@ int main(void) {
         cmocka_unit_test(factors_do_not_cancel_through_a_curve),
         cmocka_unit_test(follows_factors_through_attention),
         cmocka_unit_test(a_fault_behind_smoothing_is_named),
+        cmocka_unit_test(smoothing_stands_though_the_weights_fail_to_undo_it),
+        cmocka_unit_test(a_rescaled_layer_is_known_by_its_signs),
         cmocka_unit_test(a_step_that_moved_is_judged_with_the_node_that_undoes_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
