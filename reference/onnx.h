@@ -16,6 +16,18 @@ QcGraph *qc_onnx_parse_text(const char *text, GError **error);
 /* A TensorProto file. *name, if asked for, receives its name, which may be empty. */
 QcTensor *qc_onnx_load_tensor(const char *path, char **name, GError **error);
 
+/* A graph with its file's own operators, at the file's opset: what another runtime must be given to make the
+ * same choices. A graph of our own is one, at QC_OPSET. */
+typedef struct {
+    const QcGraph *graph;
+    int64_t opset;
+} QcStated;
+
+/* Sorted and with its functions inlined, but with no operator rewritten. */
+QcGraph *qc_onnx_load_stated(const char *path, int64_t *opset, GError **error);
+QcGraph *qc_stated_meaning(QcStated model, GError **error);            /* as qc_onnx_load would give it */
+bool qc_stated_save(QcStated model, const char *path, GError **error); /* in the binary form */
+
 typedef struct {
     bool groups_as_functions; /* each group becomes one call of a local function named after its group_op */
     bool elide_weights;       /* text only: large constants are declared as inputs, without their values */

@@ -10,42 +10,39 @@ const QcCause QC_INVALID_MODEL = {
     "run onnx.checker on the file, and report it to the tool that wrote it",
 };
 
+const QcCause QC_RUNTIME_FAILED = {
+    "runtime-failed",
+    "kernel",
+    QC_MISTAKE,
+    "the runtime crashed, hung, refused the file, or gave a wrong shape",
+    "The runtime of --runtime gave no outputs that could be compared. qcheck itself can run the file. What "
+    "was "
+    "found before the failure is still reported. After a crash, a refusal or a wrong shape, qcheck looks for "
+    "the nodes and the optimizer that provoke it.",
+    "run the file on the runtime alone. A slow one needs the option timeout=SECONDS, and a runner of your "
+    "own "
+    "must print only its answers on standard output",
+};
+
 const QcCause *const QC_CAUSES[] = {
-    &QC_QCONFIG_CONFLICT,
-    &QC_FUSION_MISSED,
-    &QC_QCONFIG_UNUSED,
-    &QC_NOT_QUANTIZED,
-    &QC_VACUOUS_CHECK,
-    &QC_BIAS_MISMATCH,
-    &QC_WEIGHT_FACTOR,
-    &QC_WEIGHT_LAYOUT,
-    &QC_ACTIVATION_CHANGED,
-    &QC_ATTRIBUTE_CHANGED,
-    &QC_INPUT_MISWIRED,
-    &QC_APPROXIMATION,
-    &QC_WEIGHTS_DIFFER,
-    &QC_WEIGHT_QPARAMS,
-    &QC_BIAS_SCALE,
-    &QC_BIAS_OVERFLOW,
-    &QC_QPARAMS_MISMATCH,
-    &QC_UNCALIBRATED,
-    &QC_RANGE_CLIPPED,
-    &QC_RANGE_WASTED,
-    &QC_WEIGHT_COLLAPSE,
-    &QC_ACCUMULATOR_SATURATION,
-    &QC_PADDING_VALUE,
-    &QC_WRAPAROUND,
-    &QC_ROUNDING_MODE,
-    &QC_NON_FINITE,
-    &QC_UNEXPLAINED,
-    &QC_UNCHECKED,
-    &QC_INVALID_MODEL,
-    &QC_OUTPUT_RUINED,
-    &QC_OUTPUT_DEGRADED,
-    &QC_EXPECTATION,
-    &QC_REGRESSION,
-    &QC_ALLOW_UNUSED,
-    NULL,
+    &QC_QCONFIG_CONFLICT,   &QC_FUSION_MISSED,
+    &QC_QCONFIG_UNUSED,     &QC_NOT_QUANTIZED,
+    &QC_VACUOUS_CHECK,      &QC_BIAS_MISMATCH,
+    &QC_WEIGHT_FACTOR,      &QC_WEIGHT_LAYOUT,
+    &QC_ACTIVATION_CHANGED, &QC_ATTRIBUTE_CHANGED,
+    &QC_INPUT_MISWIRED,     &QC_APPROXIMATION,
+    &QC_WEIGHTS_DIFFER,     &QC_WEIGHT_QPARAMS,
+    &QC_BIAS_SCALE,         &QC_BIAS_OVERFLOW,
+    &QC_QPARAMS_MISMATCH,   &QC_UNCALIBRATED,
+    &QC_RANGE_CLIPPED,      &QC_RANGE_WASTED,
+    &QC_WEIGHT_COLLAPSE,    &QC_ACCUMULATOR_SATURATION,
+    &QC_PADDING_VALUE,      &QC_WRAPAROUND,
+    &QC_ROUNDING_MODE,      &QC_NON_FINITE,
+    &QC_UNEXPLAINED,        &QC_UNCHECKED,
+    &QC_INVALID_MODEL,      &QC_RUNTIME_FAILED,
+    &QC_OUTPUT_RUINED,      &QC_OUTPUT_DEGRADED,
+    &QC_EXPECTATION,        &QC_REGRESSION,
+    &QC_ALLOW_UNUSED,       NULL,
 };
 
 const QcCause *qc_cause_find(const char *id) {

@@ -64,4 +64,12 @@ const QcThreshold QC_POLICY[QC_POLICY_COUNT] = {
                           "Across several nodes, a recording may have this much of the noise of exact "
                           "arithmetic, since its ties fall differently."},
     [QC_STRETCH_CHANNEL_NOISE] = {"stretch-channel-noise", 8, "The same for one channel."},
+    [QC_RUNTIME_SCATTER] =
+        {"runtime-scatter", 2.5,
+         "Beyond stretch-noise, a runtime's error may be larger by this many times the scatter of right "
+         "runs. For an output of one number, that is nearly five standard deviations."},
+    [QC_RUNTIME_REACH] =
+        {"runtime-reach", 4,
+         "One element of a runtime's output may lie this many times as far out as it did in any right run. "
+         "After a quantizer, that is the half step of rounding and table-steps."},
 };

@@ -30,7 +30,6 @@ def standalone(imports: str, body: str) -> str:
     """A program for a test case's folder, around a `body` that makes the list `actual` from `inputs`."""
     return f'''"""Run this in its folder. It fails while the runtime's outputs are not the expected ones."""
 
-import json
 import sys
 from pathlib import Path
 
@@ -39,22 +38,25 @@ import onnx
 {imports}
 
 
-def read(kind):
-    paths = sorted(Path("test_data_set_0").glob(kind + "_*.pb"))
+def read(files):
+    paths = sorted(Path().glob(files + "_*.pb"), key=lambda path: (len(path.name), path.name))
     return {{tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in map(onnx.load_tensor, paths)}}
 
 
-inputs, expected = read("input"), read("output")
+inputs, expected = read("test_data_set_0/input"), read("test_data_set_0/output")
 {body}
 
-tolerances, wrong = json.loads(Path("tolerances.json").read_text()), False
+allowed, allowed_rms, wrong = read("allowed/error"), read("allowed/rms"), False
 for (name, ours), theirs in zip(expected.items(), actual):
-    if ours.shape != theirs.shape:
-        sys.exit(f"{{name}} has the shape {{theirs.shape}}, not {{ours.shape}}")
-    error = np.abs(ours.astype(float) - theirs.astype(float))[np.isfinite(ours)]
-    rms = np.sqrt(np.mean(error**2))
-    print(f"{{name}} is off by up to {{error.max():.3g}}, rms {{rms:.3g}}; allowed:", tolerances[name])
-    wrong |= not (error.max() <= tolerances[name]["largest"] and rms <= tolerances[name]["rms"])
+    if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
+        sys.exit(f"{{name}} is {{theirs.dtype}} {{theirs.shape}}, not {{ours.dtype}} {{ours.shape}}")
+    if name in allowed:
+        finite = np.isfinite(ours)
+        error = np.abs(ours[finite].astype(float) - theirs[finite])
+        outside, rms = np.sum(~(error <= allowed[name][finite])), np.sqrt(np.mean(error**2))
+        print(f"{{name}}: {{outside}} of {{ours.size}} elements are wrong, with errors up to {{error.max():.3g}}")
+        print(f"{{name}}: the rms error is {{rms:.3g}}, and rounding allows {{allowed_rms[name]:.3g}}")
+        wrong |= outside > 0 or rms > allowed_rms[name]
 sys.exit(int(wrong))
 '''
 

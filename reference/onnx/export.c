@@ -263,6 +263,13 @@ bool qc_onnx_save(const QcGraph *graph, const char *path, QcOnnxStyle style, GEr
     return write_file(path, bytes, is_binary, error);
 }
 
+bool qc_stated_save(QcStated stated, const char *path, GError **error) {
+    g_autoptr(QcModel) model = model_of(stated.graph, false);
+    model->main->opset = stated.opset;
+    g_autoptr(GString) bytes = qc_model_pack(model);
+    return write_file(path, bytes, true, error);
+}
+
 bool qc_onnx_save_tensor(const QcTensor *tensor, const char *name, const char *path, GError **error) {
     g_autoptr(GString) bytes = qc_tensor_pack(tensor, name);
     return write_file(path, bytes, true, error);

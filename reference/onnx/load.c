@@ -59,14 +59,19 @@ static bool is_text(QcSpan span) {
     return true;
 }
 
+static QcGraph *flatten(const QcModel *model, GArray *opsets, GError **error) {
+    g_autoptr(QcGraph) flat = model ? qc_model_inline(model, opsets, error) : NULL;
+    if (!flat || !qc_graph_sort(flat, opsets, error) || !qc_graph_verify(flat, error))
+        return NULL;
+    qc_graph_name_nodes_uniquely(flat);
+    return g_steal_pointer(&flat);
+}
+
 /* Takes the model, which may be NULL. */
 static QcGraph *link_model(QcModel *model, bool strict, GError **error) {
     g_autoptr(GArray) opsets = g_array_new(FALSE, FALSE, sizeof(int64_t));
-    g_autoptr(QcGraph) flat = model ? qc_model_inline(model, opsets, error) : NULL;
-    bool sound = flat && qc_graph_sort(flat, opsets, error) && qc_graph_verify(flat, error);
-    if (sound)
-        qc_graph_name_nodes_uniquely(flat);
-    sound = sound && (!strict || qc_graph_conforms(flat, opsets, model, error));
+    g_autoptr(QcGraph) flat = flatten(model, opsets, error);
+    bool sound = flat && (!strict || qc_graph_conforms(flat, opsets, model, error));
     QcGraph *graph = sound ? qc_graph_upgrade(flat, opsets, error) : NULL;
     if (graph)
         graph->producer = g_steal_pointer(&model->main->graph->producer);
@@ -143,6 +148,28 @@ QcGraph *qc_onnx_load_suspect(const char *path, bool *invalid, GError **error) {
 QcGraph *qc_onnx_load(const char *path, GError **error) {
     bool invalid;
     return load(path, false, &invalid, error);
+}
+
+QcGraph *qc_onnx_load_stated(const char *path, int64_t *opset, GError **error) {
+    g_autoptr(GArray) opsets = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    g_autoptr(QcModel) model = read_file(path, error);
+    QcGraph *graph = flatten(model, opsets, error);
+    if (!graph) {
+        g_prefix_error(error, "%s: ", path);
+        return NULL;
+    }
+    *opset = model->main->opset;
+    for (guint n = 0; *opset == 0 && n < opsets->len; n++) /* it may only call functions */
+        *opset = g_array_index(opsets, int64_t, n);
+    return graph;
+}
+
+QcGraph *qc_stated_meaning(QcStated model, GError **error) {
+    g_autoptr(GArray) opsets = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    g_autoptr(QcGraph) copy = qc_graph_copy(model.graph);
+    for (int n = 0; n < copy->n_nodes; n++)
+        g_array_append_val(opsets, model.opset);
+    return qc_graph_upgrade(copy, opsets, error);
 }
 
 QcTensor *qc_onnx_load_tensor(const char *path, char **name, GError **error) {
