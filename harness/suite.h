@@ -7,6 +7,7 @@
 #include "quantized/config/qconfig.h"
 
 #define QC_KEEP_ALL INT64_MAX
+#define QC_PROGRAM_PREFIX "cmd:" /* of a runtime that is any program */
 
 /* A number for every output, or a number by output name. */
 typedef struct {
@@ -49,6 +50,7 @@ typedef struct {
     char *backend;    /* "exact" or "onednn" */
     char *precision;  /* in which a runtime computes floats: "float32", "tf32", "float16" or "bfloat16" */
     GPtrArray *rules; /* of QcRule; the preset `default` everywhere unless the suite says otherwise */
+    char *runtime;    /* NAME[:OPTION=VALUE,...] or cmd:PROGRAM */
     char *inject;     /* FAULT or FAULT@NODE */
     GStrv leaf;       /* globs of scopes */
     int64_t keep;     /* samples logged in full; 2 unless given */
@@ -66,8 +68,8 @@ char *qc_suite_name(const char *path);
 /* A suite folder, its suite.yaml, or a model file. */
 QcSuite *qc_suite_open(const char *path, GError **error);
 /* Sets a key as the flag of that name does, with paths taken from the working directory: inputs,
- * calibration, labels, preprocess, qconfig, backend, candidate, recorded, precision, inject, leaf, keep,
- * weights, allow; and min-sqnr, which is expect.min_sqnr_db. Files for `inputs` drop a suite's seeded
+ * calibration, labels, preprocess, qconfig, backend, candidate, recorded, runtime, precision, inject, leaf,
+ * keep, weights, allow; and min-sqnr, which is expect.min_sqnr_db. Files for `inputs` drop a suite's seeded
  * calibration, and files for `calibration` replace its seeded inputs. A NULL value removes the key, and so
  * does "null", except that as a qconfig it means float. A failure leaves the suite as it was. */
 bool qc_suite_override(QcSuite *suite, const char *key, const char *value, GError **error);
@@ -76,6 +78,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcSuite, qc_suite_free)
 
 /* The suite in suite.yaml's own keys, with absolute paths, and the way back. */
 json_t *qc_suite_to_json(const QcSuite *suite);
+/* A runtime that is a program is left out on the way back, since a file must not choose what is run. */
 QcSuite *qc_suite_from_json(const json_t *settings, const char *name, GError **error);
 
 /* The suite's model with its weights bound, then folded. */

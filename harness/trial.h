@@ -16,7 +16,11 @@ QcTrial *qc_trial_new(QcRuntime *runtime, QcStated model, const char *path, cons
                       GError **error);
 void qc_trial_free(QcTrial *trial);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcTrial, qc_trial_free)
-const QcGraph *qc_trial_graph(const QcTrial *trial); /* as stated */
+bool qc_trial_set_inputs(QcTrial *trial, const QcFrame *inputs, GError **error);
+const QcGraph *qc_trial_graph(const QcTrial *trial);   /* as stated */
+const QcGraph *qc_trial_meaning(const QcTrial *trial); /* folded, in QDQ form */
+const QcFrame *qc_trial_inputs(const QcTrial *trial);
+const QcFrame *qc_trial_exact(const QcTrial *trial); /* its outputs in exact arithmetic */
 
 typedef enum {
     QC_RIGHT,
@@ -43,7 +47,10 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcOutcome, qc_outcome_clear)
 
 /* Runs it once. `outcome` starts zeroed or holds an earlier one. */
 bool qc_trial_run(QcTrial *trial, QcSwitches switches, QcOutcome *outcome, GError **error);
-/* Judges outputs that the runtime has given already. */
+/* Its steps, for a caller that runs many batches: errors in opening are those of qc_runtime_open, and outputs
+ * that do not fit in shape or dtype set the outcome. */
+bool qc_trial_open(QcTrial *trial, QcSwitches switches, GError **error);
+bool qc_trial_fits(const QcTrial *trial, const QcFrame *actual, QcOutcome *outcome);
 bool qc_trial_judge(QcTrial *trial, const QcFrame *actual, QcOutcome *outcome, GError **error);
 /* Takes the problem. One of the runtime becomes the outcome, and any other is passed on. */
 bool qc_outcome_of_failure(GError *problem, QcOutcome *outcome, GError **error);

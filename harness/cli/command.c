@@ -20,6 +20,7 @@ static const struct {
     {"backend", "NAME", "onednn or exact"},
     {"candidate", "FILE", "Check this optimized or quantized model, made by another tool"},
     {"recorded", "DATA", "Check these tensors, which another runtime computed"},
+    {"runtime", "NAME[:OPTIONS]", "Run the file on onnxruntime, openvino or cmd:PROGRAM"},
     {"precision", "FORMAT", "The runtime computes floats in tf32, float16 or bfloat16"},
     {"inject", "FAULT[@NODE]", "Plant a fault; `run --inject list` names them"},
     {"leaf", "GLOB", "Treat these scopes as single units"},

@@ -22,7 +22,7 @@ static void print_outcome(const QcFinding *finding, const QcReproduction *made, 
 }
 
 static int repro_main(const QcCommand *command, char **argv, GError **error) {
-    g_auto(QcSuiteFlags) flags = {""};
+    g_auto(QcSuiteFlags) flags = {"runtime"};
     g_autofree char *out = NULL, *choice = NULL;
     const GOptionEntry entries[] = {
         {"out", 0, 0, G_OPTION_ARG_FILENAME, &out, "Where to write the suite", "DIR"},
@@ -38,7 +38,7 @@ static int repro_main(const QcCommand *command, char **argv, GError **error) {
     g_autoptr(QcResult) run = qc_result_load(paths[0], error);
     const QcFinding *finding = run ? qc_repro_choose(run, choice, error) : NULL;
     QcReproduction made;
-    if (!finding || !qc_repro(run, finding, out, &made, error))
+    if (!finding || !qc_repro(run, finding, qc_suite_flag(&flags, "runtime"), out, &made, error))
         return QC_EXIT_COULD_NOT_RUN;
     print_outcome(finding, &made, out);
     return made.reproduced ? QC_EXIT_PASS : QC_EXIT_FAIL;

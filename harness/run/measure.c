@@ -27,6 +27,7 @@ typedef struct {
     QcPartSums *sums;
     QcBench *bench;
     QcChooser *chooser;
+    QcDeployment *deployment;
 
     QcBatch batch;
     int64_t number, first;
@@ -179,14 +180,24 @@ static bool measure_recording(Measurement *run, const QcFrame *inputs, GError **
 /* A recorded output is what the user's runtime really gave, so it is the one that counts. */
 static bool measure_outputs(Measurement *run, const QcFrame *quantized, GError **error) {
     const QcGraph *graph = run->check->pipeline->reference;
+    g_autoptr(QcFrame) deployed = NULL;
+    if (run->deployment &&
+        !qc_deployment_run(run->deployment, &run->batch, run->first, &deployed, NULL, error))
+        return false;
     g_auto(QcTargets) targets =
         qc_targets_of(run->bench->gauge, run->floats, run->batch.samples, run->batch.rows);
     for (int i = 0; i < graph->n_outputs; i++) {
         const QcNodeCheck *node = qc_check_node_of(run->check, graph->values[graph->outputs[i]]->name);
         int value = run->check->pairing->outputs[i];
         QcQparams qparams = QC_UNQUANTIZED;
-        const QcTensor *actual =
-            run->recorded && node ? qc_recorded_tensor(run->recorded, node, &qparams) : NULL;
+        if (deployed && node) {
+            compare(run, node, &node->row->recorded, deployed->at[i], qparams);
+            if (!log_tensor(run, node, "recorded", deployed->at[i], qparams, error))
+                return false;
+        }
+        const QcTensor *actual = deployed                ? deployed->at[i]
+                                 : run->recorded && node ? qc_recorded_tensor(run->recorded, node, &qparams)
+                                                         : NULL;
         g_autoptr(QcTensor) computed =
             actual ? NULL : qc_view_align(&run->check->pairing->views[value], quantized->at[value]);
         if (computed) {
@@ -200,7 +211,8 @@ static bool measure_outputs(Measurement *run, const QcFrame *quantized, GError *
             qparams.dtype == QC_UNDEFINED ? qc_tensor_ref(actual) : qc_dequantize(actual, qparams, QC_F64);
         g_autoptr(QcTensor) ours = qc_batch_trim(&run->batch, expected);
         g_autoptr(QcTensor) theirs = qc_batch_trim(&run->batch, real);
-        if (!qc_outputs_add(run->outputs, i, ours, theirs, &run->batch, run->first, error))
+        if (!qc_outputs_add(run->outputs, i, ours, theirs, node ? node->row->channel_axis : QC_NONE,
+                            &run->batch, run->first, error))
             return false;
         qc_gauge_add(run->bench->gauge, &targets, i, real, run->sums);
         qc_chooser_see_error(run->chooser, QC_NONE, ours, theirs, QC_UNQUANTIZED,
@@ -319,9 +331,9 @@ static bool replay(Measurement *run, const GArray *chosen, int64_t size, bool od
     return true;
 }
 
-bool qc_measure(QcCheck *check, QcRunFolder *folder, QcPartSums *sums, QcBench *bench, bool *constant_outputs,
-                GError **error) {
-    g_autoptr(QcOutputs) outputs = qc_outputs_new(check);
+bool qc_measure(QcCheck *check, QcDeployment *deployment, QcRunFolder *folder, QcPartSums *sums,
+                QcBench *bench, bool *constant_outputs, GError **error) {
+    g_autoptr(QcOutputs) outputs = qc_outputs_new(check->job, check->pipeline->reference, check->result);
     g_autoptr(QcChooser) chooser = qc_chooser_new(check->n_nodes);
     g_autoptr(QcRecorded) recorded = NULL;
     g_autoptr(QcSaturationWatch) saturation = qc_saturation_watch_new(check->pipeline->plan);
@@ -330,7 +342,7 @@ bool qc_measure(QcCheck *check, QcRunFolder *folder, QcPartSums *sums, QcBench *
     if ((check->job->recording && !(recorded = qc_recorded_new(check, error))) ||
         !choose_batch_size(check, &size, error) || !qc_batch_size(check->job->inputs, &usual_size, error))
         return false;
-    Measurement run = {check, folder, outputs, recorded, sums, bench, chooser};
+    Measurement run = {check, folder, outputs, recorded, sums, bench, chooser, deployment};
     if (!measure_all(&run, size, error))
         return false;
     *constant_outputs = qc_outputs_are_constant(outputs);

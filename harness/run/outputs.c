@@ -6,7 +6,8 @@
 #include "harness/verdict/expect.h"
 
 struct QcOutputs {
-    const QcCheck *check;
+    const QcJob *job;
+    QcResult *result;
     QcFrame *first_samples;
     bool varied;
     int64_t compared;
@@ -14,12 +15,11 @@ struct QcOutputs {
     int64_t classified, float_right, quantized_right, agreed;
 };
 
-QcOutputs *qc_outputs_new(const QcCheck *check) {
-    const QcGraph *graph = check->pipeline->reference;
+QcOutputs *qc_outputs_new(const QcJob *job, const QcGraph *graph, QcResult *result) {
     QcOutputs *outputs = g_new(QcOutputs, 1);
-    *outputs = (QcOutputs){check, qc_frame_new(graph->n_outputs), .classifier = QC_NONE};
+    *outputs = (QcOutputs){job, result, qc_frame_new(graph->n_outputs), .classifier = QC_NONE};
     for (int i = 0; i < graph->n_outputs; i++)
-        qc_result_add_output(check->result, graph->values[graph->outputs[i]]->name);
+        qc_result_add_output(result, graph->values[graph->outputs[i]]->name);
     return outputs;
 }
 
@@ -73,8 +73,8 @@ int64_t qc_top_class(const QcTensor *scores) {
 
 static bool classify(QcOutputs *outputs, const QcTensor *expected, const QcTensor *actual, int64_t sample,
                      GError **error) {
-    const QcTensor *labels = outputs->check->job->labels;
-    QcResult *result = outputs->check->result;
+    const QcTensor *labels = outputs->job->labels;
+    QcResult *result = outputs->result;
     int64_t float_class = qc_top_class(expected), quantized_class = qc_top_class(actual);
     double percent = 100.0 / (double)++outputs->classified;
     outputs->agreed += float_class == quantized_class;
@@ -102,8 +102,8 @@ bool qc_holds_class_scores(const QcTensor *sample) {
 
 static bool add_sample(QcOutputs *outputs, int index, const QcTensor *expected, const QcTensor *actual,
                        int64_t sample, GError **error) {
-    const QcJob *job = outputs->check->job;
-    QcOutputResult *output = outputs->check->result->outputs->pdata[index];
+    const QcJob *job = outputs->job;
+    QcOutputResult *output = outputs->result->outputs->pdata[index];
     QcErrorStats stats = {0};
     qc_error_stats_add(&stats, expected, actual, QC_UNQUANTIZED, QC_NONE);
     double sqnr = qc_error_stats_sqnr_db(&stats);
@@ -121,16 +121,14 @@ static bool add_sample(QcOutputs *outputs, int index, const QcTensor *expected, 
 }
 
 bool qc_outputs_add(QcOutputs *outputs, int index, const QcTensor *ours, const QcTensor *theirs,
-                    const QcBatch *batch, int64_t first, GError **error) {
-    QcOutputResult *output = outputs->check->result->outputs->pdata[index];
+                    int channel_axis, const QcBatch *batch, int64_t first, GError **error) {
+    QcOutputResult *output = outputs->result->outputs->pdata[index];
     if (!qc_shape_equal(ours->shape, theirs->shape)) {
         outputs->varied = true; /* the ladder reports the node that changed the shape */
         return true;
     }
 
-    const QcNodeCheck *node = qc_check_node_of(outputs->check, output->tensor);
-    qc_error_stats_add(&output->error, ours, theirs, QC_UNQUANTIZED,
-                       node ? node->row->channel_axis : QC_NONE);
+    qc_error_stats_add(&output->error, ours, theirs, QC_UNQUANTIZED, channel_axis);
     if (ours->shape.rank == 0 || ours->shape.dims[0] != batch->samples) {
         note_variation(outputs, index, ours);
         return true;

@@ -1,17 +1,17 @@
 /* Compares the models' outputs, batch by batch: error, worst sample, top-1, and whether they ever vary. */
 #pragma once
 
-#include "harness/ladder/check/check.h"
+#include "harness/subject/job/job.h"
 
 typedef struct QcOutputs QcOutputs;
 
-QcOutputs *qc_outputs_new(const QcCheck *check);
+QcOutputs *qc_outputs_new(const QcJob *job, const QcGraph *graph, QcResult *result);
 void qc_outputs_free(QcOutputs *outputs);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcOutputs, qc_outputs_free)
 
 /* Adds output number `index` of a batch that starts at sample `first`. Both are real, and trimmed. */
 bool qc_outputs_add(QcOutputs *outputs, int index, const QcTensor *expected, const QcTensor *actual,
-                    const QcBatch *batch, int64_t first, GError **error);
+                    int channel_axis, const QcBatch *batch, int64_t first, GError **error);
 bool qc_outputs_are_constant(const QcOutputs *outputs); /* all of the reference's */
 
 /* Without the rows that only filled a fixed batch. */

@@ -6,6 +6,7 @@
 #include "harness/ladder.h"
 #include "harness/pairing/unpaired.h"
 #include "harness/run.h"
+#include "harness/run/alone.h"
 #include "harness/run/environment.h"
 #include "harness/run/leaves.h"
 #include "harness/run/measure.h"
@@ -118,6 +119,9 @@ static void report_invalid(const QcJob *job, const char *message, QcResult *resu
 
 static bool check_pipeline(const QcJob *job, QcPipeline *pipeline, QcRunFolder *folder, QcResult *result,
                            char **doubt, GError **error) {
+    g_autoptr(QcDeployment) deployment = NULL;
+    if (job->suite->runtime && !pipeline->shape_clash && !(deployment = qc_deployment_new(job, error)))
+        return false;
     g_autoptr(QcPairing) pairing = qc_job_pair(job, pipeline, error);
     g_autoptr(QcCheck) check = pairing ? qc_check_new(job, pipeline, pairing, result, QC_POLICY) : NULL;
     g_autoptr(QcLeaves) leaves = NULL;
@@ -129,7 +133,7 @@ static bool check_pipeline(const QcJob *job, QcPipeline *pipeline, QcRunFolder *
     g_autofree QcPartSums *sums = g_new0(QcPartSums, gauge->n_parts + 1);
     g_auto(QcBench) bench = qc_bench_new(check, gauge);
     bool constant_outputs = false;
-    if (!qc_measure(check, folder, sums, &bench, &constant_outputs, error))
+    if (!qc_measure(check, deployment, folder, sums, &bench, &constant_outputs, error))
         return false;
     qc_ladder_finish(check);
     qc_weigh(check, sums, &bench);
@@ -140,29 +144,49 @@ static bool check_pipeline(const QcJob *job, QcPipeline *pipeline, QcRunFolder *
         qc_report_unpaired(pipeline, pairing, result);
     add_notes(check);
     qc_leaves_merge_rows(check);
-    return true;
+    return !deployment || qc_deployment_report(deployment, result, doubt, error);
+}
+
+static bool check_subject(const QcJob *job, QcRunFolder *folder, QcResult *result, char **doubt,
+                          const char **backend, GError **error) {
+    if (job->suite->runtime && (job->recording || job->suite->inject))
+        return qc_fail(error,
+                       "--runtime runs a file as it is, so it goes with neither --recorded nor --inject");
+    if (job->suite->runtime && !job->candidate && !job->candidate_flaw) {
+        g_autoptr(QcDeployment) deployment = qc_deployment_new(job, error);
+        *backend = NULL;
+        return deployment && qc_check_alone(job, deployment, result, doubt, error);
+    }
+    g_autoptr(GError) problem = NULL;
+    bool invalid = false;
+    g_autoptr(QcPipeline) pipeline = qc_pipeline_new(job, QC_STAGE_LOWERED, &invalid, &problem);
+    if (pipeline) {
+        *backend = pipeline->backend->name;
+        return check_pipeline(job, pipeline, folder, result, doubt, error);
+    }
+    if (invalid) {
+        report_invalid(job, problem->message, result);
+        *doubt = g_strdup("the candidate is invalid, so nothing was checked");
+    } else {
+        g_propagate_error(error, g_steal_pointer(&problem));
+    }
+    return invalid;
 }
 
 QcResult *qc_job_run(const QcJob *job, QcRunFolder *folder, GError **error) {
     int64_t start = g_get_monotonic_time();
     g_autoptr(QcResult) result = qc_result_new(job->suite->name);
-    g_autoptr(GError) problem = NULL;
     g_autofree char *doubt = NULL;
-    bool invalid = false;
+    const char *backend = job->suite->backend;
     if (!qc_expectations_validate(&job->suite->expect, job->model, error) ||
         !qc_allow_validate(job->suite->allow, error))
         return NULL;
     GThread *hashing = qc_hash_model(job);
-    g_autoptr(QcPipeline) pipeline = qc_pipeline_new(job, QC_STAGE_LOWERED, &invalid, &problem);
+    bool checked = check_subject(job, folder, result, &doubt, &backend, error);
     g_autofree char *sha256 = g_thread_join(hashing);
-    if (invalid) {
-        report_invalid(job, problem->message, result);
-        doubt = g_strdup("the candidate is invalid, so nothing was checked");
-    } else if (!pipeline || !check_pipeline(job, pipeline, folder, result, &doubt, &problem)) {
-        g_propagate_error(error, g_steal_pointer(&problem));
+    if (!checked)
         return NULL;
-    }
-    qc_describe_environment(job, pipeline ? pipeline->backend->name : job->suite->backend, sha256, result);
+    qc_describe_environment(job, backend, sha256, result);
     qc_settle(job, doubt, result);
     result->seconds = (double)(g_get_monotonic_time() - start) / G_USEC_PER_SEC;
     return qc_job_check_files(job, error) ? g_steal_pointer(&result) : NULL;

@@ -11,9 +11,10 @@
 
 enum { FORMAT = 1, DEFAULT_KEEP = 2 };
 
-static const char *const KEYS[] = {"format",     "model",   "weights", "inputs",    "calibration", "labels",
-                                   "preprocess", "qconfig", "backend", "candidate", "recorded",    "inject",
-                                   "leaf",       "keep",    "allow",   "expect",    "precision",   NULL};
+static const char *const KEYS[] = {"format",   "model",      "weights", "inputs",  "calibration",
+                                   "labels",   "preprocess", "qconfig", "backend", "candidate",
+                                   "recorded", "inject",     "leaf",    "keep",    "allow",
+                                   "expect",   "precision",  "runtime", NULL};
 
 QcSuite *qc_suite_new(const char *name) {
     QcSuite *suite = g_new0(QcSuite, 1);
@@ -35,8 +36,8 @@ static void clear_weights(QcWeightsSpec *weights) {
 void qc_suite_free(QcSuite *suite) {
     if (!suite)
         return;
-    char *texts[] = {suite->name,   suite->model,   suite->candidate, suite->recorded,
-                     suite->labels, suite->backend, suite->inject,    suite->precision};
+    char *texts[] = {suite->name,    suite->model,  suite->candidate, suite->recorded, suite->labels,
+                     suite->backend, suite->inject, suite->precision, suite->runtime};
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
         g_free(texts[i]);
     clear_weights(&suite->weights);
@@ -106,6 +107,8 @@ static bool read_key(QcSuite *suite, const char *key, const QcSetting *written, 
     if (g_str_equal(key, "precision"))
         return read_name(setting, QC_NAMES("float32", "tf32", "float16", "bfloat16"), &suite->precision,
                          error);
+    if (g_str_equal(key, "runtime"))
+        return read_name(setting, NULL, &suite->runtime, error);
     if (g_str_equal(key, "inject"))
         return read_name(setting, NULL, &suite->inject, error);
     if (g_str_equal(key, "keep"))
@@ -152,6 +155,10 @@ static QcSuite *read_suite(const QcSetting *root, const char *name, const char *
     return g_steal_pointer(&suite);
 }
 
+static bool names_a_program(const QcSuite *suite) {
+    return suite && suite->runtime && g_str_has_prefix(suite->runtime, QC_PROGRAM_PREFIX);
+}
+
 char *qc_suite_name(const char *path) {
     g_autofree char *whole = g_canonicalize_filename(path, NULL), *folder = g_path_get_dirname(whole);
     if (g_str_has_suffix(whole, "/suite.yaml") || g_str_has_suffix(whole, "/suite.yml"))
@@ -170,6 +177,12 @@ static QcSuite *open_suite_file(const char *path, GError **error) {
         return NULL;
     }
     g_autoptr(QcSuite) suite = root ? read_suite(root, name, folder, error) : NULL;
+    if (names_a_program(suite)) {
+        qc_fail(error,
+                "%s: a suite may not start a program; remove its `runtime`, and pass --runtime cmd:PROGRAM",
+                path);
+        return NULL;
+    }
     if (suite && !suite->model) {
         qc_fail(error, "%s: the key `model` is missing; add a line such as `model: model.onnx`", path);
         return NULL;
@@ -196,7 +209,10 @@ QcSuite *qc_suite_open(const char *path, GError **error) {
 
 QcSuite *qc_suite_from_json(const json_t *settings, const char *name, GError **error) {
     g_autoptr(QcSetting) root = qc_setting_of_json(settings, name, error);
-    return root ? read_suite(root, name, NULL, error) : NULL;
+    QcSuite *suite = root ? read_suite(root, name, NULL, error) : NULL;
+    if (names_a_program(suite))
+        g_clear_pointer(&suite->runtime, g_free);
+    return suite;
 }
 
 /* A flag holds a plain value, YAML, or for the two keys that are long, the name of a YAML file. */
@@ -310,6 +326,7 @@ json_t *qc_suite_to_json(const QcSuite *suite) {
     put_path(json, "candidate", suite->candidate);
     put_path(json, "recorded", suite->recorded);
     json_object_set_new(json, "precision", json_string(suite->precision));
+    json_object_set_new(json, "runtime", json_string(suite->runtime));
     json_object_set_new(json, "inject", json_string(suite->inject));
     json_object_set_new(json, "leaf", list_json(suite->leaf));
     json_object_set_new(json, "allow", list_json(suite->allow));

@@ -14,6 +14,6 @@ typedef struct {
     bool frozen; /* the fault is in the files, and qcheck's own passes take no part */
 } QcReproduction;
 
-/* Needs the files that the run had. */
-bool qc_repro(const QcResult *run, const QcFinding *finding, const char *out, QcReproduction *made,
-              GError **error);
+/* Needs the files that the run had. `runtime`, unless it is NULL, takes the place of the run's. */
+bool qc_repro(const QcResult *run, const QcFinding *finding, const char *runtime, const char *out,
+              QcReproduction *made, GError **error);

@@ -93,6 +93,24 @@ static QcGraph *cut(const Shrinking *self, const GArray *nodes, bool guarded) {
     return qc_graph_prune(graph);
 }
 
+/* Of optimizers that must be off together, none may have become needless. */
+static bool has_same_cure(Shrinking *self, QcTrial *piece) {
+    const char *one[2];
+    const QcCure *cure = self->cure;
+    if (cure->kind != QC_NO_CURE &&
+        !qc_trial_gives(piece, qc_cure_switches(cure, one), QC_RIGHT, &self->error))
+        return false;
+    guint count = cure->kind == QC_CURED_BY_ALL ? g_strv_length(cure->optimizers) : 0;
+    for (guint i = 0; i < count; i++) {
+        g_autofree const char **others = g_memdup2(cure->optimizers, count * sizeof(char *));
+        others[i] = others[count - 1];
+        others[count - 1] = NULL;
+        if (qc_trial_gives(piece, (QcSwitches){others}, QC_RIGHT, &self->error))
+            return false;
+    }
+    return true;
+}
+
 /* The piece, if it fails as the whole does and has the same cure: cutting can bare another fault. */
 static QcTrial *attempt(Shrinking *self, const GArray *nodes, bool guarded) {
     g_autoptr(QcGraph) graph = cut(self, nodes, guarded);
@@ -104,11 +122,9 @@ static QcTrial *attempt(Shrinking *self, const GArray *nodes, bool guarded) {
     g_autoptr(QcTrial) piece =
         sound ? qc_trial_new(self->whole->runtime, (QcStated){graph, self->whole->opset}, NULL, inputs, NULL)
               : NULL;
-    const char *one[2];
     self->attempts++;
     if (!piece || !qc_trial_gives(piece, (QcSwitches){0}, self->kind, &self->error) ||
-        (self->cure->kind != QC_NO_CURE &&
-         !qc_trial_gives(piece, qc_cure_switches(self->cure, one), QC_RIGHT, &self->error)))
+        !has_same_cure(self, piece))
         return NULL;
     return g_steal_pointer(&piece);
 }

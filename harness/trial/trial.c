@@ -1,15 +1,22 @@
 #include <math.h>
+#include <stdio.h>
 
 #include "harness/trial/inside.h"
 
 QcTrial *qc_trial_new(QcRuntime *runtime, QcStated model, const char *path, const QcFrame *inputs,
                       GError **error) {
     g_autoptr(QcTrial) trial = g_new(QcTrial, 1);
-    *trial =
-        (QcTrial){runtime, qc_graph_copy(model.graph), model.opset, g_strdup(path), qc_frame_copy(inputs)};
+    *trial = (QcTrial){runtime, qc_graph_copy(model.graph), model.opset, g_strdup(path)};
     trial->oracle = qc_oracle_new(model, qc_runtime_option(runtime, "precision"), error);
-    trial->envelope = trial->oracle ? qc_envelope_new(trial->oracle, trial->inputs, error) : NULL;
-    return trial->envelope ? g_steal_pointer(&trial) : NULL;
+    return trial->oracle && qc_trial_set_inputs(trial, inputs, error) ? g_steal_pointer(&trial) : NULL;
+}
+
+bool qc_trial_set_inputs(QcTrial *trial, const QcFrame *inputs, GError **error) {
+    qc_envelope_free(trial->envelope);
+    qc_frame_free(trial->inputs);
+    trial->inputs = qc_frame_copy(inputs);
+    trial->envelope = qc_envelope_new(trial->oracle, trial->inputs, error);
+    return trial->envelope != NULL;
 }
 
 void qc_trial_free(QcTrial *trial) {
@@ -25,6 +32,18 @@ void qc_trial_free(QcTrial *trial) {
 
 const QcGraph *qc_trial_graph(const QcTrial *trial) {
     return trial->graph;
+}
+
+const QcGraph *qc_trial_meaning(const QcTrial *trial) {
+    return qc_oracle_graph(trial->oracle);
+}
+
+const QcFrame *qc_trial_inputs(const QcTrial *trial) {
+    return trial->inputs;
+}
+
+const QcFrame *qc_trial_exact(const QcTrial *trial) {
+    return qc_envelope_exact(trial->envelope);
 }
 
 QcStated qc_trial_model(const QcTrial *trial) {
@@ -60,15 +79,22 @@ bool qc_trial_judge(QcTrial *trial, const QcFrame *actual, QcOutcome *outcome, G
     return judged;
 }
 
+bool qc_trial_fits(const QcTrial *trial, const QcFrame *actual, QcOutcome *outcome) {
+    return qc_outputs_fit(trial->graph, qc_trial_exact(trial), actual, outcome);
+}
+
+bool qc_trial_open(QcTrial *trial, QcSwitches switches, GError **error) {
+    g_autofree char *copy = g_build_filename(qc_runtime_scratch(trial->runtime), "model.onnx", NULL);
+    (void)remove(copy); /* to replace a file waits for the disk */
+    return (trial->path || qc_stated_save(qc_trial_model(trial), copy, error)) &&
+           qc_runtime_open(trial->runtime, trial->path ? trial->path : copy, switches, error);
+}
+
 bool qc_trial_run(QcTrial *trial, QcSwitches switches, QcOutcome *outcome, GError **error) {
     GError *problem = NULL;
-    g_autofree char *copy = g_build_filename(qc_runtime_scratch(trial->runtime), "model.onnx", NULL);
-    if (!trial->path && !qc_stated_save(qc_trial_model(trial), copy, error))
-        return false;
-    g_autoptr(QcFrame) actual =
-        qc_runtime_open(trial->runtime, trial->path ? trial->path : copy, switches, &problem)
-            ? qc_runtime_run(trial->runtime, trial->graph, trial->inputs, &problem)
-            : NULL;
+    g_autoptr(QcFrame) actual = qc_trial_open(trial, switches, &problem)
+                                    ? qc_runtime_run(trial->runtime, trial->graph, trial->inputs, &problem)
+                                    : NULL;
     return actual ? qc_trial_judge(trial, actual, outcome, error)
                   : qc_outcome_of_failure(problem, outcome, error);
 }

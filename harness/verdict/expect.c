@@ -114,6 +114,16 @@ static void hold_to_bound(QcResult *result, const char *key, const char *tensor,
         qc_finding_help(finding, "top-1 needs labels, and an output that holds one score per class");
 }
 
+void qc_expectations_hold_sqnr(const QcExpectations *expect, QcResult *result) {
+    for (guint i = 0; i < result->outputs->len; i++) {
+        const QcOutputResult *output = result->outputs->pdata[i];
+        const QcBound *floor = bound_on(expect->min_sqnr_db, output->tensor, true);
+        if (floor)
+            hold_to_bound(result, "min_sqnr_db", output->tensor, qc_error_stats_sqnr_db(&output->error),
+                          floor->value);
+    }
+}
+
 static double largest_error(const QcErrorStats *stats) {
     return stats->count > 0 && stats->non_finite == 0 ? stats->max_abs_error : NAN;
 }

@@ -14,6 +14,8 @@ QcObservation *qc_observe_min_sqnr(const QcCheck *check,
                                    const QcOutputResult *output);           /* NULL if it is met */
 void qc_expectations_apply(const QcExpectations *expect, QcResult *result); /* all the other keys */
 
+void qc_expectations_hold_sqnr(const QcExpectations *expect, QcResult *result); /* where no ladder runs */
+
 /* Both take NULL for no entries (allow.c). */
 bool qc_allow_validate(char *const *entries, GError **error);
 void qc_allow_apply(char *const *entries, QcResult *result);

@@ -87,20 +87,19 @@ static void merge_shared_causes(QcResult *result) {
             g_ptr_array_remove_index(result->findings, i);
 }
 
-static char *faithfulness(const QcResult *result) {
+static char *faithfulness(const QcResult *result, const char *to) {
     const QcFinding *allowed = NULL;
     for (guint i = 0; i < result->findings->len; i++) {
         const QcFinding *finding = result->findings->pdata[i];
         if (finding->severity != QC_SEVERITY_ERROR || tier_of(finding) != BUG)
             continue;
         if (!finding->allowed)
-            return g_strdup_printf("not faithful to the float model (%s%s%s)", finding->cause,
+            return g_strdup_printf("not faithful to %s (%s%s%s)", to, finding->cause,
                                    finding->tensor ? " at " : "", finding->tensor ? finding->tensor : "");
         allowed = finding;
     }
-    return g_strdup(result->verdict_reason ? "not known to be faithful to the float model"
-                    : allowed              ? "faithful to the float model, but for what is allowed"
-                                           : "faithful to the float model");
+    return g_strconcat(result->verdict_reason ? "not known to be " : "", "faithful to ", to,
+                       allowed && !result->verdict_reason ? ", but for what is allowed" : "", NULL);
 }
 
 void qc_settle(const QcJob *job, const char *doubt, QcResult *result) {
@@ -119,5 +118,7 @@ void qc_settle(const QcJob *job, const char *doubt, QcResult *result) {
     result->verdict = qc_result_has_error(result) ? QC_VERDICT_FAIL
                       : result->verdict_reason    ? QC_VERDICT_INCONCLUSIVE
                                                   : QC_VERDICT_PASS;
-    result->faithfulness = faithfulness(result);
+    result->faithfulness = faithfulness(
+        result,
+        job->suite->runtime && !job->suite->candidate && !job->candidate ? "the file" : "the float model");
 }

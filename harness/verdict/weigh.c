@@ -113,13 +113,15 @@ static QcObservation *observe_output(QcCheck *check, const QcGauge *gauge, int p
 }
 
 /* A recording is judged by what the runtime gave, which no quantizer may be to blame for. */
-static bool runtime_is_to_blame(QcObservation *seen) {
+static bool runtime_is_to_blame(const QcCheck *check, QcObservation *seen) {
     const QcNodeResult *row = seen->node ? seen->node->row : NULL;
     if (!row || !(row->recorded.noise > 4 * row->cumulative.noise))
         return false;
     qc_detail(seen, "in exact arithmetic the file keeps %.1f dB, so it is the runtime that loses it",
               qc_error_stats_sqnr_db(&row->cumulative));
-    qc_help(seen, "record the tensors before this one too, to find the node at which the runtime goes wrong");
+    if (check->job->recording)
+        qc_help(seen,
+                "record the tensors before this one too, to find the node at which the runtime goes wrong");
     return true;
 }
 
@@ -147,7 +149,7 @@ static void weigh_outputs(QcCheck *check, const QcPartSums *sums, QcBench *bench
         }
     }
     for (size_t i = 0; i < G_N_ELEMENTS(worst); i++)
-        if (worst[i].seen && !explained && !runtime_is_to_blame(worst[i].seen))
+        if (worst[i].seen && !explained && !runtime_is_to_blame(check, worst[i].seen))
             qc_blame(worst[i].seen, bench, worst[i].part);
     int part = worst_part(check, gauge, sums, QC_NONE);
     g_autofree char *words = part == QC_NONE ? NULL : describe(check, gauge, part, &sums[part]);

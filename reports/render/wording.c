@@ -15,9 +15,13 @@ static char *finish_printable(GString *text) {
 char *qc_word_coverage(const QcResult *result) {
     QcTally tally = qc_result_tally(result);
     GString *text = g_string_new(NULL);
-    g_string_printf(text, "%d of %d node%s checked, %d quantized; %d error%s, %d warning%s", tally.checked,
-                    tally.nodes, qc_plural(tally.nodes), tally.quantized, tally.errors,
-                    qc_plural(tally.errors), tally.warnings, qc_plural(tally.warnings));
+    if (tally.nodes == 0 && qc_result_environment(result, "runtime"))
+        g_string_printf(text, "%u output%s checked", result->outputs->len, qc_plural(result->outputs->len));
+    else
+        g_string_printf(text, "%d of %d node%s checked, %d quantized", tally.checked, tally.nodes,
+                        qc_plural(tally.nodes), tally.quantized);
+    g_string_append_printf(text, "; %d error%s, %d warning%s", tally.errors, qc_plural(tally.errors),
+                           tally.warnings, qc_plural(tally.warnings));
     if (tally.expected)
         g_string_append_printf(text, ", %d expected finding%s", tally.expected, qc_plural(tally.expected));
     if (result->verdict_reason)
@@ -36,7 +40,7 @@ char *qc_word_setup(const QcResult *result) {
     g_string_printf(text, "%" PRId64 " sample%s", result->samples, qc_plural(result->samples));
     if (result->calibration_samples)
         g_string_append_printf(text, ", calibrated on %" PRId64, result->calibration_samples);
-    const char *keys[] = {"backend", "candidate", "recorded", "precision", "inject"};
+    const char *keys[] = {"backend", "candidate", "recorded", "runtime", "precision", "inject"};
     for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
         if (qc_result_environment(result, keys[i]))
             g_string_append_printf(text, ", %s %s", keys[i], qc_result_environment(result, keys[i]));
@@ -151,7 +155,8 @@ char *qc_word_finding(const QcFinding *finding, const char *folder, bool colour)
         append_line(out, colour, "   =", finding->details->pdata[i]);
     if (finding->help)
         append_line(out, colour, "help:", finding->help);
-    if (folder && finding->tensor) {
+    /* A runtime's finding stands at a tensor of its file, which need not be a row. */
+    if (folder && finding->tensor && !json_object_get(finding->evidence, "runtime")) {
         g_autofree char *command = qc_word_show_command(folder, finding->tensor);
         append_line(out, colour && !finding->help, finding->help ? "     " : "help:", command);
     }

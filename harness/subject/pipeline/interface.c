@@ -195,16 +195,26 @@ static int new_end(Adoption *adoption, int old, QcAxisOrder order, QcQparams qpa
     return end;
 }
 
+static QcEnd input_end(Adoption *adoption, const QcValue *ours, int index) {
+    int input = adoption->candidate->inputs[index];
+    const QcValue *theirs = adoption->candidate->values[input];
+    QcEnd end = {index, theirs->dtype, layout_of(ours->shape, theirs->shape), QC_UNQUANTIZED};
+    if (holds_integers_for(theirs, ours))
+        read_qparams(adoption, input, &end.qparams);
+    adoption->has_turned_input |= end.order.rank > 0;
+    return end;
+}
+
 static void adopt_input(Adoption *adoption, const QcValue *ours, int index) {
     QcGraph *result = adoption->result;
     int old = result->inputs[index];
     const QcValue *theirs = adoption->candidate->values[old];
-    QcAxisOrder order = layout_of(ours->shape, theirs->shape);
-    QcQparams qparams = QC_UNQUANTIZED;
-    bool integers = holds_integers_for(theirs, ours) && read_qparams(adoption, old, &qparams);
+    QcEnd end = input_end(adoption, ours, index);
+    QcAxisOrder order = end.order;
+    QcQparams qparams = end.qparams;
+    bool integers = qparams.dtype != QC_UNDEFINED;
     if (!integers && order.rank == 0)
         return;
-    adoption->has_turned_input |= order.rank > 0;
     int value = result->inputs[index] = new_end(adoption, old, order, qparams, "takes");
     if (integers) {
         g_autofree char *name = g_strconcat(theirs->name, "/quantized", NULL);
@@ -238,14 +248,23 @@ static QcAxisOrder output_layout(const Adoption *adoption, int ours, int theirs)
     return agreement(our_shape, shape, likely) >= 0 ? likely : order;
 }
 
+static QcEnd output_end(const Adoption *adoption, int ours, int index) {
+    int output = adoption->candidate->outputs[index];
+    const QcValue *theirs = adoption->candidate->values[output];
+    QcEnd end = {index, theirs->dtype, output_layout(adoption, ours, output), QC_UNQUANTIZED};
+    if (holds_integers_for(theirs, adoption->model->values[ours]))
+        written_qparams(adoption->candidate, output, &end.qparams);
+    return end;
+}
+
 static void adopt_output(Adoption *adoption, int ours, int index) {
     QcGraph *result = adoption->result;
     int value = result->outputs[index];
     const QcValue *theirs = adoption->candidate->values[value];
-    QcAxisOrder order = output_layout(adoption, ours, value);
-    QcQparams qparams = QC_UNQUANTIZED;
-    bool integers = holds_integers_for(theirs, adoption->model->values[ours]) &&
-                    written_qparams(adoption->candidate, value, &qparams);
+    QcEnd end = output_end(adoption, ours, index);
+    QcAxisOrder order = end.order;
+    QcQparams qparams = end.qparams;
+    bool integers = qparams.dtype != QC_UNDEFINED;
     if (!integers && order.rank == 0)
         return;
     result->outputs[index] = new_end(adoption, value, order, qparams, "gives");
@@ -274,4 +293,41 @@ QcGraph *qc_adopt_interface(const QcGraph *candidate, const QcGraph *model, GHas
     for (int i = 0; outputs && i < model->n_outputs; i++)
         adopt_output(&adoption, model->outputs[i], outputs[i]);
     return result->n_nodes > candidate->n_nodes ? qc_graph_fold(result, error) : g_steal_pointer(&result);
+}
+
+bool qc_match_ends(const QcGraph *candidate, const QcGraph *model, QcEnd **inputs, QcEnd **outputs,
+                   GError **error) {
+    g_autoptr(QcReaders) readers = qc_readers_new(candidate);
+    g_autofree int *their_inputs = model->n_inputs == candidate->n_inputs
+                                       ? pair_ends((Ends){model, model->inputs, model->n_inputs},
+                                                   (Ends){candidate, candidate->inputs, candidate->n_inputs})
+                                       : qc_pair_inputs(model, candidate, error);
+    g_autofree int *their_outputs = their_inputs ? qc_pair_outputs(model, candidate, error) : NULL;
+    if (!their_outputs)
+        return false;
+    Adoption adoption = {model, candidate, readers};
+    *inputs = g_new(QcEnd, model->n_inputs + 1);
+    *outputs = g_new(QcEnd, model->n_outputs + 1);
+    for (int i = 0; i < model->n_inputs; i++)
+        (*inputs)[i] = input_end(&adoption, model->values[model->inputs[i]], their_inputs[i]);
+    for (int i = 0; i < model->n_outputs; i++)
+        (*outputs)[i] = output_end(&adoption, model->outputs[i], their_outputs[i]);
+    return true;
+}
+
+QcTensor *qc_end_feed(const QcEnd *input, const QcTensor *ours) {
+    g_autoptr(QcTensor) typed = input->qparams.dtype == QC_UNDEFINED ? qc_tensor_cast(ours, input->dtype)
+                                                                     : qc_quantize(ours, input->qparams);
+    return input->order.rank > 0 && input->order.rank == ours->shape.rank
+               ? qc_tensor_transpose(typed, input->order.axes)
+               : g_steal_pointer(&typed);
+}
+
+QcTensor *qc_end_read(const QcEnd *output, const QcTensor *theirs) {
+    g_autoptr(QcTensor) real = output->qparams.dtype == QC_UNDEFINED
+                                   ? qc_tensor_ref(theirs)
+                                   : qc_dequantize(theirs, output->qparams, QC_F32);
+    QcAxisOrder back = qc_axis_order_inverse(output->order);
+    return back.rank > 0 && back.rank == theirs->shape.rank ? qc_tensor_transpose(real, back.axes)
+                                                            : g_steal_pointer(&real);
 }

@@ -1,10 +1,12 @@
 #include "harness/subject/runtimes/arrays.h"
 
+#include <stdio.h>
 #include <sys/stat.h>
 
 #include "harness/subject/runtimes/runtime.h"
 
 json_t *qc_array_send(const QcTensor *tensor, const char *name, const char *path, GError **error) {
+    (void)remove(path); /* GLib would leave the tail of a longer file */
     if (!g_file_set_contents_full(path, tensor->count ? tensor->data : "", (gssize)qc_tensor_bytes(tensor),
                                   G_FILE_SET_CONTENTS_NONE, 0600, error))
         return NULL;

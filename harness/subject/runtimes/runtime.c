@@ -7,10 +7,11 @@
 #include "harness/subject/runtimes/adapters.h"
 #include "harness/subject/runtimes/arrays.h"
 #include "harness/subject/runtimes/child.h"
+#include "harness/suite.h"
 #include "reports/store/text.h"
 
 enum { PROTOCOL = 1, PATIENCE = 300, LONGEST_MESSAGE = 600 };
-static const char PROGRAM[] = "cmd:";
+
 static const char *const ADAPTERS[] = {"onnxruntime", "openvino", NULL};
 
 G_DEFINE_QUARK(qcheck_runtime_error, qc_runtime_error)
@@ -26,7 +27,7 @@ struct QcRuntime {
 };
 
 bool qc_runtime_names_a_program(const char *text) {
-    return g_str_has_prefix(text, PROGRAM);
+    return g_str_has_prefix(text, QC_PROGRAM_PREFIX);
 }
 
 static bool read_options(QcRuntime *runtime, const char *text, GError **error) {
@@ -39,6 +40,9 @@ static bool read_options(QcRuntime *runtime, const char *text, GError **error) {
         json_object_set_new(runtime->options, *option, json_string(equals + 1));
     }
     const char *timeout = qc_runtime_option(runtime, "timeout");
+    g_autoptr(QcSuite) suite = qc_suite_new("runtime");
+    if (!qc_suite_override(suite, "precision", qc_runtime_option(runtime, "precision"), error))
+        return false;
     char *end = NULL;
     runtime->patience = timeout ? g_ascii_strtod(timeout, &end) : PATIENCE;
     return !timeout || (!*end && runtime->patience > 0) ||
@@ -49,7 +53,7 @@ static bool read_text(QcRuntime *runtime, const char *text, GError **error) {
     if (!g_utf8_validate(text, -1, NULL))
         return qc_fail(error, "it is not UTF-8");
     bool is_program = qc_runtime_names_a_program(text);
-    const char *start = is_program ? text + strlen(PROGRAM) : text;
+    const char *start = is_program ? text + strlen(QC_PROGRAM_PREFIX) : text;
     size_t length = strcspn(start, is_program ? "," : ":");
     g_autofree char *head = g_strndup(start, length);
     if (is_program && !g_shell_parse_argv(head, NULL, &runtime->argv, NULL))

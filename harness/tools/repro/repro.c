@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "harness/run.h"
+#include "harness/tools/repro/runtime.h"
 #include "harness/tools/repro/scene.h"
 #include "harness/verdict/causes.h"
 #include "reports/store/checksum.h"
@@ -206,11 +207,23 @@ static void attempt_all(Attempts *attempts, const QcCut *group) {
             attempt_extent(attempts, extent, rounds->pdata[i]);
 }
 
-bool qc_repro(const QcResult *run, const QcFinding *finding, const char *out, QcReproduction *made,
-              GError **error) {
+static bool repro_on_runtime(QcScene *scene, const char *runtime, const char *out, QcReproduction *made,
+                             GError **error) {
+    if (!open_job(scene, error) || (runtime && !qc_suite_override(scene->suite, "runtime", runtime, error)))
+        return false;
+    if (!scene->suite->runtime)
+        return qc_fail(error, "the run's runtime was a program, which a stored run may not start; pass "
+                              "--runtime cmd:PROGRAM again");
+    return qc_repro_on_runtime(scene->job, scene->finding, out, made, error);
+}
+
+bool qc_repro(const QcResult *run, const QcFinding *finding, const char *runtime, const char *out,
+              QcReproduction *made, GError **error) {
     static const char *const ALWAYS[] = {"suite.yaml", "model.onnx", "README.md", NULL};
     g_auto(QcScene) scene = {run, finding};
     *made = (QcReproduction){0};
+    if (json_object_get(finding->evidence, "runtime"))
+        return repro_on_runtime(&scene, runtime, out, made, error);
     g_autoptr(QcStaging) folder =
         qc_staging_open(out, (QcFileSet){"repro", ALWAYS, .by_checksum = true}, error);
     if (!folder || !open_scene(&scene, error))

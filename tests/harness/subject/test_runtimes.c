@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "harness/subject/runtimes/arrays.h"
 #include "harness/subject/runtimes/runtime.h"
 #include "reference/onnx.h"
 #include "tests/support/testing.h"
@@ -79,6 +80,16 @@ static void each_failure_is_told_and_survived(G_GNUC_UNUSED void **state) {
     }
 }
 
+static void a_shorter_array_replaces_a_longer_one(G_GNUC_UNUSED void **state) {
+    for (int64_t size = 3; size > 0; size--) {
+        g_autoptr(QcTensor) sent = qc_tensor_from(QC_I16, QC_SHAPE(size), (double[]){7, -8, 9});
+        json_t *array = qc_array_send(sent, "x", test_path("array"), NULL);
+        g_autoptr(QcTensor) received = qc_array_receive(array, "x", test_path("array"), NULL);
+        assert_true(received && qc_tensor_equal(sent, received));
+        json_decref(array);
+    }
+}
+
 static void bad_choices_are_the_users_errors(G_GNUC_UNUSED void **state) {
     static const char *const CASES[][2] = {
         {"tensorrt", "choose onnxruntime, openvino or cmd:PROGRAM"},
@@ -102,6 +113,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_child_serves_many_models_and_leaves_nothing),
         cmocka_unit_test(each_failure_is_told_and_survived),
+        cmocka_unit_test(a_shorter_array_replaces_a_longer_one),
         cmocka_unit_test(bad_choices_are_the_users_errors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

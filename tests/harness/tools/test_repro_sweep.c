@@ -31,7 +31,7 @@ static void reproduce(const TestPlant *plant, void *data) {
     if (!finding)
         return;
     const char *folder = test_path("case");
-    bool reproduced = qc_repro(plant->result, finding, folder, &made, &error) && made.reproduced &&
+    bool reproduced = qc_repro(plant->result, finding, NULL, folder, &made, &error) && made.reproduced &&
                       gives_first(folder, finding);
     if (!reproduced)
         printf("%s --inject %s: %s was not reproduced. %s\n", plant->suite_path, plant->inject,
