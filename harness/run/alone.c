@@ -42,7 +42,7 @@ bool qc_check_alone(const QcJob *job, QcDeployment *deployment, QcResult *result
         QcBatch batch;
         if (!qc_dataset_read(job->inputs, first, size, &batch, error))
             return false;
-        g_autoptr(QcFrame) inputs = batch.inputs;
+        G_GNUC_UNUSED g_autoptr(QcFrame) inputs = batch.inputs;
         measure_inputs(job->model, &batch, result);
         if (!measure_batch(deployment, outputs, &batch, first, error))
             return false;

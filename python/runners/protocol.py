@@ -54,7 +54,7 @@ for (name, ours), theirs in zip(expected.items(), actual):
         finite = np.isfinite(ours)
         error = np.abs(ours[finite].astype(float) - theirs[finite])
         outside, rms = np.sum(~(error <= allowed[name][finite])), np.sqrt(np.mean(error**2))
-        print(f"{{name}}: {{outside}} of {{ours.size}} elements are wrong, with errors up to {{error.max():.3g}}")
+        print(f"{{name}}: {{outside}} of {{ours.size}} elements are wrong, by up to {{error.max():.3g}}")
         print(f"{{name}}: the rms error is {{rms:.3g}}, and rounding allows {{allowed_rms[name]:.3g}}")
         wrong |= outside > 0 or rms > allowed_rms[name]
 sys.exit(int(wrong))

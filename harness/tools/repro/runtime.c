@@ -15,7 +15,7 @@ bool qc_repro_on_runtime(const QcJob *job, const QcFinding *finding, const char 
     if (!deployment ||
         !qc_dataset_read(job->inputs, first, MAX(figure_of(finding, "samples"), 1), &batch, error))
         return false;
-    g_autoptr(QcFrame) inputs = batch.inputs;
+    G_GNUC_UNUSED g_autoptr(QcFrame) inputs = batch.inputs;
     QcFinding *again = NULL;
     if (!qc_deployment_run(deployment, &batch, first, NULL, NULL, error) ||
         !qc_deployment_judge(deployment, &diagnosis, &again, error))
