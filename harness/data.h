@@ -40,6 +40,8 @@ typedef struct {
 void qc_data_spec_free(QcDataSpec *spec);               /* and all that it holds; accepts NULL */
 bool qc_data_same_source(const char *a, const char *b); /* two paths name one file or folder, ranges aside */
 bool qc_data_same_range(const char *a, const char *b);
+/* For QcConditions: whether the files of a QcDataSpec, which may be NULL, set this input to true. */
+bool qc_data_switches_on(const char *input, const void *data_spec);
 
 typedef struct {
     QcFrame *inputs; /* in the graph's order, preprocessed, with its dtypes and layout */

@@ -5,6 +5,7 @@
 
 #include "harness/data.h"
 #include "quantized/config/qconfig.h"
+#include "reference/onnx.h"
 
 #define QC_KEEP_ALL INT64_MAX
 #define QC_PROGRAM_PREFIX "cmd:" /* of a runtime that is any program */
@@ -81,5 +82,6 @@ json_t *qc_suite_to_json(const QcSuite *suite);
 /* A runtime that is a program is left out on the way back, since a file must not choose what is run. */
 QcSuite *qc_suite_from_json(const json_t *settings, const char *name, GError **error);
 
+QcConditions qc_suite_conditions(const QcSuite *suite); /* as its data sets them */
 /* The suite's model with its weights bound, then folded. */
 QcGraph *qc_suite_load_model(const QcSuite *suite, GError **error);

@@ -8,8 +8,17 @@
  * Runtime's own operators spelled in standard ones. Tensor names are kept, and node names made unique.
  * Errors name the file. */
 QcGraph *qc_onnx_load(const char *path, GError **error); /* either form, told by content */
+
+/* A boolean input that an If reads is a switch, as in a merged decoder. Only one branch is loaded, and the
+ * input is marked as pinned to that value: false, unless `is_on` says otherwise. */
+typedef struct {
+    bool (*is_on)(const char *input, const void *data); /* may be NULL */
+    const void *data;
+} QcConditions;
+
+QcGraph *qc_onnx_load_switched(const char *path, QcConditions switches, GError **error);
 /* The same, with types and opsets checked too. *invalid tells that the model breaks the specification. */
-QcGraph *qc_onnx_load_suspect(const char *path, bool *invalid, GError **error);
+QcGraph *qc_onnx_load_suspect(const char *path, QcConditions switches, bool *invalid, GError **error);
 /* `path` is where the bytes would lie as a file, for the sake of external data; or NULL. */
 QcGraph *qc_onnx_parse_binary(const void *bytes, size_t size, const char *path, GError **error);
 QcGraph *qc_onnx_parse_text(const char *text, GError **error);
@@ -24,7 +33,7 @@ typedef struct {
 } QcStated;
 
 /* Sorted and with its functions inlined, but with no operator rewritten. */
-QcGraph *qc_onnx_load_stated(const char *path, int64_t *opset, GError **error);
+QcGraph *qc_onnx_load_stated(const char *path, QcConditions switches, int64_t *opset, GError **error);
 QcGraph *qc_stated_meaning(QcStated model, GError **error);            /* as qc_onnx_load would give it */
 bool qc_stated_save(QcStated model, const char *path, GError **error); /* in the binary form */
 

@@ -11,12 +11,12 @@
 
 /* The array that feeds one input. */
 typedef struct {
-    const char *name;
-    int array;       /* in the archive; QC_NONE for a tensor in memory */
-    QcShape stored;  /* the array's own shape */
-    QcShape shape;   /* seen with the model's rank */
-    int64_t per_row; /* samples in a row of the array; 0 if it is read whole */
-    QcTensor *whole; /* then this holds it, samples first, while its part is in use */
+    const char *name; /* NULL if the input is left out */
+    int array;        /* in the archive; QC_NONE for a tensor in memory */
+    QcShape stored;   /* the array's own shape */
+    QcShape shape;    /* seen with the model's rank */
+    int64_t per_row;  /* samples in a row of the array; 0 if it is read whole */
+    QcTensor *whole;  /* then this holds it, samples first, while its part is in use */
 } Feed;
 
 typedef struct {
@@ -93,6 +93,8 @@ static bool read_arrays(QcDataset *dataset, int64_t first, int64_t *count, QcFra
     *count = MIN(*count, part->first + part->samples - first);
     for (int i = 0; i < inputs->count; i++) {
         const QcPort *port = &dataset->ports[i];
+        if (!part->feeds[i].name)
+            continue;
         g_autoptr(QcTensor) stored =
             read_stored(dataset, port, &part->feeds[i], first - part->first, *count, error);
         if (!stored)
@@ -197,7 +199,8 @@ static bool may_be_shared(const QcDataset *dataset, const QcPort *port, const Fe
 static bool holds_values(const QcDataset *dataset, const Part *part) {
     bool holds = dataset->graph->n_inputs == 0;
     for (int i = 0; i < dataset->graph->n_inputs; i++)
-        holds |= qc_shape_product(part->feeds[i].shape, 0, part->feeds[i].shape.rank) > 0;
+        holds |=
+            part->feeds[i].name && qc_shape_product(part->feeds[i].shape, 0, part->feeds[i].shape.rank) > 0;
     return holds;
 }
 
@@ -208,7 +211,8 @@ static bool count_samples(QcDataset *dataset, Part *part, GError **error) {
     for (int i = 0; i < dataset->graph->n_inputs; i++) {
         QcPort *port = &dataset->ports[i];
         Feed *feed = &part->feeds[i];
-        if (port->sample_axis == QC_NONE || feed->shape.dims[port->sample_axis] == part->samples)
+        if (!feed->name || port->sample_axis == QC_NONE ||
+            feed->shape.dims[port->sample_axis] == part->samples)
             continue;
         if (!may_be_shared(dataset, port, feed))
             return qc_fail(
@@ -324,6 +328,8 @@ bool qc_arrays_open(QcDataset *dataset, GError **error) {
         int array = find_array(dataset->archive, name);
         if (array == QC_NONE && !check_readable(dataset->archive, name, error))
             return false;
+        if (array == QC_NONE && dataset->ports[i].optional)
+            continue;
         if (array == QC_NONE && n_inputs == 1) {
             array = find_sole_array(dataset);
             if (array != QC_NONE && *qc_archive_info(dataset->archive, array)->name)
@@ -363,6 +369,8 @@ static bool bind_test_set(QcDataset *dataset, const char *set, GHashTable *files
             array = qc_ids_find(dataset->graph->inputs, dataset->graph->n_inputs, owner) == QC_NONE ? numbered
                                                                                                     : QC_NONE;
         }
+        if (array == QC_NONE && dataset->ports[i].optional)
+            continue;
         if (array == QC_NONE)
             return fail_missing(dataset, i, prefix, error);
         if (!bind_array(dataset, part, i, array, error))

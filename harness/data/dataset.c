@@ -48,12 +48,12 @@ static const char *find_range(const char *path) {
     return is_range ? bracket : path + strlen(path);
 }
 
-static char *without_range(const char *path) {
+char *qc_data_without_range(const char *path) {
     return g_strndup(path, find_range(path) - path);
 }
 
 bool qc_data_same_source(const char *a, const char *b) {
-    g_autofree char *first = without_range(a), *second = without_range(b);
+    g_autofree char *first = qc_data_without_range(a), *second = qc_data_without_range(b);
     return qc_same_file(first, second);
 }
 
@@ -117,14 +117,17 @@ static QcDataset *new_dataset(const QcGraph *graph, const QcPreprocess *preproce
     dataset->graph = graph;
     dataset->preprocess = preprocess;
     dataset->notes = g_ptr_array_new_with_free_func(g_free);
-    return qc_dataset_plan_ports(dataset, error) ? g_steal_pointer(&dataset) : NULL;
+    if (!qc_dataset_plan_ports(dataset, error))
+        return NULL;
+    qc_dataset_plan_implied(dataset);
+    return g_steal_pointer(&dataset);
 }
 
 /* Reading one sample shows at once what does not fit. */
 static bool try_first_sample(QcDataset *dataset, GError **error) {
     g_autoptr(QcFrame) inputs = qc_frame_new(dataset->graph->n_inputs);
     int64_t count = 1;
-    return dataset->read(dataset, dataset->first, &count, inputs, error);
+    return qc_dataset_read_source(dataset, dataset->first, &count, inputs, error);
 }
 
 QcDataset *qc_dataset_open(const QcDataSpec *spec, const QcGraph *graph, const QcPreprocess *preprocess,
@@ -133,7 +136,7 @@ QcDataset *qc_dataset_open(const QcDataSpec *spec, const QcGraph *graph, const Q
     g_autoptr(QcDataset) dataset = new_dataset(graph, spec->path ? preprocess : NULL, error);
     if (!dataset)
         return NULL;
-    dataset->path = spec->path ? without_range(spec->path) : NULL;
+    dataset->path = spec->path ? qc_data_without_range(spec->path) : NULL;
     dataset->range_moved = spec->range_moved;
     bool opened = spec->path ? open_files(dataset, error) : qc_seeded_open(dataset, spec, error);
     return opened && take_range(dataset, spec->path, error) && try_first_sample(dataset, error)
@@ -190,7 +193,7 @@ bool qc_dataset_read(QcDataset *dataset, int64_t first, int64_t wanted, QcBatch 
     g_assert(first >= 0 && first < dataset->count && wanted > 0);
     g_autoptr(QcFrame) inputs = qc_frame_new(dataset->graph->n_inputs);
     int64_t count = MIN(dataset->fixed_batch ? dataset->fixed_batch : wanted, dataset->count - first);
-    return dataset->read(dataset, dataset->first + first, &count, inputs, error) &&
+    return qc_dataset_read_source(dataset, dataset->first + first, &count, inputs, error) &&
            finish_batch(dataset, g_steal_pointer(&inputs), count, batch, error);
 }
 
@@ -223,7 +226,7 @@ bool qc_dataset_gather(QcDataset *dataset, const int64_t *indices, int64_t wante
     g_autoptr(GPtrArray) samples = g_ptr_array_new_with_free_func((GDestroyNotify)qc_frame_free);
     for (int64_t i = 0, one = 1; i < MIN(wanted, dataset->fixed_batch ? dataset->fixed_batch : wanted); i++) {
         g_autoptr(QcFrame) sample = qc_frame_new(dataset->graph->n_inputs);
-        if (!dataset->read(dataset, dataset->first + indices[i], &one, sample, error))
+        if (!qc_dataset_read_source(dataset, dataset->first + indices[i], &one, sample, error))
             return false;
         if (i > 0 && !go_together(dataset, samples->pdata[0], sample))
             break;

@@ -13,6 +13,8 @@ typedef struct {
     int sample_axis;   /* QC_NONE where every batch gets the same tensor */
     int channel_axis;  /* 1, or 3 in an NHWC model */
     bool preprocessed; /* `preprocess` applies to it */
+    bool optional;     /* the source may leave it out, and it then has this shape: */
+    QcShape implied_shape;
 } QcPort;
 
 struct QcDataset {
@@ -39,6 +41,7 @@ struct QcDataset {
 };
 
 void qc_dataset_note(QcDataset *dataset, const char *format, ...) G_GNUC_PRINTF(2, 3); /* once */
+char *qc_data_without_range(const char *path);
 
 /* The model's side (ports.c). */
 bool qc_dataset_plan_ports(QcDataset *dataset, GError **error); /* ports, lead and fixed_batch */
@@ -63,6 +66,12 @@ QcTensor *qc_convert_image(const QcDataset *dataset, const QcPort *port, const Q
 void qc_convert_note_pixel_scale(QcDataset *dataset, const QcPort *port);
 /* Whether a batch of this shape could be converted. */
 bool qc_convert_accepts(const QcDataset *dataset, const QcPort *port, QcShape shape);
+
+/* Inputs that the data may leave out (implied.c). */
+void qc_dataset_plan_implied(QcDataset *dataset);
+/* The source's `read`, and then those. */
+bool qc_dataset_read_source(QcDataset *dataset, int64_t first, int64_t *count, QcFrame *inputs,
+                            GError **error);
 
 /* The sources. */
 bool qc_seeded_open(QcDataset *dataset, const QcDataSpec *spec, GError **error);

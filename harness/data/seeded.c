@@ -12,6 +12,7 @@ typedef struct {
     QcShape shape; /* of one sample */
     bool bounded;  /* uniform from low to high; else normal */
     double low, high;
+    bool left_out;
 } Recipe;
 
 /* Refuses a key that names nothing in the model. */
@@ -157,6 +158,8 @@ static QcTensor *draw_batch(const QcDataset *dataset, int input, int64_t first, 
 
 static bool read_seeded(QcDataset *dataset, int64_t first, int64_t *count, QcFrame *inputs, GError **error) {
     for (int i = 0; i < inputs->count; i++) {
+        if (((const Recipe *)dataset->source)[i].left_out)
+            continue;
         qc_frame_take(inputs, i, draw_batch(dataset, i, first, *count, error));
         if (!inputs->at[i]) {
             g_prefix_error(error, "seeded data for the input '%s': ", dataset->ports[i].value->name);
@@ -195,6 +198,11 @@ bool qc_seeded_open(QcDataset *dataset, const QcDataSpec *spec, GError **error) 
     for (int i = 0; i < graph->n_inputs; i++) {
         const QcValue *value = dataset->ports[i].value;
         const double *range = spec->ranges ? g_hash_table_lookup(spec->ranges, value->name) : NULL;
+        /* A cache is drawn only if its length is given. */
+        recipes[i].left_out = dataset->ports[i].optional &&
+                              (value->pin || !find_shape(&dataset->ports[i], spec, &(QcShape){0}, NULL));
+        if (recipes[i].left_out)
+            continue;
         if (!find_shape(&dataset->ports[i], spec, &recipes[i].shape, error) ||
             !find_range(value, range, table_sizes[graph->inputs[i]], &recipes[i], error)) {
             g_prefix_error(error, "seeded data for the input '%s': ", value->name);

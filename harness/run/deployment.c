@@ -39,7 +39,7 @@ static bool load_file(QcDeployment *self, GError **error) {
                        : weights->seeded || weights->path || weights->url ? NULL
                                                                           : suite->model;
     self->opset = QC_OPSET;
-    self->graph = path ? qc_onnx_load_stated(path, &self->opset, error)
+    self->graph = path ? qc_onnx_load_stated(path, qc_suite_conditions(suite), &self->opset, error)
                        : qc_graph_copy(job->candidate ? job->candidate : job->model);
     self->path = path && !g_str_has_suffix(path, ".onnxtxt") ? path : NULL;
     if (!self->graph || !job->candidate)

@@ -105,12 +105,16 @@ bool qc_weights_bind(QcGraph *graph, const QcWeightsSpec *spec, GError **error) 
     return bound > 0 || spec->seeded || qc_fail(error, "%s: none of its arrays is named in the model", path);
 }
 
+QcConditions qc_suite_conditions(const QcSuite *suite) {
+    return (QcConditions){qc_data_switches_on, suite->inputs ? suite->inputs : suite->calibration};
+}
+
 QcGraph *qc_suite_load_model(const QcSuite *suite, GError **error) {
     if (!suite->model) {
         qc_fail(error, "%s: no model is given", suite->name);
         return NULL;
     }
-    g_autoptr(QcGraph) graph = qc_onnx_load(suite->model, error);
+    g_autoptr(QcGraph) graph = qc_onnx_load_switched(suite->model, qc_suite_conditions(suite), error);
     if (!graph || !qc_weights_bind(graph, &suite->weights, error))
         return NULL;
     QcGraph *folded = qc_graph_fold(graph, error);

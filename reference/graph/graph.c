@@ -75,6 +75,7 @@ void qc_graph_set_type(QcGraph *graph, int value, const QcValue *type) {
     QcValue *typed = graph->values[value];
     typed->dtype = type->dtype;
     typed->shape = type->shape;
+    typed->pin = type->pin;
     for (int axis = 0; axis < QC_MAX_RANK; axis++)
         typed->dim_names[axis] = type->dim_names[axis] ? keep_word(graph, type->dim_names[axis]) : NULL;
 }

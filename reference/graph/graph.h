@@ -28,6 +28,9 @@ typedef struct {
     QcTensor *tensor; /* of every other kind: int64 for integers, float32 for floats */
 } QcAttribute;
 
+/* The value that an input must have, because the graph holds only the branch of an If that it takes. */
+typedef enum { QC_NOT_PINNED, QC_PINNED_FALSE, QC_PINNED_TRUE } QcPin;
+
 typedef struct {
     char *name;
     QcDtype dtype;                      /* QC_UNDEFINED until declared or inferred */
@@ -35,6 +38,7 @@ typedef struct {
     const char *dim_names[QC_MAX_RANK]; /* of symbolic dimensions, or NULL; among the graph's `words` */
     QcTensor *constant;
     int producer; /* a node, or QC_NONE */
+    QcPin pin;
 } QcValue;
 
 typedef struct {
@@ -71,7 +75,7 @@ int qc_graph_find_value(const QcGraph *graph, const char *name);
 int qc_graph_add_value(QcGraph *graph, const char *name);
 int qc_graph_add_constant(QcGraph *graph, const char *name, QcTensor *tensor); /* takes the reference */
 int qc_graph_add_input(QcGraph *graph, const char *name, QcDtype dtype, QcShape shape);
-/* Gives a value the dtype, shape and dim_names of `type`, which may belong to another graph. */
+/* Gives a value the dtype, shape, dim_names and pin of `type`, which may belong to another graph. */
 void qc_graph_set_type(QcGraph *graph, int value, const QcValue *type);
 void qc_graph_mark_input(QcGraph *graph, int value);
 void qc_graph_mark_output(QcGraph *graph, int value);

@@ -38,15 +38,41 @@ const QcValue *qc_expand_type(QcExpansion *e, int value) {
     return found;
 }
 
+bool qc_expand_lacks(QcExpansion *e, const char *what, int value) {
+    e->lacks_type = true;
+    return qc_unsupported(e->error,
+                          "the %s of '%s' is needed and not known; declare the shapes of the model's inputs",
+                          what, qc_expand_type(e, value)->name);
+}
+
 int qc_expand_rank(QcExpansion *e, int value) {
-    const QcValue *type = qc_expand_type(e, value);
-    if (type->shape.rank == QC_UNKNOWN)
-        qc_unsupported(
-            e->error,
-            "the rank of '%s' is needed and not known; declare the shapes of the model's inputs, and "
-            "check that the operators before it are supported",
-            type->name);
-    return type->shape.rank;
+    int rank = qc_expand_type(e, value)->shape.rank;
+    if (rank == QC_UNKNOWN)
+        qc_expand_lacks(e, "rank", value);
+    return rank;
+}
+
+int64_t qc_expand_width(QcExpansion *e, int value) {
+    QcShape shape = qc_expand_type(e, value)->shape;
+    return shape.rank > 0 ? shape.dims[shape.rank - 1] : QC_UNKNOWN;
+}
+
+bool qc_expand_knows(QcExpansion *e, const char *names) {
+    g_auto(GStrv) known = g_strsplit(names, " ", -1);
+    for (const QcAttribute *at = e->node->attributes; at && at < e->node->attributes + e->node->n_attributes;
+         at++) {
+        bool is_off = at->text ? g_str_equal(at->text, "NONE") : qc_tensor_max_abs(at->tensor) == 0;
+        if (!is_off && !g_strv_contains((const char *const *)known, at->name))
+            return qc_unsupported(e->error, "%s is not supported; export the model without it", at->name);
+    }
+    return true;
+}
+
+bool qc_expand_has_outputs(QcExpansion *e, int count) {
+    for (int i = count; i < e->node->n_outputs; i++)
+        if (e->node->outputs[i] != QC_NONE)
+            return qc_unsupported(e->error, "its output %d is not supported; export the model without it", i);
+    return true;
 }
 
 /* One node may become thousands, so they share only the start of a very long name. */
@@ -117,6 +143,42 @@ int qc_expand_transpose(QcExpansion *e, int value, int output, const int64_t *or
     QcNode *transpose = qc_expand_node(e, "Transpose", output, QC_IDS(value));
     qc_node_set_ints(transpose, "perm", order, rank);
     return transpose->outputs[0];
+}
+
+int qc_expand_concat(QcExpansion *e, int axis, int output, const int *inputs, int n_inputs) {
+    QcNode *concat = qc_expand_node(e, "Concat", output, inputs, n_inputs);
+    qc_node_set_int(concat, "axis", axis);
+    return concat->outputs[0];
+}
+
+int qc_expand_unsqueeze(QcExpansion *e, int value, const int64_t *axes, int count) {
+    return qc_expand_apply(e, "Unsqueeze", QC_IDS(value, qc_expand_ints(e, axes, count)));
+}
+
+int qc_expand_slice_last(QcExpansion *e, int value, int64_t start, int64_t end) {
+    int bounds[] = {qc_expand_ints(e, &start, 1), qc_expand_ints(e, &end, 1)};
+    return qc_expand_apply(e, "Slice", QC_IDS(value, bounds[0], bounds[1], qc_expand_ints(e, QC_INTS(-1))));
+}
+
+int qc_expand_pad_last(QcExpansion *e, int value, int length, double filler) {
+    int missing = qc_expand_apply(e, "Sub", QC_IDS(length, qc_expand_dimension(e, value, -1)));
+    int pads = qc_expand_apply(e, "Mul", QC_IDS(missing, qc_expand_ints(e, QC_INTS(0, 1))));
+    int scalar = qc_expand_scalar(e, filler, value);
+    return qc_expand_apply(e, "Pad", QC_IDS(value, pads, scalar, qc_expand_ints(e, QC_INTS(-1))));
+}
+
+int qc_expand_index(QcExpansion *e, int64_t number) {
+    return qc_expand_constant(e, "index", qc_tensor_of_bytes(QC_I64, QC_SCALAR, &number));
+}
+
+int qc_expand_dimension(QcExpansion *e, int value, int axis) {
+    int shape = qc_expand_apply(e, "Shape", QC_IDS(value));
+    return qc_expand_apply(e, "Gather", QC_IDS(shape, qc_expand_index(e, axis)));
+}
+
+int qc_expand_positions(QcExpansion *e, int value, int axis) {
+    int zero = qc_expand_index(e, 0), end = qc_expand_dimension(e, value, axis);
+    return qc_expand_apply(e, "Range", QC_IDS(zero, end, qc_expand_index(e, 1)));
 }
 
 /* DequantizeLinear wants its scale and zero point in one shape, and the integer operators do not. */

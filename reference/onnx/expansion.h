@@ -11,6 +11,7 @@ typedef struct {
     int64_t opset;
     int inferred; /* how many of the graph's nodes qc_expand_type has been through */
     GError **error;
+    bool lacks_type; /* the error is only that a type is not known, as after an unsupported operator */
 } QcExpansion;
 
 /* A rule appends the replacement, or sets the error. It applies from opset `since` up to, but not at,
@@ -21,7 +22,8 @@ typedef struct {
     int since, until; /* an `until` of 0 is no bound */
 } QcExpansionRule;
 
-extern const QcExpansionRule QC_OPSET_RULES[], QC_RUNTIME_RULES[], QC_ATTENTION_RULES[];
+extern const QcExpansionRule QC_OPSET_RULES[], QC_RUNTIME_RULES[], QC_ATTENTION_RULES[],
+    QC_GROUP_ATTENTION_RULES[], QC_ROTARY_RULES[], QC_SELECT_RULES[];
 
 int qc_expand_input(const QcExpansion *e, int index);
 int qc_expand_output(const QcExpansion *e, int index); /* QC_NONE past the end */
@@ -29,6 +31,12 @@ int qc_expand_output(const QcExpansion *e, int index); /* QC_NONE past the end *
 const QcValue *qc_expand_type(QcExpansion *e, int value);
 /* Its rank, or QC_UNKNOWN and an error. */
 int qc_expand_rank(QcExpansion *e, int value);
+int64_t qc_expand_width(QcExpansion *e, int value); /* of its last axis, or QC_UNKNOWN */
+/* These refuse the node: because `what` is not known of the value; if an attribute besides `names` asks for
+ * anything; and if it has more outputs than `count`. */
+bool qc_expand_lacks(QcExpansion *e, const char *what, int value);
+bool qc_expand_knows(QcExpansion *e, const char *names);
+bool qc_expand_has_outputs(QcExpansion *e, int count);
 
 /* With QC_NONE as `output`, these write a new value. */
 QcNode *qc_expand_node(QcExpansion *e, const char *op, int output, const int *inputs, int n_inputs);
@@ -43,6 +51,14 @@ int qc_expand_ints(QcExpansion *e, const int64_t *values, int count);
 int qc_expand_scalar(QcExpansion *e, double number, int like); /* with the dtype of the value `like` */
 int qc_expand_cast(QcExpansion *e, int value, QcDtype dtype, int output);
 int qc_expand_transpose(QcExpansion *e, int value, int output, const int64_t *order, int rank);
+int qc_expand_concat(QcExpansion *e, int axis, int output, const int *inputs, int n_inputs);
+int qc_expand_unsqueeze(QcExpansion *e, int value, const int64_t *axes, int count);
+int qc_expand_slice_last(QcExpansion *e, int value, int64_t start, int64_t end);
+int qc_expand_pad_last(QcExpansion *e, int value, int length, double filler); /* up to the value `length` */
+/* Scalars of int64, and the numbers from 0 up to a dimension. */
+int qc_expand_index(QcExpansion *e, int64_t number);
+int qc_expand_dimension(QcExpansion *e, int value, int axis);
+int qc_expand_positions(QcExpansion *e, int value, int axis);
 /* `axis` counts only if there is more than one scale. */
 int qc_expand_dequantize(QcExpansion *e, int integers, int scale, int zero_point, int axis);
 /* Of an int32 bias, whose scale is the input's times the weight's. QC_NONE gives QC_NONE. */

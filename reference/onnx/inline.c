@@ -1,5 +1,5 @@
-/* Flattens a model into one graph, by inlining its local functions. A node or tensor inside a call is named
- * "<caller>/<its own name>". */
+/* Flattens a model into one graph, by inlining its local functions and the branches of each If. A node or
+ * tensor inside a call is named "<caller>/<its own name>". */
 #include <inttypes.h>
 #include <string.h>
 
@@ -13,15 +13,18 @@ typedef struct {
     GHashTable *functions; /* by op */
     QcGraph *flat;
     GArray *opsets;
+    const GPtrArray *branches;
+    QcConditions switches;
     size_t nodes, bytes; /* spent so far; calls count as nodes */
 } Inliner;
 
-typedef struct {
+typedef struct Scope {
     const QcBody *body;
     const QcNode *call; /* with its values in the flat graph and its references resolved; NULL at the top */
     int *values;        /* the flat graph's value for each of the body's */
     int64_t opset;
     int depth;
+    const struct Scope *outer; /* of a branch, which may read its values and attributes */
 } Scope;
 
 static bool inline_body(Inliner *inliner, const Scope *scope, GError **error);
@@ -61,6 +64,8 @@ static void spend_on_attribute(Inliner *inliner, const QcAttribute *attribute, i
 }
 
 static void resolve_attribute(Inliner *inliner, const Scope *scope, QcAttribute attribute, QcNode *node) {
+    while (scope->outer)
+        scope = scope->outer;
     if (scope->call && attribute.name[0] == QC_REFERENCE_MARK && attribute.text) {
         spend_on_attribute(inliner, &attribute,
                            scope->call->n_attributes + scope->body->defaults->n_attributes);
@@ -99,6 +104,13 @@ static void emit(Inliner *inliner, const QcNode *node, int64_t opset) {
     g_array_append_val(inliner->opsets, opset);
 }
 
+static void emit_copy(Inliner *inliner, int source, int target) {
+    emit(inliner,
+         &(QcNode){.op = "Identity", .n_inputs = 1, .n_outputs = 1, .inputs = &source, .outputs = &target},
+         QC_OPSET);
+    inliner->nodes++;
+}
+
 static void bind_operands(Inliner *inliner, const Scope *scope) {
     const QcGraph *graph = scope->body->graph;
     for (int value = 0; value < graph->n_values; value++)
@@ -114,10 +126,7 @@ static void bind_operands(Inliner *inliner, const Scope *scope) {
             continue;
         }
         /* The function returns an input, or one tensor twice. */
-        int source = *inner == UNMAPPED ? QC_NONE : *inner;
-        QcNode copy = {.op = "Identity", .n_inputs = 1, .n_outputs = 1, .inputs = &source, .outputs = &outer};
-        emit(inliner, &copy, QC_OPSET);
-        inliner->nodes++;
+        emit_copy(inliner, *inner == UNMAPPED ? QC_NONE : *inner, outer);
     }
     inliner->bytes += (graph->n_values + graph->n_inputs) * sizeof(int);
 }
@@ -157,6 +166,99 @@ static bool inline_call(Inliner *inliner, const Scope *outer, const QcNode *call
            inline_body(inliner, &scope, error);
 }
 
+static int enclosing_value(const Scope *scope, const char *name) {
+    for (; scope; scope = scope->outer) {
+        int value = qc_graph_find_value(scope->body->graph, name);
+        if (value != QC_NONE)
+            return scope->values[value];
+    }
+    return UNMAPPED;
+}
+
+/* `results` gives the flat graph's value for each result of the branch, and receives it where it has QC_NONE.
+ */
+static bool inline_branch(Inliner *inliner, const Scope *outer, const QcBody *branch, int *results,
+                          GError **error) {
+    const QcGraph *graph = branch->graph;
+    if (outer->depth == QC_MAX_NESTING)
+        return qc_fail_as(error, QC_ERROR_LIMIT, "subgraphs nest past the limit of %d", QC_MAX_NESTING);
+    g_autofree int *values = g_new(int, graph->n_values + 1);
+    Scope scope = {branch, outer->call, values, outer->opset, outer->depth + 1, outer};
+    for (int id = 0; id < graph->n_values; id++) {
+        const QcValue *value = graph->values[id];
+        values[id] =
+            value->constant || value->producer != QC_NONE ? UNMAPPED : enclosing_value(outer, value->name);
+        inliner->bytes += sizeof(int) + strlen(value->name);
+    }
+    for (int i = 0; i < graph->n_outputs; i++)
+        if (results[i] != QC_NONE && values[graph->outputs[i]] == UNMAPPED &&
+            qc_graph_producer(graph, graph->outputs[i]))
+            values[graph->outputs[i]] = results[i];
+    if (!within_limits(inliner, error) || !add_locals(inliner, &scope, error) ||
+        !inline_body(inliner, &scope, error))
+        return false;
+    for (int i = 0; i < graph->n_outputs; i++) {
+        if (results[i] == QC_NONE)
+            results[i] = values[graph->outputs[i]];
+        else if (results[i] != values[graph->outputs[i]])
+            emit_copy(inliner, values[graph->outputs[i]], results[i]);
+    }
+    return true;
+}
+
+static const QcBody *branch_of(const Inliner *inliner, const QcNode *node, const char *name) {
+    int64_t index = qc_node_int(node, name, QC_NONE);
+    const QcBody *branch =
+        index >= 0 && index < inliner->branches->len ? inliner->branches->pdata[index] : NULL;
+    return branch && branch->graph->n_outputs == node->n_outputs && branch->graph->n_inputs == 0 ? branch
+                                                                                                 : NULL;
+}
+
+static bool computes(const QcBody *branch) {
+    for (int n = 0; n < branch->graph->n_nodes; n++)
+        if (!qc_node_is(branch->graph->nodes[n], "Constant"))
+            return true;
+    return false;
+}
+
+/* Which branch is taken, if the condition is a constant or a switch. Between constants, the run may choose.
+ */
+static QcPin settle_condition(Inliner *inliner, int id, const QcBody *const *branches) {
+    QcValue *condition = inliner->flat->values[id];
+    if (condition->constant && condition->constant->count == 1)
+        return qc_tensor_get(condition->constant, 0) != 0 ? QC_PINNED_TRUE : QC_PINNED_FALSE;
+    bool is_input = condition->dtype == QC_BOOL && !condition->constant; /* nothing else has a type yet */
+    if (is_input && !condition->pin && (computes(branches[0]) || computes(branches[1]))) {
+        QcConditions switches = inliner->switches;
+        condition->pin = switches.is_on && switches.is_on(condition->name, switches.data) ? QC_PINNED_TRUE
+                                                                                          : QC_PINNED_FALSE;
+    }
+    return condition->pin;
+}
+
+/* Where only a run can tell the branch, both are computed, and the If is left to pick their results. */
+static bool inline_if(Inliner *inliner, const Scope *scope, const QcNode *node, GError **error) {
+    const QcBody *branches[] = {branch_of(inliner, node, QC_THEN), branch_of(inliner, node, QC_ELSE)};
+    if (!branches[0] || !branches[1] || node->n_inputs != 1 || node->inputs[0] == QC_NONE)
+        return qc_fail(error,
+                       "node '%s' (If) needs one condition, and two branches that each give its %d outputs",
+                       node->name, node->n_outputs);
+    QcPin taken = settle_condition(inliner, node->inputs[0], branches);
+    if (taken)
+        return inline_branch(inliner, scope, branches[taken == QC_PINNED_FALSE], node->outputs, error);
+    g_autofree int *operands = qc_ids_new(1 + 2 * node->n_outputs);
+    operands[0] = node->inputs[0];
+    if (!inline_branch(inliner, scope, branches[0], operands + 1, error) ||
+        !inline_branch(inliner, scope, branches[1], operands + 1 + node->n_outputs, error))
+        return false;
+    QcNode picking = *node;
+    picking.inputs = operands;
+    picking.n_inputs = 1 + 2 * node->n_outputs;
+    picking.n_attributes = 0;
+    emit(inliner, &picking, scope->opset);
+    return true;
+}
+
 static bool inline_body(Inliner *inliner, const Scope *scope, GError **error) {
     if (scope->opset < 0 || scope->opset > QC_NEWEST_OPSET)
         return qc_unsupported(error,
@@ -170,6 +272,8 @@ static bool inline_body(Inliner *inliner, const Scope *scope, GError **error) {
         sound = within_limits(inliner, error);
         if (sound && function)
             sound = inline_call(inliner, scope, node, function, error);
+        else if (sound && qc_node_is(node, "If"))
+            sound = inline_if(inliner, scope, node, error);
         else if (sound)
             emit(inliner, node, scope->opset);
         qc_node_free(node);
@@ -201,7 +305,7 @@ static bool keep_true_inputs(QcGraph *graph, GError **error) {
     return true;
 }
 
-QcGraph *qc_model_inline(const QcModel *model, GArray *opsets, GError **error) {
+QcGraph *qc_model_inline(const QcModel *model, QcConditions switches, GArray *opsets, GError **error) {
     g_autoptr(GHashTable) functions = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < model->functions->len; i++) {
         QcBody *function = model->functions->pdata[i];
@@ -216,7 +320,7 @@ QcGraph *qc_model_inline(const QcModel *model, GArray *opsets, GError **error) {
     for (int value = 0; value < flat->n_values; value++)
         values[value] = value;
     Scope top = {model->main, NULL, values, model->main->opset};
-    bool sound =
-        keep_true_inputs(flat, error) && inline_body(&(Inliner){functions, flat, opsets}, &top, error);
+    bool sound = keep_true_inputs(flat, error) &&
+                 inline_body(&(Inliner){functions, flat, opsets, model->branches, switches}, &top, error);
     return sound ? g_steal_pointer(&flat) : NULL;
 }

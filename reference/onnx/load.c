@@ -59,8 +59,8 @@ static bool is_text(QcSpan span) {
     return true;
 }
 
-static QcGraph *flatten(const QcModel *model, GArray *opsets, GError **error) {
-    g_autoptr(QcGraph) flat = model ? qc_model_inline(model, opsets, error) : NULL;
+static QcGraph *flatten(const QcModel *model, QcConditions switches, GArray *opsets, GError **error) {
+    g_autoptr(QcGraph) flat = model ? qc_model_inline(model, switches, opsets, error) : NULL;
     if (!flat || !qc_graph_sort(flat, opsets, error) || !qc_graph_verify(flat, error))
         return NULL;
     qc_graph_name_nodes_uniquely(flat);
@@ -68,9 +68,9 @@ static QcGraph *flatten(const QcModel *model, GArray *opsets, GError **error) {
 }
 
 /* Takes the model, which may be NULL. */
-static QcGraph *link_model(QcModel *model, bool strict, GError **error) {
+static QcGraph *link_model(QcModel *model, QcConditions switches, bool strict, GError **error) {
     g_autoptr(GArray) opsets = g_array_new(FALSE, FALSE, sizeof(int64_t));
-    g_autoptr(QcGraph) flat = flatten(model, opsets, error);
+    g_autoptr(QcGraph) flat = flatten(model, switches, opsets, error);
     bool sound = flat && (!strict || qc_graph_conforms(flat, opsets, model, error));
     QcGraph *graph = sound ? qc_graph_upgrade(flat, opsets, error) : NULL;
     if (graph)
@@ -80,13 +80,14 @@ static QcGraph *link_model(QcModel *model, bool strict, GError **error) {
 }
 
 QcGraph *qc_onnx_parse_text(const char *text, GError **error) {
-    return link_model(qc_model_read_text(text, NULL, error), false, error);
+    return link_model(qc_model_read_text(text, NULL, error), (QcConditions){0}, false, error);
 }
 
 QcGraph *qc_onnx_parse_binary(const void *bytes, size_t size, const char *path, GError **error) {
     if (!refuse_other_formats((QcSpan){bytes, size}, error))
         return NULL;
-    return link_model(qc_model_read_binary(bytes, size, (QcOrigin){path}, error), false, error);
+    return link_model(qc_model_read_binary(bytes, size, (QcOrigin){path}, error), (QcConditions){0}, false,
+                      error);
 }
 
 static void close_origin(QcOrigin *origin) {
@@ -130,30 +131,34 @@ static QcModel *read_file(const char *path, GError **error) {
     return qc_model_read_text(text, path, error);
 }
 
-static QcGraph *load(const char *path, bool strict, bool *invalid, GError **error) {
+static QcGraph *load(const char *path, QcConditions switches, bool strict, bool *invalid, GError **error) {
     GError *problem = NULL;
     QcModel *model = read_file(path, &problem);
     bool parsed = model != NULL;
-    QcGraph *graph = link_model(model, strict, &problem);
+    QcGraph *graph = link_model(model, switches, strict, &problem);
     *invalid = parsed && !graph && problem->code == QC_ERROR_INVALID;
     if (!graph)
         g_propagate_prefixed_error(error, problem, "%s: ", path);
     return graph;
 }
 
-QcGraph *qc_onnx_load_suspect(const char *path, bool *invalid, GError **error) {
-    return load(path, true, invalid, error);
+QcGraph *qc_onnx_load_suspect(const char *path, QcConditions switches, bool *invalid, GError **error) {
+    return load(path, switches, true, invalid, error);
+}
+
+QcGraph *qc_onnx_load_switched(const char *path, QcConditions switches, GError **error) {
+    bool invalid;
+    return load(path, switches, false, &invalid, error);
 }
 
 QcGraph *qc_onnx_load(const char *path, GError **error) {
-    bool invalid;
-    return load(path, false, &invalid, error);
+    return qc_onnx_load_switched(path, (QcConditions){0}, error);
 }
 
-QcGraph *qc_onnx_load_stated(const char *path, int64_t *opset, GError **error) {
+QcGraph *qc_onnx_load_stated(const char *path, QcConditions switches, int64_t *opset, GError **error) {
     g_autoptr(GArray) opsets = g_array_new(FALSE, FALSE, sizeof(int64_t));
     g_autoptr(QcModel) model = read_file(path, error);
-    QcGraph *graph = flatten(model, opsets, error);
+    QcGraph *graph = flatten(model, switches, opsets, error);
     if (!graph) {
         g_prefix_error(error, "%s: ", path);
         return NULL;

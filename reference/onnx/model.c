@@ -46,6 +46,7 @@ void qc_body_free(QcBody *body) {
 QcModel *qc_model_new(void) {
     QcModel *model = g_new(QcModel, 1);
     *model = (QcModel){qc_body_new(), g_ptr_array_new_with_free_func((GDestroyNotify)qc_body_free),
+                       g_ptr_array_new_with_free_func((GDestroyNotify)qc_body_free),
                        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
                        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
     return model;
@@ -56,9 +57,21 @@ void qc_model_free(QcModel *model) {
         return;
     qc_body_free(model->main);
     g_ptr_array_unref(model->functions);
+    g_ptr_array_unref(model->branches);
     g_hash_table_unref(model->output_types);
     g_hash_table_unref(model->inner_types);
     g_free(model);
+}
+
+QcBody *qc_model_add_branch(QcModel *model, QcNode *node, const char *name, GError **error) {
+    if (model->branches->len >= QC_MAX_NODES) {
+        qc_fail_as(error, QC_ERROR_LIMIT, "the model is past the limit of %d subgraphs", QC_MAX_NODES);
+        return NULL;
+    }
+    QcBody *body = qc_body_new();
+    qc_node_set_int(node, name, model->branches->len);
+    g_ptr_array_add(model->branches, body);
+    return body;
 }
 
 static bool is_empty(const char *text) {

@@ -2,7 +2,7 @@
  * and unverified, and their operators belong to the file's opset. Private to reference/onnx/. */
 #pragma once
 
-#include "reference/graph/graph.h"
+#include "reference/onnx.h"
 
 enum {
     QC_IR_VERSION = 10, /* that we write */
@@ -16,6 +16,9 @@ enum {
 
 /* In a function, `alpha = @slope` is held as the string attribute "@alpha", with the text "slope". */
 #define QC_REFERENCE_MARK '@'
+/* An If holds each branch as an integer attribute: its index among the model's `branches`. */
+#define QC_THEN "then_branch"
+#define QC_ELSE "else_branch"
 
 typedef struct {
     QcGraph *graph;   /* of a function, named as the op of its callers: "domain.name[:overload]" */
@@ -25,7 +28,7 @@ typedef struct {
 
 typedef struct {
     QcBody *main;
-    GPtrArray *functions;                   /* of QcBody */
+    GPtrArray *functions, *branches;        /* of QcBody */
     GHashTable *output_types, *inner_types; /* the element types that the main graph declares, by name */
 } QcModel;
 
@@ -34,6 +37,8 @@ void qc_body_free(QcBody *body);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcBody, qc_body_free)
 QcModel *qc_model_new(void);
 void qc_model_free(QcModel *model);
+/* Lends a new body for the node's attribute `name`. */
+QcBody *qc_model_add_branch(QcModel *model, QcNode *node, const char *name, GError **error);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcModel, qc_model_free)
 
 /* Building by name (model.c). An empty name is an omitted operand. */
@@ -75,7 +80,7 @@ QcTensor *qc_external_read(QcExternal external, const char *path, QcDtype dtype,
                            GError **error);
 
 /* The steps from a model to a graph. *opsets receives the opset of each node, and is permuted by the sort. */
-QcGraph *qc_model_inline(const QcModel *model, GArray *opsets, GError **error);
+QcGraph *qc_model_inline(const QcModel *model, QcConditions switches, GArray *opsets, GError **error);
 bool qc_graph_sort(QcGraph *graph, GArray *opsets, GError **error);
 void qc_graph_name_nodes_uniquely(QcGraph *graph);
 bool qc_graph_conforms(const QcGraph *graph, const GArray *opsets, const QcModel *model, GError **error);

@@ -1,11 +1,33 @@
-/* Reads ONNX's binary form, one node or tensor at a time. Attributes that a QcNode cannot hold, such as
- * subgraphs, are dropped: their operators are unsupported, and are reported as such later. */
+/* Reads ONNX's binary form, one node or tensor at a time. Attributes that a QcNode cannot hold, such as the
+ * body of a Loop, are dropped: their operators are unsupported, and are reported as such later. */
 #include "reference/onnx/wire.h"
 
 typedef struct {
     QcModel *model;
     QcOrigin origin;
+    QcBody *body; /* the main graph, or a branch */
+    int depth;
 } Reader;
+
+static bool read_graph_field(const Reader *reader, QcField field, GError **error);
+
+static bool read_fields(const Reader *reader, QcSpan span, bool (*read)(const Reader *, QcField, GError **),
+                        GError **error) {
+    for (QcField field; span.size > 0;)
+        if (!qc_wire_next(&span, &field, error) || (field.payload.data && !read(reader, field, error)))
+            return false;
+    return true;
+}
+
+static bool read_branch(const Reader *reader, const Qcpb__Attribute *proto, QcNode *node, GError **error) {
+    if (reader->depth == QC_MAX_NESTING)
+        return qc_fail_as(error, QC_ERROR_LIMIT, "subgraphs nest past the limit of %d", QC_MAX_NESTING);
+    Reader inner = {reader->model,
+                    {reader->origin.path},
+                    qc_model_add_branch(reader->model, node, proto->name, error),
+                    reader->depth + 1};
+    return inner.body && read_fields(&inner, (QcSpan){proto->g.data, proto->g.len}, read_graph_field, error);
+}
 
 /* Files from before IR version 2 leave the type out. */
 static int attribute_type(const Qcpb__Attribute *proto) {
@@ -27,6 +49,8 @@ static bool read_attribute(const Reader *reader, const Qcpb__Attribute *proto, Q
     int type = attribute_type(proto);
     if (proto->ref_attr_name && *proto->ref_attr_name) {
         qc_node_set_reference(node, name, proto->ref_attr_name);
+    } else if (proto->has_g && (g_str_equal(name, QC_THEN) || g_str_equal(name, QC_ELSE))) {
+        return read_branch(reader, proto, node, error);
     } else if (type == ATTRIBUTE_FLOAT) {
         qc_node_set_float(node, name, proto->f);
     } else if (type == ATTRIBUTE_INT) {
@@ -74,13 +98,13 @@ static bool add_node(const Reader *reader, QcBody *body, const Qcpb__Node *proto
 
 static bool read_node(const Reader *reader, QcSpan span, GError **error) {
     g_autoptr(Qcpb__Node) proto = qc_wire_unpack(&qcpb__node__descriptor, span, error);
-    return proto && add_node(reader, reader->model->main, proto, error);
+    return proto && add_node(reader, reader->body, proto, error);
 }
 
 static bool read_initializer(const Reader *reader, QcSpan span, GError **error) {
     g_autofree char *name = NULL;
     QcTensor *tensor = qc_wire_read_tensor(span, reader->origin, &name, error);
-    return tensor && qc_body_add_initializer(reader->model->main, name, tensor, error);
+    return tensor && qc_body_add_initializer(reader->body, name, tensor, error);
 }
 
 static bool read_input(const Reader *reader, QcSpan span, GError **error) {
@@ -100,18 +124,18 @@ static bool read_input(const Reader *reader, QcSpan span, GError **error) {
         if (!dim->has_dim_value && dim->dim_param && *dim->dim_param)
             type.dim_names[axis] = dim->dim_param;
     }
-    return qc_body_add_input(reader->model->main, proto->name, &type, error);
+    return qc_body_add_input(reader->body, proto->name, &type, error);
 }
 
-static void declare(GHashTable *types, const Qcpb__ValueInfo *proto) {
-    if (proto && proto->type && proto->type->tensor_type)
+static void declare(const Reader *reader, GHashTable *types, const Qcpb__ValueInfo *proto) {
+    if (reader->depth == 0 && proto && proto->type && proto->type->tensor_type)
         qc_declare_type(types, proto->name, proto->type->tensor_type->elem_type);
 }
 
 static bool read_output(const Reader *reader, QcSpan span, GError **error) {
     g_autoptr(Qcpb__ValueInfo) proto = qc_wire_unpack(&qcpb__value_info__descriptor, span, error);
-    declare(reader->model->output_types, proto);
-    return proto && qc_body_add_output(reader->model->main, proto->name, error);
+    declare(reader, reader->model->output_types, proto);
+    return proto && qc_body_add_output(reader->body, proto->name, error);
 }
 
 static bool read_graph_field(const Reader *reader, QcField field, GError **error) {
@@ -126,7 +150,7 @@ static bool read_graph_field(const Reader *reader, QcField field, GError **error
         return read_output(reader, field.payload, error);
     case GRAPH_VALUE_INFO: {
         g_autoptr(Qcpb__ValueInfo) proto = qc_wire_unpack(&qcpb__value_info__descriptor, field.payload, NULL);
-        declare(reader->model->inner_types, proto);
+        declare(reader, reader->model->inner_types, proto);
         return true;
     }
     case GRAPH_SPARSE_INITIALIZER:
@@ -134,7 +158,7 @@ static bool read_graph_field(const Reader *reader, QcField field, GError **error
                               "sparse initializers are not supported; export the model with dense ones");
     case GRAPH_NAME: {
         g_autofree char *name = g_strndup((const char *)field.payload.data, field.payload.size);
-        qc_body_set_name(reader->model->main, name);
+        qc_body_set_name(reader->body, name);
         return true;
     }
     default:
@@ -170,24 +194,15 @@ static bool read_function(const Reader *reader, QcSpan span, GError **error) {
 static bool read_opset(const Reader *reader, QcSpan span, GError **error) {
     g_autoptr(Qcpb__Opset) proto = qc_wire_unpack(&qcpb__opset__descriptor, span, error);
     if (proto)
-        qc_body_import(reader->model->main, proto->domain, proto->version);
+        qc_body_import(reader->body, proto->domain, proto->version);
     return proto != NULL;
-}
-
-static bool read_fields(const Reader *reader, QcSpan span, bool (*read)(const Reader *, QcField, GError **),
-                        GError **error) {
-    for (QcField field; span.size > 0;)
-        if (!qc_wire_next(&span, &field, error) || (field.payload.data && !read(reader, field, error)))
-            return false;
-    return true;
 }
 
 static bool read_model_field(const Reader *reader, QcField field, GError **error) {
     switch (field.number) {
     case MODEL_PRODUCER:
-        g_free(reader->model->main->graph->producer);
-        reader->model->main->graph->producer =
-            g_strndup((const char *)field.payload.data, field.payload.size);
+        g_free(reader->body->graph->producer);
+        reader->body->graph->producer = g_strndup((const char *)field.payload.data, field.payload.size);
         return true;
     case MODEL_GRAPH:
         return read_fields(reader, field.payload, read_graph_field, error);
@@ -202,7 +217,7 @@ static bool read_model_field(const Reader *reader, QcField field, GError **error
 
 QcModel *qc_model_read_binary(const void *bytes, size_t size, QcOrigin origin, GError **error) {
     g_autoptr(QcModel) model = qc_model_new();
-    if (!read_fields(&(Reader){model, origin}, (QcSpan){bytes, size}, read_model_field, error))
+    if (!read_fields(&(Reader){model, origin, model->main}, (QcSpan){bytes, size}, read_model_field, error))
         return NULL;
     if (model->main->graph->n_values > 0)
         return g_steal_pointer(&model);

@@ -1,5 +1,5 @@
-/* Parses ONNX's text syntax by recursive descent. Subgraphs and other attributes that a QcNode cannot hold
- * are parsed and dropped: their operators are unsupported, and are reported as such later. */
+/* Parses ONNX's text syntax by recursive descent. Attributes that a QcNode cannot hold, but for the branches
+ * of an If, are parsed and dropped: their operators are unsupported, and are reported as such later. */
 #include <string.h>
 
 #include "reference/onnx/model.h"
@@ -174,12 +174,16 @@ static QcTensor *parse_tensor(Parser *parser, const QcValue *type, const char *n
     return tensor;
 }
 
-static void skip_subgraph(Parser *parser) {
-    g_autoptr(QcBody) body = qc_body_new();
+static void parse_subgraph(Parser *parser, QcNode *node, const char *name) {
+    GError *error = NULL;
+    bool is_branch = g_str_equal(name, QC_THEN) || g_str_equal(name, QC_ELSE);
+    QcBody *branch = is_branch ? qc_model_add_branch(parser->model, node, name, &error) : NULL;
+    g_autoptr(QcBody) dropped = branch ? NULL : qc_body_new();
+    qc_scan_adopt(&parser->scanner, parser->scanner.at, error);
     if (++parser->depth > QC_MAX_NESTING)
         qc_scan_fail(&parser->scanner, QC_ERROR_LIMIT, "subgraphs nest past the limit of %d", QC_MAX_NESTING);
     else
-        parse_graph(parser, body);
+        parse_graph(parser, branch ? branch : dropped);
     parser->depth--;
 }
 
@@ -212,7 +216,7 @@ static void parse_single_attribute(Parser *parser, QcNode *node, const char *nam
         const char *place = scanner->at;
         g_autofree char *text = qc_scan_name(scanner);
         if (qc_scan_peek(scanner) == '(')
-            skip_subgraph(parser);
+            parse_subgraph(parser, node, name);
         else if (quoted)
             qc_node_set_string(node, name, text);
         else

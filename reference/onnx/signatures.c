@@ -48,6 +48,7 @@ static const QcSignature SIGNATURES[] = {
     {"Einsum", 12, "T*", "T", {NUMBERS}},
     {"Attention", 23, "TTU|VTU", "TTUT", {FLOATS, FLOATS, ANY}},
     {"Attention", 24, "TTU|VTUl", "TTUT", {FLOATS, FLOATS, ANY}},
+    {"RotaryEmbedding", 23, "TTT|l", "T", {HALF | SINGLE}},
 
     {"BatchNormalization", 1, "TTTTT", "T*", {FLOATS}},
     {"BatchNormalization", 14, "TTTUU", "TUU", {FLOATS, FLOATS}},
@@ -186,6 +187,9 @@ static const QcSignature SIGNATURES[] = {
     {MS "MatMulIntegerToFloat", 0, "TUVV|TUV", "V", {BYTES, BYTES, HALF | SINGLE}},
     {MS "QAttention", 0, "TUVVV|iTUV", "VV", {BYTES, BYTES, HALF | SINGLE}},
     {MS "Attention", 0, "TT|TiTTi", "TT", {HALF | SINGLE}},
+    {MS "MultiHeadAttention", 0, "T|TTTiTTTii", "TTT?", {HALF | SINGLE}},
+    {MS "GroupQueryAttention", 0, "T|TTUUiiTTlTTffTTi", "TUUT", {HALF | SINGLE, HALF | SINGLE | BYTES}},
+    {MS "RotaryEmbedding", 0, "TlTT", "T", {HALF | SINGLE}},
     {MS "Gelu " MS "QuickGelu", 0, "T", "T", {FLOATS}},
     {MS "BiasGelu " MS "FusedMatMul", 0, "TT", "T", {FLOATS}},
     {MS "FastGelu", 0, "T|T", "T", {FLOATS}},
@@ -199,6 +203,8 @@ static const struct {
     int since;
 } LATER_ATTRIBUTES[] = {
     {"ArgMax ArgMin", "select_last_index", 12},
+    {"Attention", "left_window_size", 25},
+    {"Attention", "right_window_size", 25},
     {"AveragePool", "count_include_pad", 7},
     {"AveragePool MaxPool", "ceil_mode", 10},
     {"AveragePool", "dilations", 19},

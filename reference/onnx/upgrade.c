@@ -5,9 +5,12 @@
 #include "reference/onnx/expansion.h"
 #include "reference/onnx/model.h"
 #include "reference/ops.h"
+#include "reference/ops/op.h"
+#include "reference/passes.h"
 
 static const QcExpansionRule *find_rule(const QcNode *node, int64_t opset) {
-    const QcExpansionRule *const tables[] = {QC_OPSET_RULES, QC_RUNTIME_RULES, QC_ATTENTION_RULES};
+    const QcExpansionRule *const tables[] = {QC_OPSET_RULES,           QC_RUNTIME_RULES, QC_ATTENTION_RULES,
+                                             QC_GROUP_ATTENTION_RULES, QC_ROTARY_RULES,  QC_SELECT_RULES};
     for (size_t t = 0; t < G_N_ELEMENTS(tables); t++)
         for (const QcExpansionRule *rule = tables[t]; rule->ops; rule++)
             if (opset >= rule->since && (!rule->until || opset < rule->until) &&
@@ -29,6 +32,8 @@ static void mend_float_attributes(QcNode *node) {
                                          "max",
                                          "ratio",
                                          "scale",
+                                         "softcap",
+                                         "mask_filter_value",
                                          "cubic_coeff_a",
                                          "extrapolation_value",
                                          "value_float",
@@ -90,10 +95,53 @@ static void forget_inferred_types(QcGraph *graph) {
     }
 }
 
+/* The operators that cannot run, so that one message can list them all. */
+typedef struct {
+    GHashTable *seen; /* by op and reason */
+    GString *list;
+    bool fatal; /* a rule has refused its node */
+} Refusals;
+
+static void clear_refusals(Refusals *refusals) {
+    g_hash_table_unref(refusals->seen);
+    g_string_free(refusals->list, TRUE);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Refusals, clear_refusals)
+
+static void list_refusal(Refusals *refusals, const QcNode *node, const char *reason) {
+    if (g_hash_table_add(refusals->seen, g_strconcat(node->op, " ", reason, NULL)))
+        g_string_append_printf(refusals->list, "%s%s (node '%s'%s%s)", refusals->list->len ? ", " : "",
+                               node->op, node->name, reason ? ": " : "", reason ? reason : "");
+}
+
+/* Goes on past what is unsupported. An unknown operator alone is no error yet: no output may need it. */
+static bool upgrade_or_list(QcExpansion *e, QcNode *node, Refusals *refusals, GError **error) {
+    g_autoptr(GError) problem = NULL;
+    e->error = &problem;
+    e->lacks_type = false;
+    bool upgraded = upgrade_node(e, node);
+    e->error = NULL;
+    if (upgraded) {
+        if (!qc_operator_find(node->op) && !find_rule(node, e->opset))
+            list_refusal(refusals, node, NULL);
+        return true;
+    }
+    bool unsupported = problem->code == QC_ERROR_UNSUPPORTED;
+    if (unsupported && !(e->lacks_type && refusals->list->len > 0))
+        list_refusal(refusals, node, problem->message);
+    refusals->fatal |= unsupported;
+    if (!refusals->fatal)
+        g_propagate_prefixed_error(error, g_steal_pointer(&problem), "node '%s' (%s): ", node->name,
+                                   node->op);
+    return refusals->fatal;
+}
+
 QcGraph *qc_graph_upgrade(QcGraph *graph, const GArray *opsets, GError **error) {
     g_autoptr(QcGraph) result = qc_graph_copy_values(graph);
-    QcExpansion e = {.graph = result, .error = error};
-    for (int n = 0; n < graph->n_nodes; n++) {
+    g_auto(Refusals)
+        refusals = {g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL), g_string_new(NULL)};
+    QcExpansion e = {.graph = result};
+    for (int n = 0; n < graph->n_nodes && result->n_nodes <= QC_MAX_NODES; n++) {
         QcNode *node = graph->nodes[n];
         e.opset = g_array_index(opsets, int64_t, n);
         if (e.opset == 0 && !strchr(node->op, '.')) {
@@ -101,10 +149,12 @@ QcGraph *qc_graph_upgrade(QcGraph *graph, const GArray *opsets, GError **error) 
                     "the model does not state its opset; it may be cut short, so copy or export it again");
             return NULL;
         }
-        if (!upgrade_node(&e, node)) {
-            g_prefix_error(error, "node '%s' (%s): ", node->name, node->op);
+        if (!upgrade_or_list(&e, node, &refusals, error))
             return NULL;
-        }
+    }
+    if (refusals.fatal) {
+        qc_refuse_operators(refusals.list->str, g_hash_table_size(refusals.seen), error);
+        return NULL;
     }
     forget_inferred_types(result);
     qc_graph_name_nodes_uniquely(result);

@@ -31,6 +31,11 @@ void qc_facts_free(QcFacts *facts) {
     g_free(facts);
 }
 
+bool qc_refuse_operators(const char *list, guint count, GError **error) {
+    return qc_unsupported(error, "unsupported operator%s: %s; docs/operators.md lists those that qcheck runs",
+                          count > 1 ? "s" : "", list);
+}
+
 static bool check_operators(const QcGraph *graph, GError **error) {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     g_autoptr(GString) list = g_string_new(NULL);
@@ -39,9 +44,7 @@ static bool check_operators(const QcGraph *graph, GError **error) {
         if (!qc_operator_find(node->op) && g_hash_table_add(seen, (char *)node->op))
             g_string_append_printf(list, "%s%s (node '%s')", list->len ? ", " : "", node->op, node->name);
     }
-    return list->len == 0 ||
-           qc_unsupported(error, "unsupported operator%s: %s; docs/operators.md lists those that qcheck runs",
-                          g_hash_table_size(seen) > 1 ? "s" : "", list->str);
+    return list->len == 0 || qc_refuse_operators(list->str, g_hash_table_size(seen), error);
 }
 
 /* Converters write these for any unknown size, so two of them need not be equal. */

@@ -4,6 +4,7 @@
 
 #include "reference/kernels/base/eval.h"
 #include "reference/ops/traits.h"
+#include "reference/passes/caches.h"
 #include "reports/stats/statistics.h"
 
 static const QcNode *behind_movers(const QcGraph *graph, int value) {
@@ -11,14 +12,6 @@ static const QcNode *behind_movers(const QcGraph *graph, int value) {
     while (qc_node_has(node, QC_OP_MOVER | QC_OP_CAST))
         node = qc_graph_producer(graph, node->inputs[0]);
     return node;
-}
-
-/* It grows an input along the positions, and the model attends to it. */
-static bool is_cache(const QcGraph *graph, const QcReaders *readers, int value) {
-    const QcNode *join = qc_graph_producer(graph, value);
-    return qc_node_has(join, QC_OP_JOIN) && graph->values[value]->shape.rank == 4 &&
-           (qc_node_int(join, "axis", 0) + 4) % 4 == 2 && !qc_graph_producer(graph, join->inputs[0]) &&
-           qc_readers_count(readers, value) > 0;
 }
 
 static bool is_lookup(const QcGraph *graph, const QcNode *node) {
@@ -70,12 +63,13 @@ static GArray *find_masks(const QcGraph *graph, const QcReaders *readers) {
 
 QcGauge *qc_gauge_new(const QcGraph *graph) {
     g_autoptr(QcReaders) readers = qc_readers_new(graph);
+    g_autoptr(GArray) caches = qc_graph_caches(graph);
     g_autofree bool *joins = g_new0(bool, graph->n_nodes + 1);
     GArray *parts = g_array_new(FALSE, FALSE, sizeof(QcPart));
     for (int i = 0; i < graph->n_outputs; i++) {
         int value = graph->outputs[i];
         bool chooses = qc_node_is(behind_movers(graph, value), "ArgMax");
-        if (!chooses && (!qc_dtype_is_float(graph->values[value]->dtype) || is_cache(graph, readers, value)))
+        if (!chooses && (!qc_dtype_is_float(graph->values[value]->dtype) || qc_cache_at_output(caches, i)))
             continue;
         QcPart whole = {i, value,
                         chooses                       ? QC_PART_CLASSES

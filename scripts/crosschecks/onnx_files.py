@@ -91,6 +91,67 @@ g (float[2,4,8] x, float[2,1,8] lone, float[2,4,12] wide, float[8,24] W, float[2
     b = com.microsoft.MultiHeadAttention <num_heads = 2, unidirectional = 1> (lone, x, a)
     c = com.microsoft.MultiHeadAttention <num_heads = 2> (x, a, wide, D)
 }"""
+ROTARY = """
+g (float[2,3,16] x, float[2,2,3,8] heads, float[9,4] C, float[9,4] S, float[9,2] D, float[9,2] T)
+    => (a, b, c, d, e, f) <int64[2,3] places = {0,1,2,5,3,8}, int64[1] first = {4}> {
+    a = com.microsoft.RotaryEmbedding (x, places, C, S)
+    b = com.microsoft.RotaryEmbedding <interleaved = 1> (heads, first, C, S)
+    c = com.microsoft.RotaryEmbedding <num_heads = 2, rotary_embedding_dim = 4> (x, first, D, T)
+    d = RotaryEmbedding <num_heads = 2> (x, C, S, places)
+    e = RotaryEmbedding <interleaved = 1, rotary_embedding_dim = 4> (heads, D, T, places)
+    f = com.microsoft.RotaryEmbedding <scale = 1.0> (heads, places, C, S)
+}"""
+CACHED = """
+g (float[2,3,8] x, float[2,3,4] y, float[2,2,4,4] keys, float[2,2,4,4] values, float[2,2,2,4,4] both,
+   float[2,1,4,4] few, float[1,2,3,7] bias, float[8,24] W, float[24] C)
+    => (a, b, c, d, e, f, h, i, j) <int32[2,7] mask = {1,1,1,1,1,1,1,0,1,1,0,1,1,1}> {
+    a, b = com.microsoft.Attention <num_heads = 2, unidirectional = 1> (x, W, C, mask, both)
+    c, d, e = com.microsoft.MultiHeadAttention <num_heads = 2, unidirectional = 1>
+        (x, a, x, C, mask, bias, keys, values)
+    f = com.microsoft.MultiHeadAttention <num_heads = 2, scale = 0.3> (x, keys, values)
+    h, i, j = Attention <q_num_heads = 2, kv_num_heads = 1, is_causal = 1, softcap = 0.9> (x, y, y, bias, few, few)
+}"""
+# A first prompt, a later one, and a step whose samples have pasts of different lengths.
+GROUPED = """
+g (float[{batch},{new},64] q, float[{batch},{new},32] k, float[{batch},{new},32] v, float[{batch},{new},128] qkv,
+   float[{batch},2,{past},16] keys, float[{batch},2,{past},16] values, float[1,4,{new},{total}] bias,
+   float[12,8] C, float[12,8] S, float[4] H) => (a, b, c, d, e, f, h, i, j, l)
+   <int32[{batch}] last = {{{last}}}, int32 total = {{{total}}}, int64[{batch},{new}] places = {{{places}}}> {{
+    a, b, c = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2, do_rotary = 1>
+        (q, k, v, keys, values, last, total, C, S)
+    d, e, f = com.microsoft.GroupQueryAttention
+        <num_heads = 4, kv_num_heads = 2, do_rotary = 1, rotary_interleaved = 1, local_window_size = 3, scale = 0.4>
+        (qkv, "", "", keys, values, last, total, C, S)
+    h, k1, v1 = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2, softcap = 0.8>
+        (q, k, v, keys, values, last, total, "", "", "", bias)
+    i, k2, v2 = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2>
+        (q, k, v, keys, values, last, total, "", "", "", "", H)
+    j, k3, v3 = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2, smooth_softmax = 1>
+        (q, k, v, keys, values, last, total)
+    l, k4, v4 = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2, do_rotary = 1>
+        (q, k, v, keys, values, last, total, C, S, places)
+}}"""
+STEPS = {
+    "prompt": {"batch": 2, "new": 5, "past": 0, "total": 5, "last": "4,4", "places": "2,9,3,4,5,0,1,2,3,4"},
+    "chunk": {"batch": 1, "new": 3, "past": 4, "total": 7, "last": "6", "places": "2,9,3"},
+    "step": {"batch": 2, "new": 1, "past": 6, "total": 7, "last": "6,3", "places": "7,2"},
+    "buffer": {"batch": 1, "new": 1, "past": 9, "total": 5, "last": "4", "places": "4"},
+}
+BRANCHES = """
+g (float[2,3] x) => (a, b, c) <float zero = {0}, bool yes = {1}> {
+    sum = ReduceSum <keepdims = 0> (x)
+    positive = Greater (sum, zero)
+    negative = Not (positive)
+    a = If (positive) <
+        then_branch = t () => (float[?,3] r) { r = Concat <axis = 0> (x, x) },
+        else_branch = u () => (float[?,3] r) { r = Neg (x) }>
+    b = If (negative) <
+        then_branch = t () => (float[2,?] r) { r = Concat <axis = 1> (x, x) },
+        else_branch = u () => (float[2,?] r) { r = Exp (x) }>
+    c = If (yes) <
+        then_branch = t () => (float[2,3] r) <float[3] w = {1,2,3}> { r = Mul (x, w) },
+        else_branch = u () => (float[2,3] r) { r = Abs (x) }>
+}"""
 OVERHANG = """
 g (float[1,2,6,7] x) => (a, b) <float s = {0.0313}, uint8 z = {120}, float t = {0.02171}> {
     q = QuantizeLinear (x, s, z)
@@ -184,6 +245,10 @@ def cases(folder: Path) -> Iterator[tuple[Path, Arrays]]:
         "fused": (FUSED, 17),
         "encoder": (ENCODER, 17),
         "ranges": (RANGES, 17),
+        "rotary": (ROTARY, 23),
+        "cached": (CACHED, 23),
+        **{f"grouped-{name}": (GROUPED.format(**sizes), 21) for name, sizes in STEPS.items()},
+        "branches": (BRANCHES, 17),
         "overhang": (OVERHANG, 17),
         "integer": (INTEGER, 17),
     }

@@ -30,7 +30,8 @@ bool qc_job_open_inputs(QcJob *job, GError **error) {
 static bool open_candidate(QcJob *job, GError **error) {
     g_autoptr(GError) problem = NULL;
     bool invalid = false;
-    job->candidate = qc_onnx_load_suspect(job->suite->candidate, &invalid, &problem);
+    job->candidate =
+        qc_onnx_load_suspect(job->suite->candidate, qc_suite_conditions(job->suite), &invalid, &problem);
     if (invalid)
         job->candidate_flaw = g_strdup(problem->message);
     else if (problem)

@@ -103,11 +103,11 @@ static void inlines_nested_functions(G_GNUC_UNUSED void **state) {
 
 static void keeps_unsupported_nodes_for_inference_to_list(G_GNUC_UNUSED void **state) {
     g_autoptr(QcGraph) graph =
-        parse("g (bool c, float x) => (z) { y = If (c) <then_branch = a () => (float r) { r = Neg(x) },"
-              " else_branch = b () => (float r) { r = Abs(x) }> z = some.Thing <l = [\"a\"]> (y) }");
+        parse("g (bool c, float x) => (z) { y = Loop (c) <body = a () => (float r) { r = Neg(x) }>"
+              " z = some.Thing <l = [\"a\"]> (y) }");
     g_autoptr(GError) error = NULL;
     assert_false(qc_graph_infer(graph, &error));
-    assert_contains(error->message, "If");
+    assert_contains(error->message, "Loop");
     assert_contains(error->message, "some.Thing");
 }
 

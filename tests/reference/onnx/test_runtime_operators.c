@@ -78,6 +78,76 @@ static void attention_sees_the_keys_that_it_should(G_GNUC_UNUSED void **state) {
                     EXAMPLES, G_N_ELEMENTS(EXAMPLES));
 }
 
+#define GROUPED "y = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 1"
+
+/* The same with a past of {10, 20} or {30, 40}. The two heads share their keys and values. */
+static void attention_sees_its_cache(G_GNUC_UNUSED void **state) {
+    static const Example EXAMPLES[] = {
+        {GROUPED "> (q, x, x, past, past, last, total)",
+         "int32[2] last = {2, 1}, float[2,1,2] want = {11, 11, 18, 18}"},
+        {GROUPED ", local_window_size = 2> (q, x, x, past, past, last, total)",
+         "int32[2] last = {2, 2}, float[2,1,2] want = {11.5, 11.5, 23, 23}"},
+        {GROUPED ", smooth_softmax = 1> (q, x, x, past, past, last, total)",
+         "int32[2] last = {2, 1}, float[2,1,2] want = {8.25, 8.25, 12, 12}"},
+        {"all = Concat <axis = 2> (q, x, x) r, k, " GROUPED "> (all, , , past, past, last, total)",
+         "int32[2] last = {2, 1}, float[2,1,3,1] want = {10, 20, 3, 30, 6, 0}"},
+        {"y = com.microsoft.MultiHeadAttention <num_heads = 1, unidirectional = 1> (z, v, v, , , , past, "
+         "past)",
+         "float[2,2,1] z = {0, 0, 0, 0}, float[2,2,1] v = {3, 7, 2, 8}, float[2,2,1] want = {11, 10, 24, "
+         "20}"},
+        {"y = com.microsoft.Attention <num_heads = 1> (x, w, b, , both)",
+         "float[1,3] w = {0, 1, 1}, float[3] b = {0, 0, 0}, float[2,2,1,1,1] both = {9, 9, 5, 10},"
+         "float[2,1,1] want = {4, 8}"},
+    };
+    assert_examples("float[2,1,2] q = {0, 0, 0, 0}, float[2,1,1] x = {3, 6}, int32 total = {3},"
+                    "float[2,1,2,1] past = {10, 20, 30, 40}",
+                    EXAMPLES, G_N_ELEMENTS(EXAMPLES));
+}
+
+/* Position 1 turns the first pair by a quarter, and the second by a half. */
+static void rotary_embedding_turns_the_right_pairs(G_GNUC_UNUSED void **state) {
+    static const Example EXAMPLES[] = {
+        {"y = com.microsoft.RotaryEmbedding (x, first, c, s)",
+         "int64[1] first = {0}, float[1,2,4] want = {1, 2, 3, 4, -7, -6, 5, -8}"},
+        {"y = com.microsoft.RotaryEmbedding <interleaved = 1> (x, places, c, s)",
+         "int64[1,2] places = {1, 0}, float[1,2,4] want = {-2, 1, -3, -4, 5, 6, 7, 8}"},
+        {"y = com.microsoft.RotaryEmbedding <num_heads = 1, rotary_embedding_dim = 2> (x, places, c, s)",
+         "int64[1,2] places = {1, 1}, float[1,2,4] want = {-2, 1, 3, 4, -6, 5, 7, 8}"},
+    };
+    assert_examples("float[1,2,4] x = {1, 2, 3, 4, 5, 6, 7, 8}, float[2,2] c = {1, 1, 0, -1},"
+                    "float[2,2] s = {0, 0, 1, 0}",
+                    EXAMPLES, G_N_ELEMENTS(EXAMPLES));
+}
+
+#define CHOOSE                                                                                               \
+    "<then_branch = t () => (r) { r = Neg (x) }, else_branch = u () => (r) { r = Concat <axis = 0> (x, x) "  \
+    "}>"
+
+static void an_if_gives_the_results_of_one_branch(G_GNUC_UNUSED void **state) {
+    static const Example EXAMPLES[] = {
+        {"y = If (no) " CHOOSE, "float[4] want = {1, 2, 1, 2}"},
+        {"c = Not (no) y = If (c) " CHOOSE, "float[2] want = {-1, -2}"},
+        {"c = And (no, no) y = If (c) " CHOOSE, "float[4] want = {1, 2, 1, 2}"},
+        {"y = If (no) <then_branch = a () => (x) {}, else_branch = b () => (p) { c = Not (no) p = If "
+         "(c) " CHOOSE "}>",
+         "float[2] want = {-1, -2}"},
+    };
+    assert_examples("float[2] x = {1, 2}, bool no = {0}", EXAMPLES, G_N_ELEMENTS(EXAMPLES));
+}
+
+static void one_message_lists_all_that_is_unsupported(G_GNUC_UNUSED void **state) {
+    g_autoptr(GError) error = NULL;
+    assert_null(qc_onnx_parse_text(
+        "g (float[1,2,4] x) => (y) { a = some.Thing (x) b = com.microsoft.RotaryEmbedding (a, x, x, x)"
+        " c = com.microsoft.GroupQueryAttention <sliding_window_cache = 1> (b) y = LSTM (c) }",
+        &error));
+    assert_int_equal(error->code, QC_ERROR_UNSUPPORTED);
+    assert_contains(
+        error->message,
+        "some.Thing (node 'a'), com.microsoft.GroupQueryAttention (node 'c': sliding_window_cache");
+    assert_contains(error->message, "LSTM (node 'y')");
+}
+
 /* The last window hangs over the end. AveragePool would give 90 there, with or without count_include_pad. */
 static void a_quantized_mean_that_counts_padding_counts_the_overhang(G_GNUC_UNUSED void **state) {
     static const Example EXAMPLES[] = {
@@ -105,6 +175,10 @@ int main(void) {
         cmocka_unit_test(matrix_products_take_scales_and_biases_that_broadcast),
         cmocka_unit_test(swapped_scalar_scales_go_to_their_own_operands),
         cmocka_unit_test(attention_sees_the_keys_that_it_should),
+        cmocka_unit_test(attention_sees_its_cache),
+        cmocka_unit_test(rotary_embedding_turns_the_right_pairs),
+        cmocka_unit_test(an_if_gives_the_results_of_one_branch),
+        cmocka_unit_test(one_message_lists_all_that_is_unsupported),
         cmocka_unit_test(a_quantized_mean_that_counts_padding_counts_the_overhang),
         cmocka_unit_test(a_layout_for_one_cpu_is_refused_with_the_remedy),
     };

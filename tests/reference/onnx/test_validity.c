@@ -18,7 +18,7 @@ static const char *write_model(const Example *example) {
 static void assert_judged(const char *path, const char *flaw) {
     g_autoptr(GError) error = NULL;
     bool invalid = false;
-    qc_graph_free(qc_onnx_load_suspect(path, &invalid, &error));
+    qc_graph_free(qc_onnx_load_suspect(path, (QcConditions){0}, &invalid, &error));
     if (flaw)
         assert_contains(error ? error->message : "it loads", flaw);
     else

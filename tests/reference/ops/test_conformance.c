@@ -117,7 +117,7 @@ static void tally_case(Tally *tally, const char *folder, const char *name) {
     g_autofree char *path = g_build_filename(folder, "model.onnx", NULL);
     g_autoptr(GError) error = NULL;
     bool invalid = false; /* every case is valid, so the checks that a candidate gets must pass too */
-    g_autoptr(QcGraph) graph = qc_onnx_load_suspect(path, &invalid, &error);
+    g_autoptr(QcGraph) graph = qc_onnx_load_suspect(path, (QcConditions){0}, &invalid, &error);
     bool passed = graph && check_case(graph, folder, &error);
     for (int n = 0; graph && n < graph->n_nodes; n++) {
         if (passed)
