@@ -151,7 +151,8 @@ static bool is_only_a_first_step(QcMatching *matching, int head, QcChoice placed
     bool forks = ours->op != theirs->op && placed.score < QC_SURE_DB &&
                  qc_readers_count(matching->theirs.readers, theirs->inputs[0]) >
                      qc_readers_count(matching->ours.readers, ours->inputs[0]);
-    return forks || qc_comes_nearer_later(matching, theirs->outputs[0], ours->outputs[0], placed.score);
+    return forks || qc_comes_nearer_later(matching, qc_unit_output(&matching->theirs, head),
+                                          qc_unit_output(&matching->ours, placed.index), placed.score);
 }
 
 /* The last node of such a spelling, when a fault hides its values. */

@@ -1,5 +1,7 @@
 #include "harness/pairing/units.h"
 
+#include <math.h>
+
 #include "reference/graph/qparams.h"
 #include "reference/passes/fusion.h"
 
@@ -12,17 +14,27 @@ static bool is_arithmetic_on(const QcUnits *units, const QcNode *node, int value
     return qc_node_has(node, QC_OP_ARITHMETIC | QC_OP_FIXED_NORM);
 }
 
+/* Tools that imitate a device's division follow an average or a gate with a factor near 1. */
+static bool trims(const QcGraph *graph, const QcNode *node, const QcNode *reader) {
+    QcParameter factor;
+    double value = 0;
+    if (qc_node_has(node, QC_OP_BLEND | QC_OP_ACTIVATION) && qc_node_has(reader, QC_OP_SCALE) &&
+        qc_parameter_of(graph, reader->inputs[1], &factor) && factor.stored->count == 1)
+        qc_parameter_read(&factor, 0, 1, &value, NULL);
+    return fabs(value - 1) < 1.0 / 16;
+}
+
 QcUnits qc_units_of(const QcGraph *graph) {
     QcUnits units = {graph, qc_readers_new(graph), qc_graph_data_values(graph), qc_ids_new(graph->n_nodes),
                      g_new0(bool, graph->n_nodes + 1)};
     g_autofree bool *is_tail = g_new0(bool, graph->n_nodes + 1);
     for (int n = 0; n < graph->n_nodes; n++) {
         int output = graph->nodes[n]->outputs[0];
-        int reader = is_tail[n] || qc_is_weighted(graph, graph->nodes[n])
-                         ? qc_readers_sole(units.readers, output)
-                         : QC_NONE;
+        int reader = output == QC_NONE ? QC_NONE : qc_readers_sole(units.readers, output);
         units.is_head[n] = !is_tail[n];
-        if (reader != QC_NONE && is_arithmetic_on(&units, graph->nodes[reader], output)) {
+        if (reader != QC_NONE && is_arithmetic_on(&units, graph->nodes[reader], output) &&
+            (is_tail[n] || qc_is_weighted(graph, graph->nodes[n]) ||
+             trims(graph, graph->nodes[n], graph->nodes[reader]))) {
             units.next[n] = reader;
             is_tail[reader] = true;
         }

@@ -151,11 +151,15 @@ static QcObservation *report_mismatch(const QcForm *form) {
         return seen;
     }
     bool is_a_slip = fabs(factor - 2) < 1e-2 || fabs(factor - 0.5) < 1e-2 || factor < 0;
-    bool implied = check->pipeline->implied_bias_scales && comparison->actual->stored_bias.scale;
+    const QcParameter *stored = &comparison->actual->stored_bias;
+    bool implied = check->pipeline->implied_bias_scales && stored->scale;
     QcObservation *seen = qc_report(check, node, implied && !is_a_slip ? &QC_BIAS_SCALE : &QC_BIAS_MISMATCH,
                                     "%s is %.4g times what it should be", bias, factor);
     if (implied)
         qc_detail(seen, "the file stores no bias scale, so it cannot tell a wrong one "
+                        "(bias-scale) from a wrong bias (bias-mismatch)");
+    else if (stored->scale && stored->stored->dtype != QC_I32)
+        qc_detail(seen, "the bias has a scale of its own, so the file cannot tell a wrong one "
                         "(bias-scale) from a wrong bias (bias-mismatch)");
     qc_figure(seen, "factor", factor);
     return seen;

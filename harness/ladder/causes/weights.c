@@ -71,6 +71,19 @@ static Weights read_weights(const QcForm *form) {
     return weights;
 }
 
+/* An observer that clips leaves a weight at the integers' end, short of the value that it was given. */
+static bool may_be_pinned(const Weights *weights, size_t i, double shortfall) {
+    return weights->steps[i] > 0 && fabs(weights->actual[i]) >= floor(weights->top / 2) * weights->steps[i] &&
+           shortfall > 1;
+}
+
+static bool misses(const Weights *weights, size_t i, double predicted, double slack) {
+    double allowed = slack * qc_weight_tolerance(weights->comparison, (int64_t)(i / weights->width),
+                                                 predicted, weights->steps[i]);
+    return !(fabs(weights->actual[i] - predicted) <= allowed) &&
+           !may_be_pinned(weights, i, predicted / weights->actual[i]);
+}
+
 /* Whether the subject's weights are the predicted ones, and more nearly than `free` fitted numbers in each
  * channel could make them by chance. The slack is for those, and for integers that were rounded twice. */
 static bool predicts(const Weights *weights, const double *predicted, double slack, double free) {
@@ -78,14 +91,8 @@ static bool predicts(const Weights *weights, const double *predicted, double sla
     for (size_t c = 0; c < weights->channels; c++) {
         for (size_t i = c * weights->width;
              weights->comparison->weights.in_channel[c] && i < (c + 1) * weights->width; i++) {
-            double allowed =
-                slack * qc_weight_tolerance(weights->comparison, (int64_t)c, predicted[i], weights->steps[i]);
-            double miss = fabs(weights->actual[i] - predicted[i]);
-            bool may_be_pinned = weights->steps[i] > 0 &&
-                                 fabs(weights->actual[i]) >= floor(weights->top / 2) * weights->steps[i] &&
-                                 predicted[i] / weights->actual[i] > 1;
-            missed += !(miss <= allowed) && !may_be_pinned;
-            unexplained += miss * miss;
+            missed += misses(weights, i, predicted[i], slack);
+            unexplained += pow(weights->actual[i] - predicted[i], 2);
             total += pow(weights->actual[i] - weights->expected[i], 2);
         }
     }
@@ -171,17 +178,17 @@ static bool explain_axis(const Weights *weights, double *predicted) {
         if (other->axis == actual->weight.axis || other->block ||
             (size_t)other->stored->shape.dims[other->axis] != other->scale->count)
             continue;
-        size_t misses = 0;
+        size_t missed = 0;
         for (int64_t c = 0; c < actual->channels; c++) {
             const double *expected = weights->expected + c * weights->width, *steps = row + weights->width;
             qc_affine_rows(&turned, c, 1, row, row + weights->width);
             for (size_t i = 0, at = c * weights->width; i < weights->width; i++, at++) {
-                misses += !(fabs(row[i] - expected[i]) <=
+                missed += !(fabs(row[i] - expected[i]) <=
                             qc_weight_tolerance(weights->comparison, c, expected[i], steps[i]));
                 predicted[at] = weights->actual[at] - row[i] + expected[i];
             }
         }
-        if (misses > other->stored->count / 100) /* an observer may have clipped a few */
+        if (missed > other->stored->count / 100) /* an observer may have clipped a few */
             continue;
         g_autofree char *message =
             g_strdup_printf("the weight's scales are applied along axis %d, and were made along axis %d",
@@ -216,15 +223,12 @@ static void fit_rows(const Weights *weights, double *predicted, double *factors)
 }
 
 static bool one_factor_fits_all(const Weights *weights) {
-    size_t count = weights->channels * weights->width, misses = 0;
+    size_t count = weights->channels * weights->width;
     double factor = fit_factor(weights, weights->expected, 0, 1, count);
-    for (size_t i = 0; i < count; i++) {
-        double predicted = factor * weights->expected[i];
-        misses += !(fabs(weights->actual[i] - predicted) <=
-                    2 * qc_weight_tolerance(weights->comparison, (int64_t)(i / weights->width), predicted,
-                                            weights->steps[i]));
-    }
-    return misses == 0;
+    for (size_t i = 0; i < count; i++)
+        if (misses(weights, i, factor * weights->expected[i], 2))
+            return false;
+    return true;
 }
 
 /* Whether a scale that is wrong by these factors, rather than wrong weights, is the likelier story. */
@@ -342,7 +346,7 @@ static bool is_permutation(const Weights *weights, Unit unit, double *predicted)
                          : unit == BEFORE_THE_FOLD ? weights->comparison->expected->gain[c]
                                                    : weights->steps[i];
         ours[i] = (Placed){weights->expected[i] / divisor, divisor, i};
-        theirs[i] = (Placed){weights->actual[i] / divisor};
+        theirs[i] = (Placed){weights->actual[i] / divisor, divisor, i};
         if (!isfinite(ours[i].value + theirs[i].value))
             return false;
         allowed = fmax(allowed,
@@ -352,7 +356,9 @@ static bool is_permutation(const Weights *weights, Unit unit, double *predicted)
     qsort(ours, count, sizeof *ours, ascending);
     qsort(theirs, count, sizeof *ours, ascending);
     for (size_t i = 0; i < count; i++) {
-        if (fabs(ours[i].value - theirs[i].value) > allowed)
+        bool is_extreme = theirs[i].value == theirs[0].value || theirs[i].value == theirs[count - 1].value;
+        if (fabs(ours[i].value - theirs[i].value) > allowed &&
+            !(is_extreme && may_be_pinned(weights, theirs[i].index, ours[i].value / theirs[i].value)))
             return false;
         predicted[ours[i].index] =
             weights->actual[ours[i].index] - (theirs[i].value - ours[i].value) * ours[i].unit;

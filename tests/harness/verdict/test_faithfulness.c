@@ -104,6 +104,31 @@ static void a_known_approximation_is_a_warning_with_its_cost(G_GNUC_UNUSED void 
     assert_qcheck(1, "activation-changed", RUN);
 }
 
+static void a_devices_fixed_point_form_is_an_approximation(G_GNUC_UNUSED void **state) {
+#define GATE(factor)                                                                                         \
+    "<float f = {" factor "}> { h = HardSigmoid <alpha = 0.16666667> (x) g = Mul(h, f) y = Mul(x, g) }"
+#define MEAN(last)                                                                                           \
+    "<int64[4] p = {0, 0, 0, 1}, int64[1] a = {1}, float f = {%s}> { s = Sin(x) w = Pad(s, p) m = "          \
+    "ReduceMean(w, a) " last " }"
+    static const char *const CASES[][3] = {
+        {"{ y = HardSwish(x) }", GATE("%s"), "1.0001220703125"}, /* 2731 / 2^14 for a sixth */
+        {"{ g = Sigmoid(x) y = Mul(x, g) }", GATE("%s"), "1.0001220703125"},
+        {"<int64[4] p = {0, 0, 0, 1}, int64[1] a = {1}> { s = Sin(x) w = Pad(s, p) m = ReduceMean(w, a) y = "
+         "Sin(m) }",
+         MEAN("t = Mul(m, f) y = Sin(t)"), "1.015625"}, /* 13 / 64 for a fifth */
+        {"{ y = LeakyRelu <alpha = 0.1> (x) }", "{ y = LeakyRelu <alpha = %s> (x) }", "0.1015625"},
+    };
+    for (size_t i = 0; i < 2 * G_N_ELEMENTS(CASES); i++) {
+        bool wrong = i % 2;
+        g_autofree char *model = g_strconcat(HEAD, CASES[i / 2][0], NULL);
+        g_autoptr(GString) candidate = g_string_append(g_string_new(HEAD), CASES[i / 2][1]);
+        g_string_replace(candidate, "%s", wrong ? "1.01" : CASES[i / 2][2], 0);
+        test_write("model.onnxtxt", model);
+        test_write("candidate.onnxtxt", candidate->str);
+        assert_qcheck(wrong, wrong ? "not faithful" : "fixed-point form", RUN " --min-sqnr 10");
+    }
+}
+
 #define SLOPES(a, b, y)                                                                                      \
     HEAD "{ a = LeakyRelu <alpha = " a "> (x) s = Sin(a) b = LeakyRelu <alpha = " b "> (s) t = Sin(b) "      \
          "y = LeakyRelu <alpha = " y "> (t) }"
@@ -141,6 +166,7 @@ int main(void) {
         cmocka_unit_test(further_training_is_one_finding_and_hides_no_other),
         cmocka_unit_test(structure_is_wrong_though_no_sample_shows_it),
         cmocka_unit_test(a_known_approximation_is_a_warning_with_its_cost),
+        cmocka_unit_test(a_devices_fixed_point_form_is_an_approximation),
         cmocka_unit_test(allow_covers_one_cause_at_the_nodes_that_it_names),
         cmocka_unit_test(a_cause_that_many_nodes_share_is_one_finding),
     };
