@@ -2,7 +2,7 @@
 #include "harness/pairing/matching.h"
 #include "reference/kernels/base/eval.h"
 
-enum { MAX_REWIRINGS = 24, MAX_AHEAD = 12, MAX_SKIPS = 2 };
+enum { MAX_REWIRINGS = 24, MAX_AHEAD = 12, MAX_SKIPS = 2, MAX_DEAD_NODES = 128 };
 
 double qc_likeness(const QcTensor *expected, const QcTensor *actual) {
     if (!expected || !actual || !qc_shape_equal(expected->shape, actual->shape))
@@ -289,6 +289,12 @@ QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *opera
     for (guint i = matching->recent->len; i > 0 && i + 8 > matching->recent->len; i--)
         g_array_append_val(starts, g_array_index(matching->recent, int, i - 1));
     g_autoptr(GArray) nodes = nearby_nodes(matching, (int *)starts->data, (int)starts->len);
+    /* A layer that reads the wrong tensor leaves all that led up to it dead, which may be a long way. */
+    int last = matching->recent->len ? g_array_index(matching->recent, int, matching->recent->len - 1) : QC_NONE;
+    int first = last == QC_NONE ? 0 : matching->reference->values[last]->producer + 1;
+    for (int n = first; has_weights && n < MIN(first + MAX_DEAD_NODES, matching->reference->n_nodes); n++)
+        if (qc_ids_find((int *)nodes->data, (int)nodes->len, n) == QC_NONE)
+            g_array_append_val(nodes, n);
     int twin = matching->tensors[g_array_index(operands, int, 0)].twin;
     QcChoice rescaled = QC_NO_CHOICE;
     for (guint i = 0, tried = 0; i < nodes->len && tried < MAX_REWIRINGS; i++) {
