@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { AGREEING_ERRORS = 5, MAX_ROUNDS = 24 };
+enum { AGREEING_ERRORS = 5, MAX_ROUNDS = 400 };
 static const double VARIANCE_OF_A_STEP = 1.0 / 12;
 static const double USELESS_ERROR = 0.2;
 
@@ -79,7 +79,9 @@ bool qc_weights_differ(const QcGains *ours, const QcGains *theirs) {
 /* Of y = factor * x, with both in steps of y. */
 typedef struct {
     double xx, xy, residual, count;
-    double factor; /* as it stood while `residual` was summed */
+    double factor;   /* as it stood while `residual` was summed */
+    double absorbed; /* of xx: a row in which one input is all that counts tells nothing of that input */
+    double error;    /* of `factor`, from that */
 } Line;
 
 static void add_point(Line *line, double x, double y) {
@@ -108,6 +110,7 @@ static void fit_round(const QcGains *ours, const QcGains *theirs, Row *row, Line
     int64_t run = row->width / ours->group_inputs;
     for (int64_t c = 0; c < ours->channels; c++) {
         Line *own = columns + qc_gains_input_of(ours, c, 0), line = {0};
+        double inherited = 0;
         read_row(row, ours, theirs, c);
         for (int pass = 0; pass < 2; pass++) {
             line = (Line){.factor = factor_of(&line)};
@@ -116,6 +119,16 @@ static void fit_round(const QcGains *ours, const QcGains *theirs, Row *row, Line
                           row->theirs[i] / row->steps[i]);
         }
         rows[c] = estimate_of(&line);
+        for (int64_t input = 0; ours->group_inputs > 1 && line.factor > 0 && input < ours->group_inputs;
+             input++) {
+            double energy = 0;
+            for (int64_t i = input * run; i < (input + 1) * run; i++)
+                energy += row->ours[i] * row->ours[i] / (row->steps[i] * row->steps[i]);
+            double share = energy * own[input].factor * own[input].factor / line.xx;
+            own[input].absorbed += share * energy * line.factor * line.factor;
+            inherited += share * share * own[input].error * own[input].error;
+        }
+        rows[c].error = hypot(rows[c].error, sqrt(inherited));
         for (int64_t i = 0; line.factor > 0 && i < row->width; i++)
             add_point(&own[i / run], row->ours[i] * line.factor / row->steps[i],
                       row->theirs[i] / row->steps[i]);
@@ -135,10 +148,14 @@ void qc_fit_factors(const QcGains *ours, const QcGains *theirs, QcEstimate *rows
         settled = round > 0;
         for (int64_t i = 0; i < count; i++) {
             QcEstimate column = estimate_of(&columns[i]);
-            settled &=
-                isinf(column.error) || fabs(column.log - log(columns[i].factor)) <= SETTLED * column.error;
+            /* A round takes an input only this share of its way. */
+            double free = fmax(1 - columns[i].absorbed / columns[i].xx, qc_format(QC_F32)->epsilon);
+            column.error /= sqrt(free);
+            column = column.error < USELESS_ERROR ? column : QC_NO_ESTIMATE;
+            settled &= isinf(column.error) ||
+                       fabs(column.log - log(columns[i].factor)) <= SETTLED * free * column.error;
             inputs[i] = (QcEstimate){-column.log, column.error};
-            columns[i] = (Line){.factor = factor_of(&columns[i])};
+            columns[i] = (Line){.factor = factor_of(&columns[i]), .error = fmin(column.error, USELESS_ERROR)};
         }
     }
     g_free(row.ours);

@@ -48,9 +48,10 @@ const QcThreshold QC_POLICY[QC_POLICY_COUNT] = {
     [QC_FELT_SHARE] = {"felt-share", 0.5,
                        "The outputs feel a poor choice that alone makes this share of their noise. Otherwise "
                        "it is a note."},
-    [QC_COLLAPSE_DB] = {"collapse-db", 15,
-                        "Flattened weights are an error if they alone leave the outputs less. Scales per "
-                        "channel cure them at no cost."},
+    [QC_COLLAPSE_DB] =
+        {"collapse-db", 15,
+         "A weight with a quarter of its channels flattened is an error if it does most of the harm, and "
+         "alone leaves the outputs less. Scales per channel cure it at no cost."},
     [QC_LOST_SIGN_DB] = {"lost-sign-db", 25,
                          "A range that cuts off every negative value is an error if it alone leaves the "
                          "outputs less. No observer chooses that."},

@@ -34,6 +34,7 @@ typedef struct {
 
 static QcSeverity severity_of(const Resolution *run, const QcObservation *seen) {
     const QcThreshold *policy = run->check->policy;
+    bool felt = seen->output_share >= policy[QC_FELT_SHARE].value;
     switch (seen->kind) {
     case QC_LATENT:
         return seen->node && seen->node->row->recorded.count > 0 &&
@@ -52,10 +53,11 @@ static QcSeverity severity_of(const Resolution *run, const QcObservation *seen) 
                    : QC_SEVERITY_ERROR;
     case QC_CHOICE:
         if (seen->ruins ||
-            (seen->cause == &QC_WEIGHT_COLLAPSE && seen->output_db < policy[QC_COLLAPSE_DB].value) ||
+            (seen->cause == &QC_WEIGHT_COLLAPSE && seen->output_db < policy[QC_COLLAPSE_DB].value && felt &&
+             seen->kept_db < policy[QC_FLATTENED_DB].value) ||
             (seen->loses_sign && seen->output_db < policy[QC_LOST_SIGN_DB].value))
             return QC_SEVERITY_ERROR;
-        return seen->output_share >= policy[QC_FELT_SHARE].value ? QC_SEVERITY_WARNING : QC_SEVERITY_NOTE;
+        return felt || seen->output_db < policy[QC_RUINED_DB].value ? QC_SEVERITY_WARNING : QC_SEVERITY_NOTE;
     case QC_QUALITY:
         return qc_usual_severity(seen->cause);
     default:

@@ -190,9 +190,9 @@ static void weigh_choice(QcObservation *choice, const QcPartSums *measured, cons
         choice->output_db =
             fmin(choice->output_db, part->kind == QC_PART_VALUES ? qc_part_db(&alone[p]) : NAN);
         choice->output_share = fmax(choice->output_share, fmin(share, 1));
-        choice->ruins |=
-            grade(check, part, &measured[p]) == RUINED && grade(check, part, &together[p]) == RUINED &&
-            (grade(check, part, &alone[p]) == RUINED || share >= check->policy[QC_FELT_SHARE].value);
+        choice->ruins |= grade(check, part, &measured[p]) == RUINED &&
+                         grade(check, part, &together[p]) == RUINED &&
+                         share >= check->policy[QC_FELT_SHARE].value;
         choice->account->impact = fmax(choice->account->impact, qc_part_loss(part, &alone[p]));
     }
     int worst = alone ? worst_part(check, bench->gauge, alone, QC_NONE) : QC_NONE;

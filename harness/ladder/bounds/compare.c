@@ -76,6 +76,18 @@ static bool is_pinned(const QcAffine *layer, int64_t channel, int64_t column, do
                                 qc_tensor_get(levels, qc_rows_index(&layer->rows, channel, column)));
 }
 
+/* The same for a bias or another constant, of which a tool that tries powers of two cuts off less than half.
+ * An int32 bias has no observer, and overflows. */
+static bool constant_is_pinned(const QcParameter *stored, size_t index, double expected, double actual) {
+    const QcTensor *levels = stored->stored;
+    if (!stored->scale || levels->dtype == QC_I32 || levels->count == 1 ||
+        !(expected / actual > 1 && expected / actual < 2))
+        return false;
+    const QcFormat *integers = qc_format(levels->dtype);
+    double level = qc_tensor_get(levels, index % levels->count);
+    return level == integers->max || level <= integers->min + 1;
+}
+
 static RowVerdict judge_row(const QcComparison *comparison, int64_t c, const double *expected,
                             const double *actual, const double *steps) {
     size_t width = comparison->actual->width;
@@ -148,8 +160,9 @@ static void compare_layers(QcComparison *comparison) {
         double allowed = 2 * actual->bias_slack[c] +
                          relative_tolerance(actual->format) * expected->bias_terms[c] +
                          relative_tolerance(QC_WORKING_FORMAT) * hidden + absolute_tolerance(actual->format);
-        note_mismatch(&comparison->biases, c, fabs(actual->bias[c] - expected->bias[c]),
-                      isfinite(allowed) ? allowed : 0);
+        if (!constant_is_pinned(&actual->stored_bias, c, expected->bias[c], actual->bias[c]))
+            note_mismatch(&comparison->biases, c, fabs(actual->bias[c] - expected->bias[c]),
+                          isfinite(allowed) ? allowed : 0);
     }
 }
 
@@ -187,7 +200,9 @@ static bool constant_agrees(const QcParameter *actual, const QcTensor *expected,
                          absolute_tolerance(format);
         /* A mask constant that does not fit float16 is replaced by some large number. */
         bool stands_for_mask = fabs(ours) > format->max && ours * theirs > 0 && fabs(theirs) >= 1e4;
-        double difference = ours == theirs || stands_for_mask ? 0 : fabs(ours - theirs);
+        double difference = ours == theirs || stands_for_mask || constant_is_pinned(actual, i, ours, theirs)
+                                ? 0
+                                : fabs(ours - theirs);
         if (!(difference <= allowed && isfinite(difference)) && !(difference <= odd->difference)) {
             odd->difference = isnan(difference) ? INFINITY : difference;
             odd->allowed = allowed;

@@ -28,6 +28,15 @@ bool qc_scale_is_usable(double scale) {
     return scale > 0 && isfinite(scale);
 }
 
+bool qc_scale_is_default(const QcCheck *check, double scale) {
+    int powers = 0, exponent = 0;
+    for (int n = 0; scale == 1 && n < check->n_nodes; n++) {
+        double other = check->nodes[n].output.qparams.scale;
+        powers += other == 1 ? 0 : frexp(other, &exponent) == 0.5 ? 1 : -1;
+    }
+    return scale == 1 && powers <= 0;
+}
+
 static void check_scale(QcCheck *check, QcNodeCheck *node, QcQparams qparams) {
     if (qc_scale_is_usable(qparams.scale) || qc_reported(node, &QC_UNCALIBRATED))
         return;

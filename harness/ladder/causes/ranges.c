@@ -153,7 +153,8 @@ static QcObservation *report_other_limit(QcCheck *check, QcNodeCheck *node, doub
 static QcObservation *report_fit(QcCheck *check, QcNodeCheck *node, const QcQuantizerUse *use, Fit fit) {
     QcFormat integers = qc_qparams_integers(use->qparams);
     double levels = qc_format_levels(&integers);
-    if (use->qparams.scale == 1 && (fit.levels_share < 0.5 || fit.clipping_db < fit.rounding_db))
+    if (qc_scale_is_default(check, use->qparams.scale) &&
+        (fit.levels_share < 0.5 || fit.clipping_db < fit.rounding_db))
         return qc_report(check, node, &QC_UNCALIBRATED,
                          "the tensor has the default scale of 1, which does not suit its values");
     if (!(fit.clipping_db < fit.rounding_db))
@@ -195,7 +196,7 @@ static void check_range(QcCheck *check, QcNodeCheck *node, const QcQuantizerUse 
     double limit = shares_range(check, node, qparams) ? NAN : overruled_limit(check, node, use),
            kept = fmin(fit.rounding_db, fit.clipping_db);
     /* Whole numbers need no other scale than 1, and lose nothing by it. */
-    double poor = check->policy[QC_POOR_DB].value + (qparams.scale == 1 ? 10 : 0);
+    double poor = check->policy[QC_POOR_DB].value + (qc_scale_is_default(check, qparams.scale) ? 10 : 0);
     bool drowned = !(kept < poor) && fit.drowned_db < poor;
     if (isnan(limit) && !(kept < poor) && !drowned)
         return;

@@ -132,7 +132,7 @@ static bool explain_unusable_scale(const Weights *weights) {
     if (!scale)
         return false;
     double value = qc_tensor_get(scale, weights->comparison->weights.worst_channel % scale->count);
-    if (value > 0 && isfinite(value) && value != 1)
+    if (qc_scale_is_usable(value) && !qc_scale_is_default(weights->form->probe->check, value))
         return false;
     g_autofree char *message = g_strdup_printf("the weight's scale is %g", value);
     return confirm(weights, report(weights, &QC_UNCALIBRATED, message), "restoring the weights", NULL);

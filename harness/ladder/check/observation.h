@@ -27,7 +27,7 @@ typedef struct {
     double tuned_share;        /* of the error of plain rounding, that moved parameters have */
     double output_db;          /* of the float model's outputs, with this choice alone */
     double output_share;       /* that noise, over all the noise at the outputs */
-    bool ruins;                /* an output is ruined, and this does most of it, or would alone */
+    bool ruins;                /* an output is ruined, and this does most of it */
 } QcObservation;
 
 QcFinding *qc_account_new(const QcCause *cause, const char *format, va_list arguments) G_GNUC_PRINTF(2, 0);

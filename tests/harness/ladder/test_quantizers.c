@@ -124,6 +124,27 @@ static void a_poor_bias_correction_is_a_warning_beside_a_good_one(G_GNUC_UNUSED 
     expect_findings("bias-mismatch@y", "", CORRECTED, "0.302, -0.197", "0.27, 0.29");
 }
 
+static void powers_of_two_may_be_one_and_may_clip(G_GNUC_UNUSED void **state) {
+#define POWERS                                                                                               \
+    HEAD "<float[2,2] w = {9, 0, 0, 9}, float s = {%g}, float u = {1}, int8 z = {0}, int8[2] k = {127, "     \
+         "-50}, float ks = {0.03125}> { p = QuantizeLinear(x, s, z) d = DequantizeLinear(p, s, z) b = "      \
+         "DequantizeLinear(k, ks) t = Gemm(d, w, b) q = QuantizeLinear(t, u, z) y = DequantizeLinear(q, u, " \
+         "z) }"
+    model(HEAD "<float[2,2] w = {9, 0, 0, 9}, float[2] b = {4.4, -1.56}> { y = Gemm(x, w, b) }");
+    expect_findings("", "", POWERS, 0.03125);
+    expect_findings("uncalibrated@y", "", POWERS, 0.03);
+}
+
+static void ranges_that_share_the_harm_leave_the_error_to_the_output(G_GNUC_UNUSED void **state) {
+#define STAGE(from, to)                                                                                      \
+    " q" to " = QuantizeLinear(" from ", s, z) d" to " = DequantizeLinear(q" to ", s, z) " to " = Gemm(d" to \
+    ", w)"
+#define TURN "<float[2,2] w = {0.8, 0.6, -0.6, 0.8}, float s = {1.3}, int8 z = {0}>"
+    model(HEAD TURN "{ a = Gemm(x, w) b = Gemm(a, w) c = Gemm(b, w) y = Gemm(c, w) }");
+    expect_findings("output-ruined@y", "range-wasted@a range-wasted@b range-wasted@x range-wasted@c",
+                    HEAD TURN "{" STAGE("x", "a") STAGE("a", "b") STAGE("b", "c") STAGE("c", "y") "}");
+}
+
 static void a_bias_may_come_after_the_residual(G_GNUC_UNUSED void **state) {
 #define SKIP HEAD "<float[2,2] w = {1, 2, -1, 3}, float[2] b = {0.4, -0.3}> { p = MatMul(x, w) "
     model(SKIP "t = Add(p, b) u = Add(t, x) y = Tanh(u) }");
@@ -143,6 +164,7 @@ static void a_scale_may_flatten_any_constant(G_GNUC_UNUSED void **state) {
 #define STORED_GAIN HEAD "<int8[2] k = {%s}, float s = {%g}> { g = DequantizeLinear(k, s) y = Mul(x, g) }"
     model(HEAD "<float[2] g = {0.4, -0.3}> { y = Mul(x, g) }");
     expect_findings("", "", STORED_GAIN, "100, -75", 0.004);
+    expect_findings("", "", STORED_GAIN, "127, -100", 0.003); /* its observer clipped */
     expect_findings("weight-collapse@y", "", STORED_GAIN, "1, 0", 0.7);
 }
 
@@ -201,6 +223,8 @@ int main(void) {
         cmocka_unit_test(a_lost_bias_is_found_at_its_own_layer),
         cmocka_unit_test(a_readers_own_quantizer_is_blamed_on_the_tensor),
         cmocka_unit_test(a_poor_bias_correction_is_a_warning_beside_a_good_one),
+        cmocka_unit_test(powers_of_two_may_be_one_and_may_clip),
+        cmocka_unit_test(ranges_that_share_the_harm_leave_the_error_to_the_output),
         cmocka_unit_test(a_bias_may_come_after_the_residual),
         cmocka_unit_test(a_bias_on_the_residual_is_not_missing),
         cmocka_unit_test(a_scale_may_flatten_any_constant),

@@ -61,6 +61,25 @@ static void factors_that_do_not_cancel_are_errors(G_GNUC_UNUSED void **state) {
     expect_chain((Chain){"a", "b", "one", "one"}, true, "@r1 @r2");
 }
 
+/* A few rows of the second layer hold little but one input, which the others hardly read. */
+static void finds_the_factor_of_an_input_that_stands_apart(G_GNUC_UNUSED void **state) {
+    static const char GRAPH[] =
+        "g (float[N,8] x, float[8,8] w1, float[8] b1, float[8,8] noise, float[8] b2, float[8,8] w3) => "
+        "(y) " FACTORS "{ last = Constant <value_ints = [1]> () u = Constant <value_floats = [1.0, 0, 0, 0, "
+        "0, 0, 0, 0]> () rest = Sub(one, u)"
+        "u1 = Unsqueeze(u, last) r1 = Unsqueeze(rest, last) block = Mul(r1, rest) corner = Mul(u1, u) weak = "
+        "Constant <value_float = 0.03> ()"
+        "mask = Add(block, weak) masked = Mul(noise, mask) w2 = Add(masked, corner) v1 = Mul(w1, %s) a1 = "
+        "Mul(b1, %s)"
+        "in = Unsqueeze(%s, last) h2 = Div(w2, in) v2 = Mul(h2, %s) a2 = Mul(b2, %s) out = Unsqueeze(%s, "
+        "last) v3 = Div(w3, out)"
+        "c1 = Gemm(x, v1, a1) p = Relu(c1) c2 = Gemm(p, v2, a2) r = Relu(c2) y = Gemm(r, v3) }";
+    g_autoptr(QcGraph) model = test_seeded_graph(GRAPH, "one", "one", "one", "one", "one", "one"),
+                       equalized = test_seeded_graph(GRAPH, "a", "a", "a", "b", "b", "b");
+    test_expect(model, qc_graph_copy(equalized), "", NULL);
+    test_expect(model, test_quantized(equalized), "", NULL);
+}
+
 static void factors_do_not_cancel_through_a_curve(G_GNUC_UNUSED void **state) {
     static const char GRAPH[] =
         "g (float[N,8] x, float[8,8] w1, float[8,8] w2) => (y) " FACTORS
@@ -162,6 +181,7 @@ int main(void) {
         cmocka_unit_test(equalized_layers_are_checked_one_by_one),
         cmocka_unit_test(a_fault_among_equalized_layers_is_named_at_its_own),
         cmocka_unit_test(factors_that_do_not_cancel_are_errors),
+        cmocka_unit_test(finds_the_factor_of_an_input_that_stands_apart),
         cmocka_unit_test(factors_do_not_cancel_through_a_curve),
         cmocka_unit_test(follows_factors_through_attention),
         cmocka_unit_test(a_fault_behind_smoothing_is_named),
