@@ -73,4 +73,14 @@ const QcThreshold QC_POLICY[QC_POLICY_COUNT] = {
         {"runtime-reach", 4,
          "One element of a runtime's output may lie this many times as far out as it did in any right run. "
          "After a quantizer, that is the half step of rounding and table-steps."},
+    [QC_LEFT_SHARE] = {"left-share", 0.25,
+                       "A mistake is named in a recording if its replay leaves less of the difference, and "
+                       "no more than rounding would."},
+    [QC_EMULATION_FIT] =
+        {"emulation-fit", 0.33,
+         "A float format is named if the errors of its emulation correlate this well with the "
+         "recording's. Only the weights are sure to round as they did in the runtime."},
+    [QC_PRECISION_NOISE] = {"precision-noise", 8,
+                            "A runtime may have this much of the noise of its format's emulation, since it "
+                            "may round in more places, such as partial sums."},
 };

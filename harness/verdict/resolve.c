@@ -123,7 +123,7 @@ static const char *echo_of(const Resolution *run, const QcObservation *seen, Sta
         return "a fault here or upstream explains it";
     if (cause == &QC_UNEXPLAINED && !before.faulty && qc_reported(node, &QC_NON_FINITE))
         return "the node's output is not finite";
-    if (seen->kind == QC_REMARK && has_mistake(node, cause, NULL, NULL))
+    if ((seen->kind == QC_REMARK || seen->kind == QC_LATENT) && has_mistake(node, cause, NULL, NULL))
         return "what it foresees did happen";
     QcFinding *first = seen->skipped ? g_hash_table_lookup(run->first_to_miss, seen->skipped) : NULL;
     if (first) {

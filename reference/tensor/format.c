@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 #include <stdint.h>
+#include <string.h>
 
 /* The 64-bit maxima are the largest doubles that fit. */
 static const QcFormat FORMATS[] = {
@@ -24,6 +25,32 @@ static const QcFormat FORMATS[] = {
 const QcFormat *qc_format(QcDtype dtype) {
     bool known = (size_t)dtype < sizeof FORMATS / sizeof FORMATS[0] && FORMATS[dtype].name;
     return &FORMATS[known ? dtype : QC_UNDEFINED];
+}
+
+const QcFormat QC_TF32 = {"tf32", 19, -0x1.ffcp127, 0x1.ffcp127, 0x1p-136, 0x1p-10},
+               QC_BFLOAT16 = {"bfloat16", 16, -0x1.fep127, 0x1.fep127, 0x1p-133, 0x1p-7};
+
+const QcFormat *qc_format_named(const char *name) {
+    const QcFormat *floats[] = {&FORMATS[QC_F32], &QC_TF32, &FORMATS[QC_F16], &QC_BFLOAT16};
+    for (size_t i = 0; name && i < sizeof floats / sizeof floats[0]; i++)
+        if (strcmp(floats[i]->name, name) == 0)
+            return floats[i];
+    return NULL;
+}
+
+double qc_format_round(const QcFormat *floats, double value, bool truncate) {
+    union {
+        double real;
+        uint64_t bits;
+    } power = {value};
+    power.bits &= 0x7FFULL << 52; /* the power of two at or below its magnitude */
+    double step = floats->epsilon * power.real;
+    step = step > floats->smallest ? step : floats->smallest;
+    double result = (truncate ? trunc(value / step) : rint(value / step)) * step;
+    return !isfinite(value)       ? value
+           : result < floats->min ? floats->min
+           : result > floats->max ? floats->max
+                                  : result;
 }
 
 const QcFormat *qc_format_coarser(const QcFormat *a, const QcFormat *b) {

@@ -30,6 +30,11 @@ typedef struct {
 } QcFormat;
 
 const QcFormat *qc_format(QcDtype dtype); /* of 0 bits for a number that is no QcDtype */
+/* Floats that hardware computes in, and that no tensor of ours has. TF32 is only ever a product's operand. */
+extern const QcFormat QC_TF32, QC_BFLOAT16;
+const QcFormat *qc_format_named(const char *name); /* one that a runtime may compute in; else NULL */
+/* The nearest number of a float format, or the next towards 0. Past its range, the range's end. */
+double qc_format_round(const QcFormat *floats, double value, bool truncate);
 /* The float that rounds more. An integer format counts as exact. */
 const QcFormat *qc_format_coarser(const QcFormat *a, const QcFormat *b);
 double qc_format_levels(const QcFormat *integers);

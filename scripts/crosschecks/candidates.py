@@ -32,6 +32,10 @@ SLICE = {
     "recording": 24,
     "device": 9,
     "sparse": 6,
+    "kernel": 19,
+    "integer": 12,
+    "precision": 6,
+    "declared": 6,
 }
 FULL = {"file": 1200, "float": 600}
 
@@ -73,7 +77,8 @@ def judge(expected: Expectation, code: int, findings: list[dict[str, Any]]) -> d
     first = findings[0] if findings else {"tensor": "", "cause": ""}
     admits_doubt = any("cannot tell" in line and expected.cause in line for line in first.get("details", []))
     return {
-        "tensor": first["tensor"] in expected.tensors or first["cause"] == expected.cause == "invalid-model",
+        "tensor": first["tensor"] in expected.tensors
+        or (first["cause"] == expected.cause and expected.cause in ("invalid-model", "reduced-precision")),
         "cause": first["cause"] == expected.cause or admits_doubt,
         "outright": first["cause"] == expected.cause,
         "alone": sum(finding["severity"] == "error" for finding in findings) <= 1,
@@ -132,7 +137,7 @@ def main() -> int:
                     f"{f['cause']}@{f['tensor']}" for f in result["findings"] if f["severity"] == "error"
                 ]
                 wrong = ", ".join(test for test, passed in verdicts.items() if not passed)
-                wanted = f"{expected.cause}@{expected.tensors[0]}" if expected.cause else "a pass"
+                wanted = f"{expected.cause}@{expected.tensors[:1]}" if expected.cause else "a pass"
                 print(
                     f"{case.name} [{wrong}]: wanted {wanted}; exit {code}", *found[:3], complaint, flush=True
                 )

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "harness/ladder/causes/detectors.h"
+#include "harness/ladder/causes/quirks.h"
 
 const QcCause QC_APPROXIMATION = {
     "approximation",
@@ -148,3 +149,25 @@ bool qc_explain_approximation(const QcForm *form) {
     seen->account->impact = pow(10, -sqnr / 10);
     return true;
 }
+
+/* The same in a runtime, which may also put the exact form in the place of the file's approximation. */
+static bool approximate(QcSpot *spot) {
+    const Formula *formula = &FORMULAS[spot->variant];
+    if (spot->variant == 0 && !g_str_equal(qc_node_string(spot->node, "approximate", "none"), "none")) {
+        qc_node_remove_attribute(spot->node, "approximate");
+        return qc_spot_says(spot, "the model has Gelu's tanh form, and the runtime the exact one");
+    }
+    bool gates = qc_node_has(spot->node, QC_OP_ACTIVATION);
+    QcTensor *result = qc_tensor_copy(qc_spot_operand(spot, 0));
+    for (size_t i = 0; i < result->count; i++) {
+        double x = qc_tensor_get(result, i), u = gates ? x * M_SQRT1_2 : x;
+        double curve = tanh(u * (formula->linear + formula->cubic * u * u));
+        qc_tensor_set(result, i, gates ? x * (1 + curve) / 2 : curve);
+    }
+    return qc_spot_gives(spot, result) && qc_spot_says(spot, "the runtime has Gelu's %s form", formula->name);
+}
+
+const QcEditKind QC_APPROXIMATIONS[] = {
+    {&QC_APPROXIMATION, approximate, G_N_ELEMENTS(FORMULAS), QC_OP_GAUSSIAN},
+    {NULL},
+};

@@ -1,11 +1,9 @@
 /* Replays a step with a suspected kernel mistake. */
 #include <math.h>
-#include <string.h>
 
 #include "harness/ladder/causes/quirks.h"
 #include "quantized/kernels/saturation.h"
 #include "reference/kernels/base/eval.h"
-#include "reference/ops/convolution.h"
 
 const QcCause QC_ACCUMULATOR_SATURATION = {
     "accumulator-saturation",
@@ -49,28 +47,19 @@ const QcCause QC_ROUNDING_MODE = {
     "round to nearest when requantizing: add half before shifting, or use lrintf rather than a cast",
 };
 
-bool qc_quirk_is_legal(const QcStep *step, QcQuirk quirk) {
-    return quirk >= QC_QUIRK_ROUND_DOWN && qc_graph_has(step->body, QC_OP_RESAMPLE);
+const QcStory QC_SATURATED = {&QC_ACCUMULATOR_SATURATION, "the kernel's 16-bit sums of products saturated"};
+
+bool qc_quirk_is_legal(const QcStep *step, const QcCause *cause) {
+    return cause == &QC_ROUNDING_MODE && qc_graph_has(step->body, QC_OP_RESAMPLE);
 }
 
-QcObservation *qc_quirk_report(QcCheck *check, QcNodeCheck *node, const QcStep *step, QcQuirk quirk) {
-    static const struct {
-        const QcCause *cause;
-        const char *message;
-    } REPORTS[QC_QUIRK_COUNT] = {
-        [QC_QUIRK_SATURATE_FLATTENED] = {&QC_ACCUMULATOR_SATURATION,
-                                         "the kernel's 16-bit sums of products saturated"},
-        [QC_QUIRK_SATURATE_BY_CHANNEL] = {&QC_ACCUMULATOR_SATURATION,
-                                          "the kernel's 16-bit sums of products saturated"},
-        [QC_QUIRK_PAD_WITH_ZERO] = {&QC_PADDING_VALUE, "the kernel pads with 0 instead of the zero point"},
-        [QC_QUIRK_WRAP] = {&QC_WRAPAROUND, "outputs past the range wrap around"},
-        [QC_QUIRK_ROUND_DOWN] = {&QC_ROUNDING_MODE, "the kernel rounds down instead of to the nearest step"},
-        [QC_QUIRK_ROUND_UP] = {&QC_ROUNDING_MODE, "the kernel rounds up instead of to the nearest step"},
-        [QC_QUIRK_ROUND_TO_ZERO] = {&QC_ROUNDING_MODE,
-                                    "the kernel rounds toward zero instead of to the nearest step"},
-    };
-    QcObservation *seen = qc_report(check, node, REPORTS[quirk].cause, "%s", REPORTS[quirk].message);
-    seen->kind = check->job->recording && qc_quirk_is_legal(step, quirk) ? QC_REMARK : QC_MISTAKE;
+QcObservation *qc_quirk_report(QcCheck *check, QcNodeCheck *node, const QcStep *step, const QcStory *story) {
+    QcObservation *seen = qc_report(check, node, story->cause, "%s", story->words);
+    bool legal = check->job->recording && qc_quirk_is_legal(step, story->cause);
+    seen->kind = legal || story->cause->kind == QC_REMARK ? QC_REMARK : QC_MISTAKE;
+    if (!g_str_equal(story->cause->stage, qc_rung_names[QC_RUNG_KERNEL]))
+        qc_help(seen, "the file is right here, and the runtime is not; `qcheck repro` cuts out a test case");
+    qc_stage(seen, QC_RUNG_KERNEL);
     return seen;
 }
 
@@ -80,108 +69,84 @@ QcTensor *qc_unrounded(const QcGraph *body, const QcFrame *values, int value) {
     return qc_tensor_cast(values->at[fixed ? writer->inputs[0] : value], QC_F64);
 }
 
-/* Each of these acts before or after one node, and says whether it changed anything. */
-
-static bool add_saturation(const QcGraph *body, const QcNode *node, const QcFrame *inputs, QcFrame *values,
-                           QcPairOrder order) {
-    QcLayer layer;
-    if (!qc_is_weighted(body, node) || !qc_layer_of(body, &layer))
-        return false;
-    g_autoptr(QcSaturation) saturation = qc_saturation_new(&layer);
-    QcTensor *sum = saturation ? qc_saturation_error(saturation, inputs->at[layer.input], order) : NULL;
-    const double *exact = values->at[node->outputs[0]]->data;
-    for (size_t i = 0; sum && i < sum->count; i++)
-        ((double *)sum->data)[i] += exact[i];
-    if (sum)
-        qc_frame_take(values, node->outputs[0], sum);
-    return sum != NULL;
+/* The layer alone, with the qparams that a dynamic quantizer gave its input this time as constants. */
+static QcGraph *cut_out_layer(const QcSpot *spot) {
+    QcGraph *graph = qc_graph_copy(spot->body);
+    const QcNode *reader = qc_graph_producer(graph, spot->original->inputs[0]);
+    for (int i = 1; qc_node_has(reader, QC_OP_DEQUANTIZE) && i < reader->n_inputs; i++)
+        if (qc_ids_find(graph->inputs, graph->n_inputs, reader->inputs[i]) != QC_NONE)
+            qc_graph_set_constant(graph, reader->inputs[i],
+                                  qc_tensor_ref(spot->values->at[reader->inputs[i]]));
+    graph->n_outputs = 1;
+    graph->outputs[0] = spot->original->outputs[0];
+    return graph;
 }
 
-/* A rounding quirk is ordinary rounding of a shifted value. */
-static bool shift_before_rounding(const QcGraph *body, const QcNode *node, QcFrame *values, QcQuirk quirk) {
+static bool saturate_pairs(QcSpot *spot) {
+    g_autoptr(QcGraph) graph = cut_out_layer(spot);
+    QcLayer layer;
+    g_autoptr(QcSaturation) saturation = qc_layer_of(graph, &layer) ? qc_saturation_new(&layer) : NULL;
+    QcTensor *lost = saturation
+                         ? qc_saturation_error(saturation, spot->values->at[graph->inputs[layer.input]],
+                                               (QcPairOrder)spot->variant)
+                         : NULL;
+    *spot->story = QC_SATURATED;
+    return lost && qc_spot_gives(spot, qc_spot_compute(spot, "Add", qc_spot_run(spot), lost, NULL));
+}
+
+static bool pad_with_integer_zero(QcSpot *spot) {
     QcQparams qparams;
-    if (!qc_node_is(node, "QuantizeLinear") || !qc_qparams_of_node(body, node, &qparams))
+    return qc_qparams_of_node(spot->body, qc_graph_producer(spot->body, spot->original->inputs[0]),
+                              &qparams) &&
+           qparams.zero_point != 0 &&
+           qc_spot_pads_with(spot, "constant", -qparams.zero_point * qparams.scale) &&
+           qc_spot_says(spot, "the kernel pads with 0 instead of the zero point");
+}
+
+typedef enum { DOWN, UP, TO_ZERO, WRAP } Narrowing;
+
+/* Each is ordinary rounding of a shifted value, which stays in the frame as the unrounded one. */
+static bool shift_before_rounding(QcSpot *spot, Narrowing how) {
+    QcQparams qparams;
+    if (!qc_qparams_of_node(spot->body, spot->original, &qparams))
         return false;
-    g_autoptr(QcTensor) real = qc_tensor_cast(values->at[node->inputs[0]], QC_F64);
+    g_autoptr(QcTensor) real = qc_tensor_cast(qc_spot_operand(spot, 0), QC_F64);
     QcTensor *shifted = qc_tensor_copy(real);
     double half = qparams.scale * (0.5 - 1e-9), bottom = qc_qparams_low(qparams) - qparams.scale / 2;
     double span = qc_qparams_high(qparams) - qc_qparams_low(qparams) + qparams.scale;
     for (double *value = shifted->data; value < (double *)shifted->data + shifted->count; value++) {
-        if (quirk == QC_QUIRK_WRAP)
+        if (how == WRAP)
             *value -= span * floor((*value - bottom) / span);
         else
-            *value +=
-                quirk == QC_QUIRK_ROUND_UP || (quirk == QC_QUIRK_ROUND_TO_ZERO && *value < 0) ? half : -half;
+            *value += how == UP || (how == TO_ZERO && *value < 0) ? half : -half;
     }
-    qc_frame_take(values, node->inputs[0], shifted);
-    return true;
+    qc_frame_take(spot->values, spot->original->inputs[0], qc_tensor_ref(shifted));
+    return qc_spot_reads(spot, 0, shifted);
 }
 
-static bool read_pads(const QcNode *node, const QcFrame *values, int64_t *pads) {
-    QcShape input = values->at[node->inputs[0]]->shape;
-    int count = 0, spatial = input.rank - 2;
-    const int64_t *given = qc_node_ints(node, "pads", &count);
-    QcConvolution geometry;
-    bool resolved = qc_node_has(node, QC_OP_CONVOLUTION) &&
-                    qc_convolution_of(node, input, values->at[node->inputs[1]]->shape, &geometry, NULL),
-         any = false;
-    for (int axis = 0; (resolved || count == 2 * spatial) && axis < spatial; axis++) {
-        pads[2 + axis] = resolved ? geometry.pad_before[3 - spatial + axis] : given[axis];
-        pads[input.rank + 2 + axis] =
-            resolved ? geometry.pad_after[3 - spatial + axis] : given[spatial + axis];
-        any |= pads[2 + axis] > 0 || pads[input.rank + 2 + axis] > 0;
-    }
-    return any;
+static bool wrap(QcSpot *spot) {
+    return shift_before_rounding(spot, WRAP) && qc_spot_says(spot, "outputs past the range wrap around");
 }
 
-/* Runs the node itself, on an input that was padded by hand. */
-static bool pad_with_integer_zero(const QcGraph *body, const QcNode *node, QcFrame *values) {
-    QcQparams qparams;
-    int64_t pads[2 * QC_MAX_RANK] = {0};
-    if (!qc_node_has(node, QC_OP_CONVOLUTION | QC_OP_POOL | QC_OP_PAD) ||
-        qc_node_has(node, QC_OP_TRANSPOSED) ||
-        !qc_qparams_of_node(body, qc_graph_producer(body, node->inputs[0]), &qparams) ||
-        qparams.zero_point == 0 || (!qc_node_has(node, QC_OP_PAD) && !read_pads(node, values, pads)))
-        return false;
-    g_autoptr(QcGraph) graph = qc_graph_copy_values(body);
-    int filler =
-        qc_graph_add_constant(graph, "filler", qc_tensor_scalar(QC_F64, -qparams.zero_point * qparams.scale));
-    QcShape shape = QC_SHAPE(2L * values->at[node->inputs[0]]->shape.rank);
-    int widths = qc_graph_add_constant(graph, "widths", qc_tensor_of_bytes(QC_I64, shape, pads));
-    int padded = qc_graph_apply(graph, "Pad", "padded", QC_IDS(node->inputs[0], widths, filler))->outputs[0];
-    QcNode *copy = qc_graph_copy_node(graph, node);
-    copy->inputs[0] = padded;
-    qc_node_remove_attribute(copy, "pads");
-    qc_node_remove_attribute(copy, "auto_pad");
-    if (qc_node_has(node, QC_OP_PAD))
-        qc_node_set_input(copy, 2, filler);
-    g_autoptr(QcFrame) frame = qc_frame_new(graph->n_values);
-    for (int value = 0; value < graph->n_values; value++)
-        frame->at[value] =
-            qc_tensor_ref(value < values->count ? values->at[value] : graph->values[value]->constant);
-    if (!qc_node_eval(graph->nodes[0], frame, QC_IN_DOUBLE, NULL) ||
-        !qc_node_eval(copy, frame, QC_IN_DOUBLE, NULL))
-        return false;
-    qc_frame_take(values, node->outputs[0], qc_tensor_ref(frame->at[node->outputs[0]]));
-    return true;
+static bool round_one_way(QcSpot *spot) {
+    return shift_before_rounding(spot, (Narrowing)spot->variant) &&
+           qc_spot_says(spot, "the kernel rounds %s instead of to the nearest step",
+                        (const char *[]){"down", "up", "toward zero"}[spot->variant]);
 }
 
-QcFrame *qc_quirk_replay(const QcStep *step, const QcFrame *inputs, QcQuirk quirk) {
-    const QcGraph *body = step->body;
-    g_autoptr(QcFrame) values = qc_graph_bind(body, inputs->at);
-    bool touched = quirk == QC_QUIRK_NONE;
-    for (int n = 0; n < body->n_nodes; n++) {
-        const QcNode *node = body->nodes[n];
-        if (quirk >= QC_QUIRK_WRAP)
-            touched |= shift_before_rounding(body, node, values, quirk);
-        if (quirk == QC_QUIRK_PAD_WITH_ZERO && pad_with_integer_zero(body, node, values))
-            touched = true;
-        else if (!qc_node_eval(node, values, QC_IN_DOUBLE, NULL))
-            return NULL;
-        if (quirk == QC_QUIRK_SATURATE_FLATTENED || quirk == QC_QUIRK_SATURATE_BY_CHANNEL)
-            touched |= add_saturation(body, node, inputs, values,
-                                      quirk == QC_QUIRK_SATURATE_FLATTENED ? QC_PAIRS_FLATTENED
-                                                                           : QC_PAIRS_BY_CHANNEL);
-    }
-    return touched ? g_steal_pointer(&values) : NULL;
+const QcEditKind QC_QUIRKS[] = {
+    {&QC_ACCUMULATOR_SATURATION, saturate_pairs, QC_PAIRS_COUNT, QC_OP_LAYER},
+    {&QC_PADDING_VALUE, pad_with_integer_zero, 1, QC_OP_CONVOLUTION | QC_OP_POOL | QC_OP_PAD},
+    {&QC_WRAPAROUND, wrap, 1, QC_OP_QUANTIZE},
+    {&QC_ROUNDING_MODE, round_one_way, TO_ZERO + 1, QC_OP_QUANTIZE},
+    {NULL},
+};
+
+QcFrame *qc_quirk_replay(const QcStep *step, const QcFrame *inputs, const QcEdit *edit, QcStory *story) {
+    g_autoptr(QcFrame) values = qc_graph_bind(step->body, inputs->at);
+    return qc_edit_replay(step->body, values, edit, story) ? g_steal_pointer(&values) : NULL;
+}
+
+QcFrame *qc_exact_replay(const QcStep *step, const QcFrame *inputs) {
+    return qc_quirk_replay(step, inputs, &(QcEdit){0}, NULL);
 }

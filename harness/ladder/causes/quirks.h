@@ -1,27 +1,23 @@
+/* Known ways in which kernels depart from exact arithmetic, as edits. */
 #pragma once
 
-#include "harness/ladder/check/check.h"
+#include "harness/ladder/edits/edit.h"
 
-/* Known ways in which kernels depart from exact arithmetic. */
-typedef enum {
-    QC_QUIRK_NONE,
-    QC_QUIRK_SATURATE_FLATTENED,
-    QC_QUIRK_SATURATE_BY_CHANNEL,
-    QC_QUIRK_PAD_WITH_ZERO,
-    QC_QUIRK_WRAP,
-    QC_QUIRK_ROUND_DOWN,
-    QC_QUIRK_ROUND_UP,
-    QC_QUIRK_ROUND_TO_ZERO,
-    QC_QUIRK_COUNT,
-} QcQuirk;
+/* Mistakes of integer kernels (quirks.c), and cheaper formulas (approximation.c). */
+extern const QcEditKind QC_QUIRKS[], QC_APPROXIMATIONS[];
 
-/* Every value of the step's body, in double, as a kernel with that quirk would have it. NULL if
- * the quirk cannot touch this step. */
-QcFrame *qc_quirk_replay(const QcStep *step, const QcFrame *inputs, QcQuirk quirk);
+/* Every value of the step's body, in double. NULL if it cannot run, or the edit cannot touch it. */
+QcFrame *qc_quirk_replay(const QcStep *step, const QcFrame *inputs, const QcEdit *edit, QcStory *story);
+QcFrame *qc_exact_replay(const QcStep *step, const QcFrame *inputs);
 /* ONNX does not say how a Resize of integers rounds, and ONNX Runtime's truncates. */
-bool qc_quirk_is_legal(const QcStep *step, QcQuirk quirk);
-/* Reports a quirk of a step, which a replay has confirmed. In a recording, a legal one is a remark. */
-QcObservation *qc_quirk_report(QcCheck *check, QcNodeCheck *node, const QcStep *step, QcQuirk quirk);
+bool qc_quirk_is_legal(const QcStep *step, const QcCause *cause);
+/* Reports an edit of a step, which a replay has confirmed. In a recording, a legal one is a remark. */
+QcObservation *qc_quirk_report(QcCheck *check, QcNodeCheck *node, const QcStep *step, const QcStory *story);
+extern const QcStory QC_SATURATED;
 /* What the quantizer that wrote a value was given, if it has one fixed scale; else the value itself. In
  * double. */
 QcTensor *qc_unrounded(const QcGraph *body, const QcFrame *values, int value);
+
+/* Each variant runs a step in a float format that is coarser than the working one (precision.c). */
+extern const QcEditKind QC_EMULATIONS;
+const QcFormat *qc_emulated_format(int variant);

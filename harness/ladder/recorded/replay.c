@@ -6,7 +6,9 @@
 static void clear_tap(void *pointer) {
     QcTap *tap = pointer;
     qc_tensor_unref(tap->raw);
-    qc_frame_free(tap->witness);
+    g_clear_pointer(&tap->steps, g_array_unref);
+    g_clear_pointer(&tap->witnesses, g_array_unref);
+    qc_departure_clear(&tap->failure);
     qc_error_stats_clear(&tap->recorded);
     qc_error_stats_clear(&tap->exact);
 }
@@ -14,6 +16,8 @@ static void clear_tap(void *pointer) {
 QcRecorded *qc_recorded_new(QcCheck *check, GError **error) {
     g_autoptr(QcRecorded) recorded = g_new0(QcRecorded, 1);
     recorded->check = check;
+    const QcFormat *declared = qc_format_named(check->job->suite->precision);
+    recorded->precision = declared == QC_WORKING_FORMAT ? NULL : declared;
     recorded->taps = g_array_new(FALSE, FALSE, sizeof(QcTap));
     g_array_set_clear_func(recorded->taps, clear_tap);
     return qc_taps_bind(recorded, error) ? g_steal_pointer(&recorded) : NULL;
@@ -28,6 +32,7 @@ void qc_recorded_free(QcRecorded *recorded) {
     g_free(recorded->tap_of_value);
     g_free(recorded->tap_of_node);
     g_free(recorded->replaced);
+    g_free(recorded->is_data);
     g_free(recorded);
 }
 
@@ -44,7 +49,6 @@ typedef struct {
     const QcFrame *floats;
     const QcBatch *batch;
     int64_t number, first;
-    GPtrArray *furthest; /* taps for which this batch is the best witness so far */
 } Replay;
 
 /* Reads the tap's tensor, and gives it in the form of the computed one. Floats keep their recorded width. */
@@ -78,8 +82,8 @@ static QcTensor *read_tap(const Replay *replay, QcTap *tap, const QcTensor *comp
     return NULL;
 }
 
-static void add_to_stretch(Replay *replay, QcTap *tap, const QcTensor *actual, const QcTensor *computed) {
-    const QcTensor *expected = replay->floats->at[tap->twin];
+static void add_to_stretch(Replay *replay, QcTap *tap, const QcTensor *actual, const QcFrame *values) {
+    const QcTensor *expected = replay->floats->at[tap->twin], *computed = values->at[tap->value];
     QcQparams qparams = qc_written_qparams(replay->recorded->graph, tap->value);
     int axis = tap->node && tap->node->row->channel_axis < expected->shape.rank ? tap->node->row->channel_axis
                                                                                 : QC_NONE;
@@ -87,18 +91,30 @@ static void add_to_stretch(Replay *replay, QcTap *tap, const QcTensor *actual, c
         return;
     qc_error_stats_add(&tap->recorded, expected, actual, qparams, axis);
     qc_error_stats_add(&tap->exact, expected, computed, qparams, axis);
-    g_autoptr(QcTensor) ours = qc_tensor_cast(computed, QC_F64);
-    g_autoptr(QcTensor) theirs = qc_tensor_cast(actual, QC_F64);
-    double apart = qc_distance(ours, theirs);
-    if (apart > tap->apart) {
-        tap->apart = apart;
-        g_ptr_array_add(replay->furthest, tap);
-    }
+    qc_tap_witness(replay->recorded, tap, values, actual);
+}
+
+/* A fault that no quirk gives waits for the other batches, as one may be too little to tell its cause. */
+static void check_step(Replay *replay, QcTap *tap, const QcKernelCase *subject, const QcFrame *values) {
+    g_autoptr(QcFrame) exact = tap->failure.values ? NULL : qc_exact_replay(subject->step, subject->inputs);
+    if (exact && !qc_try_kernel(replay->recorded->check, tap->node, subject, exact))
+        tap->failure = qc_departure_of(replay->recorded, tap, values, subject->actual);
+    if (tap->failure.values)
+        qc_tap_witness(replay->recorded, tap, values, subject->actual);
+}
+
+/* The share of the recording's distance from its integers that is left without the step's quantizer. */
+static double left_without_quantizer(const QcKernelCase *subject, const QcTensor *real,
+                                     const QcTensor *rounded) {
+    const QcGraph *body = subject->step->body;
+    g_autoptr(QcFrame) exact = qc_exact_replay(subject->step, subject->inputs);
+    g_autoptr(QcTensor) unrounded = exact ? qc_unrounded(body, exact, body->outputs[subject->output]) : NULL;
+    return qc_distance(real, unrounded) / qc_distance(real, rounded);
 }
 
 /* A dequantized tensor is judged by its integers, which hides whatever lies outside their range. A runtime
  * may skip a quantizer, but not a ReLU that the range stands for. */
-static void check_beyond_range(const Replay *replay, const QcTap *tap, const QcTensor *integers) {
+static void check_beyond_range(const Replay *replay, const QcTap *tap, const QcKernelCase *subject) {
     if (!qc_dtype_is_float(tap->raw->dtype) || tap->reading.dtype == QC_UNDEFINED || tap->twin == QC_NONE ||
         !tap->node || qc_rung_is_broken(tap->node, QC_RUNG_KERNEL))
         return;
@@ -109,17 +125,22 @@ static void check_beyond_range(const Replay *replay, const QcTap *tap, const QcT
     if (qc_distance(real, inside) == 0)
         return;
     g_autoptr(QcTensor) expected = qc_tensor_cast(replay->floats->at[tap->twin], QC_F64);
-    g_autoptr(QcTensor) rounded = qc_dequantize(integers, tap->reading, QC_F64);
+    g_autoptr(QcTensor) rounded = qc_dequantize(subject->actual, tap->reading, QC_F64);
     double signal = qc_energy(expected), as_recorded = qc_distance(real, expected),
            as_integers = qc_distance(rounded, expected);
     if (!(as_recorded > 2 * as_integers))
         return;
+    double left = left_without_quantizer(subject, real, rounded);
+    bool drops_relu = low == 0 && left < replay->recorded->check->policy[QC_LEFT_SHARE].value;
     QcObservation *seen =
-        qc_report(replay->recorded->check, tap->node, &QC_UNEXPLAINED,
+        qc_report(replay->recorded->check, tap->node, drops_relu ? &QC_ACTIVATION_CHANGED : &QC_UNEXPLAINED,
                   "the recorded '%s' has values outside its range, %.4g to %.4g", tap->name, low, high);
     qc_stage(seen, QC_RUNG_KERNEL);
     qc_detail(seen, "it has %.1f dB against the float run, and %.1f dB once it is quantized",
               qc_sqnr_db(signal, as_recorded), qc_sqnr_db(signal, as_integers));
+    if (drops_relu)
+        qc_detail(seen, "that range stands for a ReLU; a replay without it removes %.1f%% of the difference",
+                  100 * (1 - left));
     qc_help(seen, "a runtime that drops this quantizer must still clamp to its range");
     qc_rung_ends(tap->node, QC_RUNG_KERNEL, QC_RUNG_BROKEN);
 }
@@ -129,7 +150,6 @@ static bool visit(int index, QcFrame *values, void *data, GError **error) {
     QcRecorded *recorded = replay->recorded;
     const QcStep *step = &recorded->plan->steps[index];
     g_autoptr(QcFrame) inputs = qc_step_inputs(step, values);
-    g_autoptr(QcFrame) exact = NULL;
     for (int i = 0; i < step->body->n_outputs; i++) {
         int value = step->outputs[i];
         if (recorded->tap_of_value[value] == QC_NONE)
@@ -139,13 +159,12 @@ static bool visit(int index, QcFrame *values, void *data, GError **error) {
         g_autoptr(QcTensor) actual = read_tap(replay, tap, computed, error);
         if (!actual)
             return false;
+        QcKernelCase subject = {step, inputs, i, actual, .recorded = true};
         if (tap->depth > 0 && tap->twin != QC_NONE)
-            add_to_stretch(replay, tap, actual, computed);
-        else if (tap->depth == 0 && !qc_tensor_equal(actual, computed) &&
-                 (exact || (exact = qc_quirk_replay(step, inputs, QC_QUIRK_NONE))))
-            qc_judge_kernel(recorded->check, tap->node,
-                            &(QcKernelCase){step, inputs, i, actual, .recorded = true}, exact);
-        check_beyond_range(replay, tap, actual);
+            add_to_stretch(replay, tap, actual, values);
+        else if (tap->depth == 0 && !qc_tensor_equal(actual, computed))
+            check_step(replay, tap, &subject, values);
+        check_beyond_range(replay, tap, &subject);
         if (recorded->replaced[value])
             qc_frame_take(values, value, qc_tensor_cast(actual, computed->dtype));
     }
@@ -164,7 +183,7 @@ static bool check_inputs(const Replay *replay, const QcFrame *inputs, GError **e
             return false;
         g_autoptr(QcTensor) ours = qc_tensor_cast(inputs->at[i], QC_F64);
         g_autoptr(QcTensor) theirs = qc_tensor_cast(actual, QC_F64);
-        if (qc_distance(ours, theirs) > 1e-6 * qc_energy(ours))
+        if (qc_distance(ours, theirs) > pow(QC_BFLOAT16.epsilon / 2, 2) * qc_energy(ours))
             return qc_fail(error,
                            "%s: its input '%s' is not what --inputs gives; pass the same samples, "
                            "preprocessed in the same way",
@@ -175,24 +194,11 @@ static bool check_inputs(const Replay *replay, const QcFrame *inputs, GError **e
 
 bool qc_recorded_check(QcRecorded *recorded, const QcFrame *inputs, const QcFrame *floats,
                        const QcBatch *batch, int64_t number, int64_t first, GError **error) {
-    g_autoptr(GPtrArray) furthest = g_ptr_array_new();
-    Replay replay = {recorded, floats, batch, number, first, furthest};
+    Replay replay = {recorded, floats, batch, number, first};
     g_autoptr(QcFrame) values =
         check_inputs(&replay, inputs, error)
             ? qc_plan_run(recorded->plan, inputs->at, (QcRunOptions){true, visit, &replay}, error)
             : NULL;
-    for (guint i = 0; values && i < furthest->len; i++) {
-        QcTap *tap = furthest->pdata[i];
-        g_autoptr(QcGraph) stretch = qc_cone(recorded->graph, tap->value, recorded->replaced);
-        qc_frame_free(tap->witness);
-        tap->witness = qc_frame_new(stretch->n_inputs + 1);
-        for (int n = 0; n <= stretch->n_inputs; n++) {
-            int value = n < stretch->n_inputs
-                            ? qc_graph_find_value(recorded->graph, stretch->values[stretch->inputs[n]]->name)
-                            : tap->value;
-            tap->witness->at[n] = qc_tensor_ref(values->at[value]);
-        }
-    }
     return values != NULL;
 }
 
@@ -243,9 +249,8 @@ bool qc_recorded_finish(QcRecorded *recorded, GError **error) {
         strict += tap->depth == 0;
         stretches += tap->depth > 0 && tap->twin != QC_NONE;
         unused += !recorded->replaced[tap->value];
-        if (tap->witness)
-            qc_judge_stretch(recorded, tap);
     }
+    qc_judge_taps(recorded);
     if (strict + stretches == 0)
         return qc_fail(
             error,

@@ -112,7 +112,7 @@ static bool rounds(const QcGraph *body) {
  */
 static void measure_depths(QcRecorded *recorded) {
     g_autofree int *depth = g_new0(int, recorded->graph->n_values + 1);
-    g_autofree bool *is_data = qc_graph_data_values(recorded->graph);
+    const bool *is_data = recorded->is_data = qc_graph_data_values(recorded->graph);
     for (const QcStep *step = recorded->plan->steps; step < recorded->plan->steps + recorded->plan->n_steps;
          step++) {
         int behind = 0;

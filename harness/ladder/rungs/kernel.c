@@ -7,7 +7,7 @@
 #include "reference/kernels/base/eval.h"
 #include "reference/tensor/simd.h"
 
-/* In steps: how near a tie a value may be rounded either way. Fixed-point double rounding needs 4e-3. */
+/* In steps: how near a tie a value may be rounded either way. */
 static const double TIE_WINDOW = 4e-3;
 /* In epsilons of a float32 kernel: of the result's own size, and of the terms that were summed into it. */
 static const double OF_RESULT = 64, OF_TERMS = 4;
@@ -60,6 +60,21 @@ static double inner_rounding(const QcGraph *body, const QcFrame *exact) {
     return reach;
 }
 
+/* In steps. Fixed-point kernels, as TFLite's, multiply the accumulator by a fraction and round, and then
+ * shift it right by n bits and round again. The first rounding adds up to 2^-(n+1). */
+static double double_rounding(const QcGraph *body) {
+    QcLayer layer;
+    if (!qc_layer_of(body, &layer) || !layer.weight.scale || layer.input_qparams.dtype == QC_UNDEFINED)
+        return 0;
+    double largest = 0;
+    for (size_t c = 0; c < layer.weight.scale->count; c++) {
+        double multiplier =
+            layer.input_qparams.scale * qc_tensor_get(layer.weight.scale, c) / layer.output_qparams.scale;
+        largest = multiplier < 0.5 ? fmax(largest, multiplier) : largest;
+    }
+    return largest > 0 ? ldexp(1, ilogb(largest)) : 0;
+}
+
 static Bound strict_bound(const QcKernelCase *subject, const QcFrame *exact, const QcTensor *unrounded,
                           QcQparams qparams) {
     const QcGraph *body = subject->step->body;
@@ -75,7 +90,7 @@ static Bound strict_bound(const QcKernelCase *subject, const QcFrame *exact, con
                      QC_WORKING_FORMAT->epsilon * OF_TERMS * largest_terms(body, exact) +
                      qc_rounding_floor(output, 1);
     if (qparams.dtype != QC_UNDEFINED)
-        return (Bound){0.5 + TIE_WINDOW +
+        return (Bound){0.5 + TIE_WINDOW + (subject->recorded ? double_rounding(body) : 0) +
                            fmin(bound.absolute / qparams.scale, OF_RANGE * qc_format_levels(output)),
                        bound.relative};
     /* Where qparams vary, the integers themselves are compared, and a tie may fall either way. */
@@ -223,10 +238,13 @@ static void describe(QcObservation *seen, const QcKernelCase *subject, Violation
 }
 
 static QcObservation *explain(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, Bound bound) {
-    for (QcQuirk quirk = QC_QUIRK_NONE + 1; quirk < QC_QUIRK_COUNT; quirk++) {
-        g_autoptr(QcFrame) values = qc_quirk_replay(subject->step, subject->inputs, quirk);
-        if (values && find_violations(subject, values, bound, NULL, NULL).count == 0)
-            return qc_quirk_report(check, node, subject->step, quirk);
+    for (QcEdit edit = {QC_QUIRKS}; edit.kind->apply; edit.kind++) {
+        for (edit.variant = 0; edit.variant < edit.kind->variants; edit.variant++) {
+            QcStory story = {0};
+            g_autoptr(QcFrame) values = qc_quirk_replay(subject->step, subject->inputs, &edit, &story);
+            if (values && find_violations(subject, values, bound, NULL, NULL).count == 0)
+                return qc_quirk_report(check, node, subject->step, &story);
+        }
     }
     return NULL;
 }
@@ -237,7 +255,8 @@ bool qc_differs_only_at_ties(const QcKernelCase *subject, const QcFrame *exact) 
            find_violations(subject, exact, (Bound){0.5 + TIE_WINDOW, 0}, NULL, NULL).count == 0;
 }
 
-static QcRungEnd judge(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact) {
+static QcRungEnd judge(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact,
+                       bool finally) {
     const QcGraph *body = subject->step->body;
     QcQparams qparams = qc_written_qparams(body, body->outputs[subject->output]);
     if (!qc_scale_is_usable(qparams.scale))
@@ -265,9 +284,11 @@ static QcRungEnd judge(QcCheck *check, QcNodeCheck *node, const QcKernelCase *su
         within_allowance && violations.count < 16 ? NULL : explain(check, node, subject, bound);
     if (!seen && within_allowance)
         return QC_RUNG_EXCUSED;
+    if (!seen && !finally)
+        return QC_RUNG_UNKNOWN;
     const char *confirmation = seen ? "a replay with that mistake gives every output" : NULL;
     if (!seen && fits_some_saturation(subject, exact, bound)) {
-        seen = qc_quirk_report(check, node, subject->step, QC_QUIRK_SATURATE_FLATTENED);
+        seen = qc_quirk_report(check, node, subject->step, &QC_SATURATED);
         confirmation =
             "each of those outputs has products that can overflow 16 bits, in that direction and that far";
     } else if (!seen) {
@@ -290,5 +311,12 @@ static QcRungEnd judge(QcCheck *check, QcNodeCheck *node, const QcKernelCase *su
 
 void qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact) {
     if (!qc_rung_is_broken(node, QC_RUNG_KERNEL))
-        qc_rung_ends(node, QC_RUNG_KERNEL, judge(check, node, subject, exact));
+        qc_rung_ends(node, QC_RUNG_KERNEL, judge(check, node, subject, exact, true));
+}
+
+bool qc_try_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact) {
+    QcRungEnd end =
+        qc_rung_is_broken(node, QC_RUNG_KERNEL) ? QC_RUNG_BROKEN : judge(check, node, subject, exact, false);
+    qc_rung_ends(node, QC_RUNG_KERNEL, end);
+    return end != QC_RUNG_UNKNOWN;
 }

@@ -15,3 +15,5 @@ typedef struct {
 bool qc_differs_only_at_ties(const QcKernelCase *subject, const QcFrame *exact);
 /* `exact` is the replay without a quirk. */
 void qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact);
+/* The same, but a fault that no quirk gives exactly is left unreported, and the answer is false. */
+bool qc_try_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact);

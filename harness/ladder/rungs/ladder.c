@@ -30,7 +30,7 @@ static QcTensor *descend_kernels(const QcProbe *probe, const QcFrame *shadow) {
     for (guint s = 0; s < segment->steps->len; s++) {
         const QcStep *step = &probe->check->pipeline->plan->steps[g_array_index(segment->steps, int, s)];
         g_autoptr(QcFrame) inputs = qc_step_inputs(step, shadow);
-        g_autoptr(QcFrame) exact = qc_quirk_replay(step, inputs, QC_QUIRK_NONE);
+        g_autoptr(QcFrame) exact = qc_exact_replay(step, inputs);
         int own_output = QC_NONE;
         for (int i = 0; exact && i < step->body->n_outputs; i++) {
             qc_judge_kernel(probe->check, probe->node,

@@ -103,7 +103,7 @@ bool qc_saturation_watch(QcCheck *check, int index, const QcFrame *values, bool 
     if (qc_tensor_equal(exact, actual) ||
         (!differs_by_two_steps(exact, actual) && !(input && can_saturate_here(watched, input))))
         return true;
-    g_autoptr(QcFrame) replayed = qc_quirk_replay(step, inputs, QC_QUIRK_NONE);
+    g_autoptr(QcFrame) replayed = qc_exact_replay(step, inputs);
     if (replayed)
         qc_judge_kernel(check, node, &(QcKernelCase){step, inputs, 0, actual}, replayed);
     return true;

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from support import converters, faulty_device, file_faults, float_faults, rewrites, tuning
+from support import converters, faulty_device, faulty_runtime, file_faults, float_faults, rewrites, tuning
 from support.editing import Editor, require
 
 sys.path.append(str(Path(__file__).resolve().parents[2]))
@@ -24,6 +24,8 @@ STATIC_STYLES = [
 ]
 # Seven-bit weights, so that no kernel saturates.
 RECORDED_STYLES = ("qdq-reduced", "qoperator-reduced", "dynamic-reduced", "float-basic", "fp16")
+TAPS = ("all", "some", "outputs")
+RUNTIME_KINDS = ("kernel", "integer", "precision", "declared")
 ATTEMPTS = 8  # to find a place where a fault has an effect
 
 
@@ -35,6 +37,7 @@ class Case:
     style: str
     fused: bool
     disguised: bool
+    taps: str = "all"  # which tensors a runtime records
 
     @property
     def name(self) -> str:
@@ -45,6 +48,7 @@ class Case:
             self.style,
             "fused" * self.fused,
             "disguised" * self.disguised,
+            self.taps * (self.kind in RUNTIME_KINDS),
         ]
         return ".".join(part for part in parts if part)
 
@@ -79,9 +83,20 @@ def every_case(*, both_exporters: bool) -> dict[str, list[Case]]:
         ),
         "file": (file_faults.FAULTS, models, [*STATIC_STYLES, "dynamic"], both, both),
         "float": (float_faults.FAULTS, models, STATIC_STYLES + other_styles, both, both),
-        "recording": (["all", "some", "outputs"], models, RECORDED_STYLES, both, [False]),
+        "recording": (TAPS, models, RECORDED_STYLES, both, [False]),
         "sparse": (faulty_device.MISTAKES, images, ["qdq-reduced"], both, [False]),
         "device": (faulty_device.MISTAKES, images, ["qdq-reduced", "qdq"], both, [False]),
+        "kernel": (float_faults.FAULTS, models, ["source"], [False], [False], TAPS),
+        "integer": (faulty_runtime.INTEGER_FAULTS, models, ["qdq-reduced"], [True], [False], ["all", "some"]),
+        "precision": (
+            faulty_runtime.MANTISSA_BITS,
+            models,
+            ["source", "float-basic"],
+            [False],
+            [False],
+            TAPS,
+        ),
+        "declared": (faulty_runtime.MANTISSA_BITS, models, ["source", "float-basic"], [False], [False], TAPS),
     }
     every = {
         kind: [Case(kind, *row) for row in itertools.product(*columns)] for kind, columns in axes.items()
@@ -139,6 +154,8 @@ class Workshop:
             raise LookupError from problem
 
     def healthy(self, case: Case, source: onnx.ModelProto) -> onnx.ModelProto:
+        if case.style == "source":
+            return source
         path = self.model_folder(case.model) / f"{case.style}{'.fused' * case.fused}.onnx"
         if not path.exists():
             onnx.save(self.convert(case, source), path)
@@ -147,7 +164,9 @@ class Workshop:
     def plant(
         self, case: Case, model: onnx.ModelProto, source: Editor, expected: Expectation
     ) -> onnx.ModelProto:
-        expected.cause, edit = (file_faults if case.kind == "file" else float_faults).FAULTS[case.variant]
+        expected.cause, edit = (file_faults if case.kind in ("file", "integer") else float_faults).FAULTS[
+            case.variant
+        ]
         for _ in range(ATTEMPTS):
             editor = Editor(model, source.random)
             try:
@@ -201,6 +220,24 @@ class Workshop:
                 return {name: values[name] for name in kept}
         raise LookupError
 
+    def record_runtime(
+        self, case: Case, model: onnx.ModelProto, source: Editor, expected: Expectation
+    ) -> converters.Arrays:
+        if case.kind in ("kernel", "integer"):
+            device = self.plant(case, model, source, expected)
+            if case.variant == "epsilon":
+                expected.cause = "attribute-changed"
+        else:
+            device = faulty_runtime.in_precision(model, case.variant)
+            if case.kind == "declared":
+                expected.arguments += ["--precision", case.variant]
+            else:
+                expected.cause = "reduced-precision"
+        shared = set(recorder.inner_tensors(device.graph))
+        inner = [name for name in recorder.inner_tensors(model.graph) if name in shared]
+        taps = {"all": inner, "some": inner[2::3], "outputs": []}[case.taps]
+        return recorder.record(device, self.data(case, "inputs"), taps)[0]
+
     def build(self, case: Case, seed: int, stem: Path) -> Expectation:
         folder = self.model_folder(case.model)
         source = Editor(onnx.load(folder / "model.onnx"), np.random.default_rng([self.seed, seed]))
@@ -228,8 +265,9 @@ class Workshop:
             expected.cause = "attribute-changed"  # the BatchNorm is still there to show it
         if case.kind == "file":
             model = self.plant(case, model, source, expected)
-        if case.kind in ("recording", "device", "sparse"):
-            recorder.save(Path(f"{stem}.npz"), self.record(case, model, source, expected))
+        if case.kind in ("recording", "device", "sparse", *RUNTIME_KINDS):
+            record = self.record_runtime if case.kind in RUNTIME_KINDS else self.record
+            recorder.save(Path(f"{stem}.npz"), record(case, model, source, expected))
             expected.arguments += ["--recorded", f"{stem}.npz"]
         editor = Editor(model, source.random)
         if case.disguised:

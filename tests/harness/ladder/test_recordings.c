@@ -80,7 +80,7 @@ static void a_sound_recording_passes(G_GNUC_UNUSED void **state) {
 static void names_each_mistake_at_its_node(G_GNUC_UNUSED void **state) {
     expect_errors(TRUNCATES, EVERY_INTEGER, "rounding-mode@c3", "");
     expect_errors(PADS_WITH_ZERO, EVERY_INTEGER, "padding-value@r1", "");
-    expect_errors(IGNORES_BIAS, EVERY_INTEGER, "unexplained@y", "");
+    expect_errors(IGNORES_BIAS, EVERY_INTEGER, "bias-mismatch@y", "");
 }
 
 static void names_a_mistake_from_the_output_alone(G_GNUC_UNUSED void **state) {
@@ -106,7 +106,7 @@ static void holds_a_float_recording_to_float_rounding(G_GNUC_UNUSED void **state
     g_autoptr(QcResult) sound = check_float("y", "y", 16, 1, NULL);
     assert_int_equal(sound->verdict, QC_VERDICT_PASS);
     g_autoptr(QcResult) off = check_float("y", "y", 16, 1.001, NULL);
-    assert_string_equal(test_errors(off), "unexplained@y");
+    assert_string_equal(test_errors(off), "weight-factor@y");
 }
 
 static void says_why_a_recording_does_not_fit(G_GNUC_UNUSED void **state) {
@@ -177,7 +177,8 @@ static void a_skipped_quantizer_must_keep_its_relu(G_GNUC_UNUSED void **state) {
     IMAGE "c = Conv(x, w) y = Relu(c) }",                                                                    \
         IMAGE QDQ("x", "a") CONV("a") "q = QuantizeLinear(c, s, none) y = DequantizeLinear(q, s, none) }"
     expect_from_device(RECTIFIED, IMAGE QDQ("x", "a") CONV("a") "y = Relu(c) }", "", "");
-    expect_from_device(RECTIFIED, IMAGE QDQ("x", "a") CONV("a") "y = Identity(c) }", "unexplained@y", "");
+    expect_from_device(RECTIFIED, IMAGE QDQ("x", "a") CONV("a") "y = Identity(c) }", "activation-changed@y",
+                       "");
 }
 
 static void a_recording_of_the_float_model_checks_no_candidate(G_GNUC_UNUSED void **state) {
