@@ -3,8 +3,10 @@
 import itertools
 import json
 import sys
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -64,7 +66,7 @@ def every_case(*, both_exporters: bool) -> dict[str, list[Case]]:
     models = [*ARCHITECTURES, *(f"{name}-dynamo" for name in ARCHITECTURES if both_exporters)]
     images = [name for name in models if not name.startswith(("mlp", "encoder"))]
     both, other_styles = (False, True), ["dynamic", "float-extended", "fp16", "qdq-uint16"]
-    axes = {
+    axes: dict[str, tuple[Iterable[Any], ...]] = {
         "healthy": ([""], models, converters.STYLES, both, [False]),
         "rewrite": (
             rewrites.REWRITES,
