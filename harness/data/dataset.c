@@ -113,6 +113,16 @@ static bool open_files(QcDataset *dataset, GError **error) {
 }
 
 static QcDataset *new_dataset(const QcGraph *graph, const QcPreprocess *preprocess, GError **error) {
+    for (int i = 0; i < graph->n_inputs; i++) {
+        const QcValue *input = graph->values[graph->inputs[i]];
+        if (qc_dtype_is_packed(input->dtype)) {
+            qc_unsupported(
+                error,
+                "the model's input '%s' is %s, which no data file holds; give it a type of 8 bits or more",
+                input->name, qc_format(input->dtype)->name);
+            return NULL;
+        }
+    }
     g_autoptr(QcDataset) dataset = g_new0(QcDataset, 1);
     dataset->graph = graph;
     dataset->preprocess = preprocess;

@@ -54,9 +54,12 @@ static void list_candidate_nodes(const QcPipeline *pipeline, const QcPairing *pa
         if (node->outputs[0] == QC_NONE || !is_data[node->outputs[0]] || qc_is_float_cast(graph, node) ||
             qc_node_has(node, QC_OP_QDQ))
             continue;
-        if (segment == QC_NONE)
+        const QcSegment *own = segment == QC_NONE ? NULL : pairing->segments->pdata[segment];
+        /* One that only works out a scale is part of its quantizer, and goes with it. */
+        if (!own)
             g_ptr_array_add(outside, node->name);
-        else if (!has_counterpart(((const QcSegment *)pairing->segments->pdata[segment])->source, node))
+        else if (!has_counterpart(own->source, node) &&
+                 qc_graph_find_value(own->bare, graph->values[node->outputs[0]]->name) != QC_NONE)
             g_ptr_array_add(inside, node->name);
     }
 }

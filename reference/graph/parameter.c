@@ -67,31 +67,59 @@ QC_VECTORIZED void qc_dequantize_doubles(double *values, size_t count, double sc
         values[i] = (values[i] - zero) * scale;
 }
 
+void qc_parameter_grid(const QcParameter *parameter, size_t first, size_t count, double *scales,
+                       double *zeros) {
+    size_t run = slice_run(parameter);
+    /* Neighbours have scales of their own along the last axis, and across blocks. */
+    bool each = parameter->block ? run > 1 : run == 1 && parameter->axis != QC_NONE;
+    for (size_t done = 0, length = 0; done < count; done += length) {
+        length = MIN(stretch_at(parameter, run, first + done), count - done);
+        size_t slice = qc_parameter_slice(parameter, first + done), slices = each ? length : 1;
+        qc_tensor_read(parameter->scale, slice, slices, scales + done);
+        if (parameter->zero_point)
+            qc_tensor_read(parameter->zero_point, slice, slices, zeros + done);
+        else
+            memset(zeros + done, 0, slices * sizeof *zeros);
+        for (size_t i = slices; i < length; i++) {
+            scales[done + i] = scales[done];
+            zeros[done + i] = zeros[done];
+        }
+    }
+}
+
+QC_VECTORIZED static void dequantize_each(double *values, const double *scales, const double *zeros,
+                                          size_t count) {
+    for (size_t i = 0; i < count; i++)
+        values[i] = (values[i] - zeros[i]) * scales[i];
+}
+
+/* The levels of a float lie further apart the larger they are. */
+static void read_steps(const QcParameter *parameter, size_t first, size_t count, const double *scales,
+                       double *steps) {
+    const QcFormat *format = qc_format(parameter->stored->dtype);
+    if (format->epsilon > 0)
+        qc_tensor_read(parameter->stored, first, count, steps);
+    for (size_t i = 0; i < count; i++)
+        steps[i] = fabs(scales[i]) * (format->epsilon > 0 ? qc_format_step_at(format, steps[i]) : 1);
+}
+
 void qc_parameter_read(const QcParameter *parameter, size_t first, size_t count, double *values,
                        double *steps) {
     if (values)
         qc_tensor_read(parameter->stored, first, count, values);
     if (steps && !parameter->scale)
         memset(steps, 0, count * sizeof *steps);
-    size_t run = slice_run(parameter);
-    /* Neighbours have scales of their own along the last axis, and across blocks. */
-    bool each = parameter->block ? run > 1 : run == 1;
     for (size_t done = 0, length = 0; parameter->scale && done < count; done += length) {
-        double scales[QC_CHUNK / 8], zeros[QC_CHUNK / 8];
-        length = MIN(stretch_at(parameter, run, first + done), count - done);
-        length = each ? MIN(length, G_N_ELEMENTS(scales)) : length;
-        size_t slice = qc_parameter_slice(parameter, first + done), slices = each ? length : 1;
-        qc_tensor_read(parameter->scale, slice, slices, scales);
-        if (parameter->zero_point)
-            qc_tensor_read(parameter->zero_point, slice, slices, zeros);
-        else
-            memset(zeros, 0, slices * sizeof *zeros);
-        if (values && !each)
-            qc_dequantize_doubles(values + done, length, scales[0], zeros[0]);
-        for (size_t i = 0; values && each && i < length; i++)
-            values[done + i] = (values[done + i] - zeros[i]) * scales[i];
-        for (size_t i = 0; steps && i < length; i++)
-            steps[done + i] = fabs(scales[each ? i : 0]);
+        double scales[QC_CHUNK / 4], zeros[QC_CHUNK / 4];
+        bool shared = !steps && parameter->axis == QC_NONE;
+        length = shared ? count : MIN(G_N_ELEMENTS(scales), count - done);
+        qc_parameter_grid(parameter, first + done, shared ? 1 : length, scales, zeros);
+        if (values && shared)
+            qc_dequantize_doubles(values, count, scales[0], zeros[0]);
+        else if (values)
+            dequantize_each(values + done, scales, zeros, length);
+        if (steps)
+            read_steps(parameter, first + done, length, scales, steps + done);
     }
 }
 

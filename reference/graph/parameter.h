@@ -18,9 +18,12 @@ bool qc_real_parameter_of(const QcGraph *graph, int value, QcParameter *paramete
 size_t qc_parameter_slice(const QcParameter *parameter, size_t index); /* which scale an element has */
 QcTensor *qc_parameter_real(const QcParameter *parameter, QcDtype dtype);
 double qc_parameter_max_abs(const QcParameter *parameter); /* over the finite real values */
-/* The real values of some elements, and the size of their steps (0 for floats); either may be NULL. */
+/* The real values of some elements, and the size of their steps (0 without a scale); either may be NULL. */
 void qc_parameter_read(const QcParameter *parameter, size_t first, size_t count, double *values,
                        double *steps);
+/* The scale and the zero point of each of some elements. */
+void qc_parameter_grid(const QcParameter *parameter, size_t first, size_t count, double *scales,
+                       double *zeros);
 void qc_dequantize_doubles(double *values, size_t count, double scale, double zero);
 
 /* A weight as a matrix with a row for each output channel, whichever axis holds those. */

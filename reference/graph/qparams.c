@@ -42,6 +42,8 @@ bool qc_qparams_of_node(const QcGraph *graph, const QcNode *node, QcQparams *qpa
         return false;
     int integers = qc_node_is(node, "QuantizeLinear") ? node->outputs[0] : node->inputs[0];
     QcDtype dtype = zero ? zero->dtype : graph->values[integers]->dtype;
+    if (qc_dtype_common(dtype) != dtype)
+        return false;
     *qparams = (QcQparams){dtype == QC_UNDEFINED ? QC_U8 : dtype, qc_tensor_get(scale, 0),
                            zero ? (int32_t)qc_tensor_get_int(zero, 0) : 0};
     *qparams = qc_qparams_narrowed(*qparams, node);

@@ -23,7 +23,8 @@ QcFormat qc_qparams_integers(QcQparams qparams); /* without the spare levels */
 QcQparams qc_qparams_narrowed(QcQparams qparams, const QcNode *writer); /* to its QC_LEVELS, if any */
 double qc_qparams_low(QcQparams qparams); /* the real range that the integers span */
 double qc_qparams_high(QcQparams qparams);
-/* Of a QuantizeLinear or DequantizeLinear; false for other nodes, and for per-axis or computed ones. */
+/* Of a QuantizeLinear or DequantizeLinear; false for other nodes, for per-axis or computed ones, and for
+ * levels that are packed or floats. */
 bool qc_qparams_of_node(const QcGraph *graph, const QcNode *node, QcQparams *qparams);
 /* Appends a QuantizeLinear or a DequantizeLinear from `input` to `output`. */
 QcNode *qc_qparams_add_node(QcGraph *graph, const char *op, QcQparams qparams, int input, int output);

@@ -20,7 +20,8 @@ typedef struct {
 } Walk;
 
 static QcDtype known(int64_t type) {
-    return type > 0 && type <= QC_U64 && qc_dtype_size((QcDtype)type) > 0 ? (QcDtype)type : QC_UNDEFINED;
+    return type > 0 && type < QC_DTYPE_END && qc_format((QcDtype)type)->bits > 0 ? (QcDtype)type
+                                                                                 : QC_UNDEFINED;
 }
 
 static QcDtype input_dtype(const Walk *walk, int index) {
@@ -66,7 +67,7 @@ static bool refuse_type(const Walk *walk, const QcSignature *signature, int inde
                            "its input '%s' is %s, which needs opset %d, and the model has opset %" PRId64,
                            input_name(walk, index), qc_format(dtype)->name, later->since, walk->opset);
     g_autoptr(GString) list = g_string_new(NULL);
-    for (int type = QC_F32; type <= QC_U64; type++)
+    for (int type = QC_F32; type < QC_DTYPE_END; type++)
         if (allowed_types(signature, letter_at(signature->inputs, index)) & QC_TYPE_BIT(type))
             g_string_append_printf(list, "%s%s", list->len ? " or " : "", qc_format((QcDtype)type)->name);
     return qc_fail(error, "its input '%s' is %s, and must be %s", input_name(walk, index),
@@ -87,6 +88,11 @@ static bool check_inputs(const Walk *walk, const QcSignature *signature, GError 
         QcDtype dtype = input_dtype(walk, i);
         if (!dtype)
             continue;
+        if (qc_dtype_first_opset(dtype) > walk->opset && !strchr(node->op, '.') &&
+            !qc_node_is(node, "SimplifiedLayerNormalization"))
+            return qc_fail(
+                error, "its input '%s' is %s, which needs opset %d, and the model has opset %" PRId64,
+                input_name(walk, i), qc_format(dtype)->name, qc_dtype_first_opset(dtype), walk->opset);
         if (!(allowed_types(signature, letter) & QC_TYPE_BIT(dtype)))
             return refuse_type(walk, signature, i, error);
         int first = g_ascii_isupper(letter) ? bound[letter - 'T'] : i;

@@ -23,7 +23,7 @@ typedef struct {
 } QcExpansionRule;
 
 extern const QcExpansionRule QC_OPSET_RULES[], QC_RUNTIME_RULES[], QC_ATTENTION_RULES[],
-    QC_GROUP_ATTENTION_RULES[], QC_ROTARY_RULES[], QC_SELECT_RULES[];
+    QC_GROUP_ATTENTION_RULES[], QC_ROTARY_RULES[], QC_SELECT_RULES[], QC_BLOCK_RULES[];
 
 int qc_expand_input(const QcExpansion *e, int index);
 int qc_expand_output(const QcExpansion *e, int index); /* QC_NONE past the end */

@@ -4,6 +4,7 @@
 #include "reference/graph/qparams.h"
 #include "reference/onnx.h"
 #include "reference/onnx/model.h"
+#include "reference/onnx/signatures.h"
 #include "reference/ops.h"
 #include "reference/passes.h"
 
@@ -34,6 +35,16 @@ GPtrArray *qc_model_domains(const QcModel *model) {
     for (guint i = 0; i < model->functions->len; i++)
         collect_domains(((const QcBody *)model->functions->pdata[i])->graph, seen, domains);
     return domains;
+}
+
+/* A runtime that is only as new as the opset refuses any later version of the format. */
+int qc_model_ir_version(const QcModel *model) {
+    static const int64_t FIRST_OPSETS[] = {[5] = 10, 11, 12, 15, 19, 21, 23, 24, 25}; /* by version */
+    int64_t opset = model->main->opset ? model->main->opset : QC_OPSET;
+    int version = G_N_ELEMENTS(FIRST_OPSETS) - 1;
+    while (version > 4 && opset < FIRST_OPSETS[version])
+        version--;
+    return version;
 }
 
 static const char *group_op(const QcNode *node) {
@@ -145,6 +156,17 @@ static void add_call(Outliner *outliner, int first, int end) {
     call->group_op = graph->nodes[first]->group_op;
 }
 
+/* No standard operator takes zero points between the levels, so such weights are written as floats. */
+static void add_node(QcGraph *written, const QcGraph *graph, const QcNode *node) {
+    QcParameter weight;
+    if (qc_node_has(node, QC_OP_DEQUANTIZE) && qc_parameter_of(graph, node->outputs[0], &weight) &&
+        weight.zero_point && qc_dtype_is_float(weight.zero_point->dtype) &&
+        weight.zero_point->dtype != weight.stored->dtype)
+        qc_value_hold(written->values[node->outputs[0]], qc_parameter_real(&weight, weight.scale->dtype));
+    else
+        qc_graph_copy_node(written, node);
+}
+
 static void add_nodes(QcModel *model, const QcGraph *graph, bool groups_as_functions) {
     g_autoptr(QcReaders) readers = qc_readers_new(graph);
     g_autoptr(GHashTable) ops = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -156,7 +178,7 @@ static void add_nodes(QcModel *model, const QcGraph *graph, bool groups_as_funct
         if (is_call)
             add_call(&outliner, n, end);
         else
-            qc_graph_copy_node(model->main->graph, graph->nodes[n]);
+            add_node(model->main->graph, graph, graph->nodes[n]);
     }
 }
 
@@ -234,6 +256,10 @@ static QcModel *model_of(const QcGraph *ours, bool groups_as_functions) {
     type_outputs(written, graph);
     drop_unread_constants(written);
     qc_graph_name_nodes_uniquely(written);
+    /* Later opsets add types, and change nothing that we write. */
+    model->main->opset = QC_OPSET;
+    for (int id = 0; id < graph->n_values; id++)
+        model->main->opset = MAX(model->main->opset, qc_dtype_first_opset(graph->values[id]->dtype));
     return model;
 }
 

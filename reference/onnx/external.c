@@ -73,7 +73,7 @@ static bool parse_count(const char *text, const char *what, guint64 *count, GErr
 
 static bool read_from(int file, const char *found, QcExternal external, QcDtype dtype, QcShape shape,
                       QcTensor **tensor, GError **error) {
-    size_t bytes = qc_claimed_count(dtype, shape) * qc_dtype_size(dtype);
+    size_t bytes = qc_dtype_bytes(dtype, qc_claimed_count(dtype, shape));
     if (bytes == 0 && !(*tensor = qc_tensor_new(dtype, shape, error)))
         return false;
     guint64 offset = 0, length = bytes;

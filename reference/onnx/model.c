@@ -22,10 +22,10 @@ int qc_element_type_named(const char *name, size_t length) {
 }
 
 bool qc_element_type_check(int type, GError **error) {
-    return qc_dtype_size((QcDtype)type) > 0 ||
+    return qc_format((QcDtype)type)->bits > 0 ||
            qc_unsupported(error,
-                          "its element type is %s, which is not supported; export the model with float16, "
-                          "float, double, bool or integers of 8 to 64 bits",
+                          "its element type is %s, which is not supported; export the model with real "
+                          "numbers, integers or bool",
                           qc_element_type_name(type));
 }
 
@@ -192,4 +192,12 @@ size_t qc_claimed_count(QcDtype dtype, QcShape shape) {
     for (int axis = 0; axis < MIN(shape.rank, QC_MAX_RANK); axis++)
         count *= (double)MAX(shape.dims[axis], 0);
     return count * (double)MAX(qc_dtype_size(dtype), 1) <= (double)QC_MAX_TENSOR_BYTES ? (size_t)count : 0;
+}
+
+QcTensor *qc_tensor_as_in_text(const QcTensor *tensor) {
+    int bits = qc_format(tensor->dtype)->bits;
+    if (bits >= 32 || (bits >= 8 && !qc_dtype_is_float(tensor->dtype)))
+        return qc_tensor_ref(tensor);
+    int64_t units = (int64_t)(qc_tensor_bytes(tensor) / qc_dtype_bytes(tensor->dtype, 1));
+    return qc_tensor_reinterpret(tensor, bits == 16 ? QC_U16 : QC_U8, QC_SHAPE(units));
 }

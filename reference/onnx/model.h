@@ -5,7 +5,7 @@
 #include "reference/onnx.h"
 
 enum {
-    QC_IR_VERSION = 10, /* that we write */
+
     QC_NEWEST_OPSET = 29,
     QC_MAX_NODES = 200000, /* also once functions are inlined */
     QC_MAX_VALUES = 500000,
@@ -87,6 +87,7 @@ bool qc_graph_conforms(const QcGraph *graph, const GArray *opsets, const QcModel
 QcGraph *qc_graph_upgrade(QcGraph *graph, const GArray *opsets, GError **error); /* spoils `graph` */
 
 /* Writing. */
+int qc_model_ir_version(const QcModel *model);
 GPtrArray *qc_model_domains(const QcModel *model); /* other than the default one, in order of first use */
 char *qc_op_domain(const char *op);                /* empty for the default one */
 const char *qc_op_type(const char *op);
@@ -96,6 +97,9 @@ void qc_body_print(const QcBody *function, GString *text); /* all that follows i
 GString *qc_model_print(const QcModel *model, bool elide_weights);
 GString *qc_model_pack(const QcModel *model);
 GString *qc_tensor_pack(const QcTensor *tensor, const char *name);
+
+/* In text, small floats stand as their bits, and packed elements as their bytes. Gives a view of those. */
+QcTensor *qc_tensor_as_in_text(const QcTensor *tensor);
 
 /* The elements that a shape claims, to be held against the file before any memory is reserved. 0 for a shape
  * that qc_tensor_new refuses anyway (model.c). */

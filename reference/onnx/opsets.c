@@ -261,7 +261,7 @@ int qc_expand_rms_norm(QcExpansion *e, int input, int scale, double epsilon, int
     for (int i = 0; i < count; i++)
         axes[i] = i - count;
     /* Squares overflow float16, so the statistics are taken in float32. */
-    bool is_half = qc_expand_type(e, input)->dtype == QC_F16;
+    bool is_half = qc_dtype_size(qc_expand_type(e, input)->dtype) == 2;
     int wide = is_half ? qc_expand_cast(e, input, QC_F32, QC_NONE) : input;
     int tiny = qc_expand_scalar(e, epsilon, wide);
     int squares = qc_expand_apply(e, "Mul", QC_IDS(wide, wide));
@@ -365,6 +365,17 @@ static bool gemm(QcExpansion *e) {
     return true;
 }
 
+/* Replays widen every float operand, and so would lose the type. */
+static bool cast_like(QcExpansion *e) {
+    QcDtype dtype = qc_expand_type(e, qc_expand_input(e, 1))->dtype;
+    if (dtype == QC_UNDEFINED)
+        return copy(e) != NULL;
+    QcNode *cast = qc_expand_core(e, "Cast", qc_expand_output(e, 0), QC_IDS(qc_expand_input(e, 0)));
+    qc_node_set_int(cast, "to", dtype);
+    qc_expand_copy_attributes(e, cast, "saturate");
+    return true;
+}
+
 static bool concat(QcExpansion *e) {
     qc_node_set_int(copy(e), "axis", qc_node_int(e->node, "axis", 1));
     return true;
@@ -422,6 +433,7 @@ static bool dequantize(QcExpansion *e) {
 
 const QcExpansionRule QC_OPSET_RULES[] = {
     {"Constant", constant},
+    {"CastLike", cast_like},
     {"Concat", concat, .until = 4},
     {"Reshape", reshape, .until = 5},
     {"Add Sub Mul Div Pow And Or Xor Equal Greater Less", broadcast, .until = 7},

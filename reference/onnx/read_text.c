@@ -95,12 +95,11 @@ static QcValue parse_type(Parser *parser) {
     return type;
 }
 
-static void parse_element(QcScanner *scanner, QcTensor *tensor, size_t index) {
+static void parse_element(QcScanner *scanner, QcTensor *tensor, size_t index, QcDtype declared) {
     QcDtype dtype = tensor->dtype;
-    if (dtype == QC_F16 && qc_scan_at_number(scanner) && !qc_scan_at_integer(scanner))
-        qc_scan_fail(scanner, QC_ERROR_INVALID, "write a float16 as its 16 bits, such as 15360 for 1.0");
-    else if (dtype == QC_F16)
-        ((uint16_t *)tensor->data)[index] = (uint16_t)qc_scan_integer(scanner, 0, UINT16_MAX);
+    if (dtype != declared && qc_scan_at_number(scanner) && !qc_scan_at_integer(scanner))
+        qc_scan_fail(scanner, QC_ERROR_INVALID, "write a %s as its bits, such as 15360 for a float16 of 1.0",
+                     qc_format(declared)->name);
     else if (dtype == QC_I64)
         ((int64_t *)tensor->data)[index] = qc_scan_integer(scanner, INT64_MIN, INT64_MAX);
     else if (dtype == QC_U64)
@@ -124,18 +123,19 @@ static QcTensor *parse_elements(QcScanner *scanner, const QcValue *type, GError 
     g_autoptr(QcTensor) tensor = qc_tensor_new(type->dtype, type->shape, error);
     if (!tensor)
         return NULL;
+    g_autoptr(QcTensor) written = qc_tensor_as_in_text(tensor);
     size_t count = 0;
     FOR_LIST(scanner, '{', '}') {
-        if (count < tensor->count)
-            parse_element(scanner, tensor, count);
+        if (count < written->count)
+            parse_element(scanner, written, count, tensor->dtype);
         else
             qc_scan_real(scanner, QC_F64);
         count++;
     }
-    if (count == tensor->count)
+    if (count == written->count)
         return g_steal_pointer(&tensor);
     qc_fail(error, "it has %zu values, and its shape %s needs %zu", count, qc_shape_text(type->shape).text,
-            tensor->count);
+            written->count);
     return NULL;
 }
 

@@ -3,7 +3,7 @@
 #define MS "com.microsoft."
 
 enum {
-    HALF = QC_TYPE_BIT(QC_F16),
+    HALF = QC_TYPE_BIT(QC_F16) | QC_TYPE_BIT(QC_BF16),
     SINGLE = QC_TYPE_BIT(QC_F32),
     DOUBLE = QC_TYPE_BIT(QC_F64),
     INT8 = QC_TYPE_BIT(QC_I8),
@@ -20,6 +20,10 @@ enum {
     INTEGERS = NUMBERS & ~FLOATS,
     WIDE = NUMBERS & ~(BYTES | SHORTS), /* floats, and integers of 32 bits or more */
     ANY = NUMBERS | BOOLEAN,
+    NIBBLES = QC_TYPE_BIT(QC_U4) | QC_TYPE_BIT(QC_I4),
+    NARROW = NIBBLES | QC_TYPE_BIT(QC_U2) | QC_TYPE_BIT(QC_I2) | QC_TYPE_BIT(QC_F4E2M1) |
+             QC_TYPE_BIT(QC_F8E4M3FN) | QC_TYPE_BIT(QC_F8E4M3FNUZ) | QC_TYPE_BIT(QC_F8E5M2) |
+             QC_TYPE_BIT(QC_F8E5M2FNUZ),
 };
 
 #define REDUCTIONS "ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSumSquare ReduceLogSum ReduceLogSumExp"
@@ -27,12 +31,16 @@ enum {
 /* An operator's rows stand in the order of their opsets. Changes before opset 6 are left out. */
 static const QcSignature SIGNATURES[] = {
     {"QuantizeLinear", 10, "Tf|U", "?", {SINGLE | INT32, BYTES}},
-    {"QuantizeLinear", 19, "TT|U", "?", {HALF | SINGLE | INT32, BYTES}},
-    {"QuantizeLinear", 21, "TT|U", "?", {HALF | SINGLE | INT32, BYTES | SHORTS}},
-    {"QuantizeLinear", 23, "TV|U", "?", {HALF | SINGLE | INT32, BYTES | SHORTS, HALF | SINGLE | INT32}},
+    {"QuantizeLinear", 19, "TT|U", "?", {HALF | SINGLE | INT32, BYTES | NARROW}},
+    {"QuantizeLinear", 21, "TT|U", "?", {HALF | SINGLE | INT32, BYTES | SHORTS | NARROW}},
+    {"QuantizeLinear",
+     23,
+     "TV|U",
+     "?",
+     {HALF | SINGLE | INT32, BYTES | SHORTS | NARROW, HALF | SINGLE | INT32}},
     {"DequantizeLinear", 10, "Tf|T", "f", {BYTES | INT32}},
-    {"DequantizeLinear", 19, "TU|T", "U", {BYTES | INT32, HALF | SINGLE}},
-    {"DequantizeLinear", 21, "TU|T", "?", {BYTES | SHORTS | INT32, HALF | SINGLE}},
+    {"DequantizeLinear", 19, "TU|T", "U", {BYTES | INT32 | NARROW, HALF | SINGLE}},
+    {"DequantizeLinear", 21, "TU|T", "?", {BYTES | SHORTS | INT32 | NARROW, HALF | SINGLE}},
     {"DynamicQuantizeLinear", 11, "f", "ufu"},
     {"ConvInteger MatMulInteger", 10, "TU|TU", "i", {BYTES, BYTES}},
     {"QLinearConv", 10, "TfTUfUfV|i", "V", {BYTES, BYTES, BYTES}},
@@ -134,11 +142,11 @@ static const QcSignature SIGNATURES[] = {
      "T",
      "T",
      {ANY}},
-    {"Flatten", 9, "T", "T", {ANY}},
-    {"Reshape Tile", 5, "Tl", "T", {ANY}},
+    {"Flatten", 9, "T", "T", {ANY | NARROW}},
+    {"Reshape Tile", 5, "Tl", "T", {ANY | NARROW}},
     {"Expand", 8, "Tl", "T", {ANY}},
-    {"Unsqueeze", 13, "Tl", "T", {ANY}},
-    {"Squeeze", 13, "T|l", "T", {ANY}},
+    {"Unsqueeze", 13, "Tl", "T", {ANY | NARROW}},
+    {"Squeeze", 13, "T|l", "T", {ANY | NARROW}},
     {"Trilu", 14, "T|l", "T", {ANY}},
     {"Concat", 1, "T*", "T", {ANY}},
     {"Split", 2, "T", "T*", {ANY}},
@@ -146,7 +154,7 @@ static const QcSignature SIGNATURES[] = {
     {"Slice", 10, "TUU|UU", "T", {ANY, INDICES}},
     {"Pad", 11, "Tl|T", "T", {NUMBERS}},
     {"Pad", 13, "Tl|T", "T", {ANY}},
-    {"Pad", 18, "Tl|TU", "T", {ANY, INDICES}},
+    {"Pad", 18, "Tl|TU", "T", {ANY | NARROW, INDICES}},
     {"Upsample", 9, "Tf", "T", {ANY}},
     {"Resize", 10, "Tf", "T", {ANY}},
     {"Resize", 11, "TUf|l", "T", {ANY, FLOATS}},
@@ -162,16 +170,18 @@ static const QcSignature SIGNATURES[] = {
 
     {"Constant", 1, "", "?"},
     {"ConstantOfShape", 9, "l", "?"},
-    {"Cast", 1, "T", "?", {ANY}},
-    {"CastLike", 15, "TU", "U", {ANY, ANY}},
-    {"Shape Size", 1, "T", "l", {ANY}},
+    {"Cast", 1, "T", "?", {ANY | NARROW}},
+    {"CastLike", 15, "TU", "U", {ANY | NARROW, ANY | NARROW}},
+    {"Shape Size", 1, "T", "l", {ANY | NARROW}},
     {"NonZero", 9, "T", "l", {ANY}},
     {"OneHot", 9, "TUV", "V", {NUMBERS, NUMBERS, ANY}},
     {"Range", 11, "TTT", "T", {SINGLE | DOUBLE | INT16 | INDICES}},
     {"Range", 27, "TTT", "T", {FLOATS | INT16 | INDICES}},
 
-    {MS "QuantizeLinear", 0, "TT|U", "?", {HALF | SINGLE, BYTES | SHORTS}},
-    {MS "DequantizeLinear", 0, "TU|T", "U", {BYTES | SHORTS | INT32, HALF | SINGLE}},
+    {MS "QuantizeLinear", 0, "TT|U", "?", {HALF | SINGLE, BYTES | SHORTS | NIBBLES}},
+    {MS "DequantizeLinear", 0, "TU|T", "U", {BYTES | SHORTS | INT32 | NIBBLES, HALF | SINGLE}},
+    {MS "MatMulNBits", 0, "TuT|UiT", "T", {HALF | SINGLE, QC_TYPE_BIT(QC_U8) | HALF | SINGLE}},
+    {MS "GatherBlockQuantized", 0, "TUV|T", "V", {QC_TYPE_BIT(QC_U8) | NARROW, INDICES, HALF | SINGLE}},
     {MS "QLinearAdd " MS "QLinearMul", 0, "Tf|TTfTfT", "T", {BYTES}},
     {MS "QLinearLeakyRelu " MS "QLinearSigmoid " MS "QLinearSoftmax " MS "QLinearReduceMean " MS
         "QLinearAveragePool " MS "QLinearGlobalAveragePool",
@@ -256,4 +266,11 @@ int qc_attribute_first_opset(const QcNode *node, const char *name) {
         if (g_str_equal(LATER_ATTRIBUTES[i].name, name) && qc_node_is_any(node, LATER_ATTRIBUTES[i].ops))
             return LATER_ATTRIBUTES[i].since;
     return 0;
+}
+
+int qc_dtype_first_opset(QcDtype dtype) {
+    static const int FIRST[QC_DTYPE_END] = {
+        [QC_BF16] = 13, [QC_F8E4M3FN] = 19, [QC_F8E4M3FNUZ] = 19, [QC_F8E5M2] = 19, [QC_F8E5M2FNUZ] = 19,
+        [QC_U4] = 21,   [QC_I4] = 21,       [QC_F4E2M1] = 23,     [QC_U2] = 25,     [QC_I2] = 25};
+    return FIRST[dtype];
 }

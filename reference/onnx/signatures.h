@@ -18,5 +18,6 @@ typedef struct {
 
 /* The operator's next row, or after NULL its first. NULL if there is none. */
 const QcSignature *qc_signature_next(const QcNode *node, const QcSignature *signature);
+int qc_dtype_first_opset(QcDtype dtype); /* before which no operator takes it */
 /* 0 for an attribute that is as old as its operator. */
 int qc_attribute_first_opset(const QcNode *node, const char *name);

@@ -102,10 +102,10 @@ static Elements typed_elements(const Qcpb__Tensor *proto) {
     }
 }
 
-/* A narrow element is the low bytes of its wider field. */
+/* A narrow element, or a byte of packed ones, is the low bytes of its wider field. */
 static void copy_typed(QcTensor *tensor, Elements elements) {
-    size_t width = qc_dtype_size(tensor->dtype);
-    for (size_t i = 0; i < tensor->count; i++)
+    size_t width = qc_dtype_bytes(tensor->dtype, 1);
+    for (size_t i = 0; i < elements.count; i++)
         memcpy((char *)tensor->data + i * width, (const char *)elements.data + i * elements.width, width);
 }
 
@@ -122,7 +122,9 @@ static QcTensor *tensor_of(const Qcpb__Tensor *proto, QcSpan raw, QcOrigin origi
             qc_external_set(&external, proto->external_data[i]->key, proto->external_data[i]->value);
         return qc_external_read(external, origin.path, dtype, shape, error);
     }
-    size_t claimed = qc_claimed_count(dtype, shape) * (raw.size ? qc_dtype_size(dtype) : 1);
+    bool in_bytes = raw.size || qc_dtype_is_packed(dtype);
+    size_t claimed =
+        in_bytes ? qc_dtype_bytes(dtype, qc_claimed_count(dtype, shape)) : qc_claimed_count(dtype, shape);
     size_t held = raw.size ? raw.size : typed_elements(proto).count;
     if (raw.size && origin.start && claimed == held)
         return qc_tensor_of_file(origin.file, origin.path, raw.data - origin.start, dtype, shape, error);
@@ -132,7 +134,7 @@ static QcTensor *tensor_of(const Qcpb__Tensor *proto, QcSpan raw, QcOrigin origi
     if (claimed <= held && !(tensor = qc_tensor_new(dtype, shape, error)))
         return NULL;
     if (claimed != held) {
-        qc_fail(error, "it has %zu %s, and its shape %s needs %zu", held, raw.size ? "bytes" : "values",
+        qc_fail(error, "it has %zu %s, and its shape %s needs %zu", held, in_bytes ? "bytes" : "values",
                 qc_shape_text(shape).text, claimed);
         return NULL;
     }

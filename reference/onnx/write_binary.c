@@ -190,20 +190,11 @@ static void put_function(GString *bytes, const QcBody *function, Qcpb__Opset **o
     put_message(bytes, MODEL_FUNCTION, &proto.base);
 }
 
-/* A runtime that is only as new as the opset refuses any later version of the format. */
-static uint64_t ir_version_for(int64_t opset) {
-    static const int64_t FIRST_OPSETS[] = {9, 10, 11, 12, 15, 19, 21}; /* of each version up to ours */
-    uint64_t version = QC_IR_VERSION;
-    for (size_t i = G_N_ELEMENTS(FIRST_OPSETS) - 1; opset > 0 && i > 0 && opset < FIRST_OPSETS[i]; i--)
-        version--;
-    return version;
-}
-
 GString *qc_model_pack(const QcModel *model) {
     GString *bytes = pack_graph(model->main->graph);
     g_autoptr(GString) head = g_string_new(NULL);
     put_varint(head, MODEL_IR_VERSION << 3 | PROTOBUF_C_WIRE_TYPE_VARINT);
-    put_varint(head, ir_version_for(model->main->opset));
+    put_varint(head, qc_model_ir_version(model));
     put_bytes(head, MODEL_PRODUCER, "qcheck", strlen("qcheck"));
     put_header(head, MODEL_GRAPH, bytes->len);
     g_string_prepend_len(bytes, head->str, (gssize)head->len);

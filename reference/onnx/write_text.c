@@ -51,13 +51,12 @@ static void print_real(GString *text, double value, QcDtype dtype) {
         g_string_append(text, ".0");
 }
 
-static void print_elements(GString *text, const QcTensor *tensor, const char *open, const char *close) {
+static void print_elements(GString *text, const QcTensor *stored, const char *open, const char *close) {
+    g_autoptr(QcTensor) tensor = qc_tensor_as_in_text(stored);
     g_string_append(text, open);
     for (size_t i = 0; i < tensor->count; i++) {
         g_string_append(text, i ? ", " : "");
-        if (tensor->dtype == QC_F16)
-            g_string_append_printf(text, "%u", ((const uint16_t *)tensor->data)[i]);
-        else if (tensor->dtype == QC_U64)
+        if (tensor->dtype == QC_U64)
             g_string_append_printf(text, "%" PRIu64, ((const uint64_t *)tensor->data)[i]);
         else if (qc_dtype_is_float(tensor->dtype))
             print_real(text, qc_tensor_get(tensor, i), tensor->dtype);
@@ -208,8 +207,8 @@ static void print_initializers(GString *text, const QcGraph *graph, bool elide_w
     g_string_append(text, count ? "\n>\n" : "");
 }
 
-static void print_imports(GString *text, const GPtrArray *domains) {
-    g_string_append_printf(text, "opset_import: [\"\" : %d", QC_OPSET);
+static void print_imports(GString *text, const QcModel *model, const GPtrArray *domains) {
+    g_string_append_printf(text, "opset_import: [\"\" : %d", (int)model->main->opset);
     for (guint i = 0; i < domains->len; i++) {
         g_string_append(text, ", ");
         print_string(text, domains->pdata[i]);
@@ -221,15 +220,15 @@ static void print_imports(GString *text, const GPtrArray *domains) {
 GString *qc_model_print(const QcModel *model, bool elide_weights) {
     g_autoptr(GPtrArray) domains = qc_model_domains(model);
     GString *text = g_string_new(NULL);
-    g_string_append_printf(text, "<ir_version: %d, producer_name: \"qcheck\", ", QC_IR_VERSION);
-    print_imports(text, domains);
+    g_string_append_printf(text, "<ir_version: %d, producer_name: \"qcheck\", ", qc_model_ir_version(model));
+    print_imports(text, model, domains);
     print_signature(text, model->main->graph, elide_weights);
     print_initializers(text, model->main->graph, elide_weights);
     print_nodes(text, model->main->graph);
     for (guint i = 0; i < model->functions->len; i++) {
         const QcBody *function = model->functions->pdata[i];
         g_string_append(text, "\n<domain: \"qcheck\", ");
-        print_imports(text, domains);
+        print_imports(text, model, domains);
         print_name(text, qc_op_type(function->graph->name));
         qc_body_print(function, text);
     }

@@ -91,7 +91,7 @@ static bool share_type(QcCall *call, QcDtype dtype, QcDtype *shared) {
     if (*shared != QC_UNDEFINED && *shared != dtype && !floats)
         return qc_reject(call, "the operands are %s and %s; cast them to one type", qc_format(*shared)->name,
                          qc_format(dtype)->name);
-    if (qc_dtype_size(dtype) > qc_dtype_size(*shared))
+    if (qc_format(dtype)->bits > qc_format(*shared)->bits)
         *shared = dtype;
     return true;
 }
@@ -152,11 +152,18 @@ bool qc_call_infer(QcCall *call) {
     return infer_outputs(call) || blame_node(call);
 }
 
+/* Only the conversions and the views take packed elements. Other operators get and give whole bytes. */
+static QcDtype working_dtype(const QcCall *call, QcDtype dtype) {
+    bool takes_packed = !call->op->run || (call->op->traits & QC_OP_QDQ);
+    return qc_dtype_is_packed(dtype) && !takes_packed ? qc_dtype_common(dtype) : dtype;
+}
+
 static bool compute_results(QcCall *call) {
     for (int i = 0; i < call->node->n_inputs; i++) {
         g_autoptr(QcTensor) given = call->x[i];
         bool is_weight = i == 1 && (call->op->traits & QC_OP_LAYER); /* the product widens it by tiles */
-        call->x[i] = given && !is_weight ? qc_tensor_cast(given, call->in[i].dtype) : qc_tensor_ref(given);
+        call->x[i] = given && !is_weight ? qc_tensor_cast(given, working_dtype(call, call->in[i].dtype))
+                                         : qc_tensor_ref(given);
     }
     if (!call->op->run) {
         call->y[0] = qc_tensor_reshape(call->x[0], call->out[0].shape);
@@ -165,13 +172,21 @@ static bool compute_results(QcCall *call) {
     bool all_empty = true;
     for (int i = 0; i < call->node->n_outputs; i++) {
         if (qc_shape_is_known(call->out[i].shape)) {
-            call->y[i] = qc_tensor_new(call->out[i].dtype, call->out[i].shape, call->error);
+            call->y[i] =
+                qc_tensor_new(working_dtype(call, call->out[i].dtype), call->out[i].shape, call->error);
             if (!call->y[i])
                 return false;
         }
         all_empty &= call->y[i] && call->y[i]->count == 0;
     }
-    return all_empty || call->op->run(call);
+    if (!all_empty && !call->op->run(call))
+        return false;
+    for (int i = 0; i < call->node->n_outputs; i++) {
+        g_autoptr(QcTensor) made = call->y[i];
+        call->y[i] = made && qc_dtype_is_packed(call->out[i].dtype) ? qc_tensor_cast(made, call->out[i].dtype)
+                                                                    : qc_tensor_ref(made);
+    }
+    return true;
 }
 
 bool qc_call_run(QcCall *call) {

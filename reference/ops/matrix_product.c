@@ -235,7 +235,8 @@ static void multiply_integers(const QcMatrixProduct *product) {
 }
 
 static QcTensor *packable(const QcTensor *tensor) {
-    return qc_tensor_cast(tensor, tensor->dtype == QC_F32 || tensor->dtype == QC_F16 ? QC_F32 : QC_F64);
+    return qc_tensor_cast(tensor,
+                          qc_dtype_is_float(tensor->dtype) && tensor->dtype != QC_F64 ? QC_F32 : QC_F64);
 }
 
 void qc_matrix_product_run(const QcMatrixProduct *product) {

@@ -9,13 +9,36 @@ static int64_t count_of(const QcCall *call, int input) {
     return shape.rank < 0 ? QC_UNKNOWN : qc_dims_product(shape, 0, shape.rank);
 }
 
+static bool check_blocks(QcCall *call, int64_t block) {
+    QcShape wanted = call->in[0].shape;
+    int axis = 0;
+    if (block < 0)
+        return qc_reject(call, "its block_size is %" PRId64 ", and must not be negative", block);
+    if (wanted.rank < 0 || !qc_check_axis(call, qc_node_int(call->node, "axis", 1), wanted.rank, &axis))
+        return wanted.rank < 0;
+    int64_t length = wanted.dims[axis];
+    wanted.dims[axis] = length < 0 ? QC_UNKNOWN : length / block + (length % block != 0);
+    for (int input = 1; input <= 2; input++) {
+        QcShape shape = call->in[input].shape;
+        bool fits = shape.rank == wanted.rank;
+        for (int i = 0; fits && i < shape.rank; i++)
+            fits = !qc_dims_differ(shape.dims[i], wanted.dims[i]);
+        if (qc_has_input(call, input) && shape.rank >= 0 && !fits)
+            return qc_reject(call,
+                             "its %s has shape %s, and blocks of %" PRId64 " along axis %d of %s need %s",
+                             input == 1 ? "scale" : "zero point", qc_dims_text(shape).text, block, axis,
+                             qc_dims_text(call->in[0].shape).text, qc_dims_text(wanted).text);
+    }
+    return true;
+}
+
 static bool infer_linear(QcCall *call) {
     QcShape shape = call->in[0].shape;
     int64_t scales = count_of(call, 1);
     int axis = 0;
-    if (qc_node_int(call->node, "block_size", 0) != 0)
-        return qc_unsupported(call->error,
-                              "blocked quantization is not supported; quantize per tensor or per axis");
+    int64_t block = qc_node_int(call->node, "block_size", 0);
+    if (block != 0 && scales != 1)
+        return check_blocks(call, block) && qc_infer_same(call);
     if (scales >= 0 && scales != 1 && shape.rank >= 0 &&
         (!qc_check_rank(call, 1, 1, 1) ||
          !qc_check_axis(call, qc_node_int(call->node, "axis", 1), shape.rank, &axis) ||
@@ -27,20 +50,12 @@ static bool infer_linear(QcCall *call) {
 static bool infer_quantize(QcCall *call) {
     int64_t asked = qc_node_int(call->node, "output_dtype", QC_UNDEFINED);
     int64_t dtype = qc_has_input(call, 2) ? call->in[2].dtype : asked != QC_UNDEFINED ? asked : QC_U8;
-    if (dtype < QC_U8 || dtype > QC_I32)
+    bool is_narrow = dtype > QC_BF16 && dtype < QC_DTYPE_END && qc_format((QcDtype)dtype)->bits > 0;
+    if ((dtype < QC_U8 || dtype > QC_I32) && !is_narrow)
         return qc_unsupported(call->error, "quantizing to ONNX element type %" PRId64 " is not supported",
                               dtype);
     call->out[0].dtype = (QcDtype)dtype;
     return infer_linear(call);
-}
-
-/* As qc_quantize does, with a scale and a zero point for each element. */
-QC_VECTORIZED static void quantize_each(double *values, const double *scales, const double *zeros,
-                                        size_t count, double low, bool in_double) {
-    for (size_t i = 0; i < count; i++) {
-        double steps = values[i] / scales[i], level = rint(in_double ? steps : (float)steps) + zeros[i];
-        values[i] = level > low ? level : low;
-    }
 }
 
 /* A vector as a tensor that broadcasts along one axis of a shape. */
@@ -53,25 +68,34 @@ static QcQparams qparams_of(QcDtype dtype, const QcTensor *scale, const QcTensor
     return (QcQparams){dtype, qc_tensor_get(scale, 0), zero ? (int32_t)qc_tensor_get_int(zero, 0) : 0};
 }
 
+static QcParameter grid_of(const QcCall *call, const QcTensor *levels) {
+    bool single = call->x[1]->count == 1;
+    return (QcParameter){levels, call->x[1], call->x[2], single ? QC_NONE : qc_axis_of(call, 1),
+                         single ? 0 : qc_node_int(call->node, "block_size", 0)};
+}
+
+/* As qc_quantize does, with a scale and a zero point for each element. Float levels round as they are
+ * written.
+ */
 static bool run_quantize(QcCall *call) {
     const QcTensor *x = call->x[0];
     QcTensor *y = call->y[0];
-    if (call->x[1]->count == 1)
-        return qc_replace_result(
-            call,
-            qc_quantize(x, qc_qparams_narrowed(qparams_of(y->dtype, call->x[1], call->x[2]), call->node)));
-    g_autoptr(QcTensor) scale = along_axis(call->x[1], qc_axis_of(call, 1), x->shape.rank);
-    g_autoptr(QcTensor) zero = call->x[2] ? along_axis(call->x[2], qc_axis_of(call, 1), x->shape.rank)
-                                          : qc_tensor_scalar(y->dtype, 0);
-    QcView scale_view = qc_view_broadcast(scale, x->shape), zero_view = qc_view_broadcast(zero, x->shape);
+    const QcFormat *format = qc_format(y->dtype);
+    if (call->x[1]->count == 1 && format->epsilon == 0)
+        return qc_replace_result(call, qc_quantize(x, qc_qparams_narrowed(qparams_of(y->dtype, call->x[1], call->x[2]), call->node)));
+    QcParameter grid = grid_of(call, y);
+    double top = qc_node_int(call->node, "saturate", 1) ? format->max : INFINITY;
 #pragma omp parallel for if (x->count > QC_PARALLEL_ELEMENTS)
     for (size_t first = 0; first < x->count; first += QC_CHUNK) {
         double values[QC_CHUNK], scales[QC_CHUNK], zeros[QC_CHUNK];
         size_t count = MIN((size_t)QC_CHUNK, x->count - first);
         qc_tensor_read(x, first, count, values);
-        qc_view_read(&scale_view, first, count, scales);
-        qc_view_read(&zero_view, first, count, zeros);
-        quantize_each(values, scales, zeros, count, qc_format(y->dtype)->min, x->dtype == QC_F64);
+        qc_parameter_grid(&grid, first, count, scales, zeros);
+        for (size_t i = 0; i < count; i++) {
+            double steps = x->dtype == QC_F64 ? values[i] / scales[i] : (float)(values[i] / scales[i]);
+            values[i] = format->epsilon > 0 ? CLAMP(steps + zeros[i], -top, top)
+                                            : fmax(rint(steps) + zeros[i], format->min);
+        }
         qc_tensor_write(y, first, count, values);
     }
     return true;
@@ -83,8 +107,7 @@ static bool infer_dequantize(QcCall *call) {
 }
 
 static bool run_dequantize(QcCall *call) {
-    QcParameter parameter = {call->x[0], call->x[1], call->x[2],
-                             call->x[1]->count == 1 ? QC_NONE : qc_axis_of(call, 1)};
+    QcParameter parameter = grid_of(call, call->x[0]);
     return qc_replace_result(call, qc_parameter_real(&parameter, call->y[0]->dtype));
 }
 
@@ -234,7 +257,7 @@ static bool run_integer_product(QcCall *call) {
 const QcOperator QC_QUANTIZATION_OPERATORS[] = {
     {"ConvInteger", "qq|qq", "?", FORM(true, 1, {QC_NONE, QC_NONE}, {2, 3}, QC_NONE, QC_NONE, QC_NONE),
      .traits = QC_OP_INTEGER_LAYER, .attributes = QC_CONV_ATTRIBUTES},
-    {"DequantizeLinear", "zf|z", "?", infer_dequantize, run_dequantize, .traits = QC_OP_DEQUANTIZE,
+    {"DequantizeLinear", "nf|n", "?", infer_dequantize, run_dequantize, .traits = QC_OP_DEQUANTIZE,
      .attributes = "axis:i block_size:i"},
     {"DynamicQuantizeLinear", "F", "?T?", infer_dynamic_quantize, run_dynamic_quantize,
      .traits = QC_OP_QUANTIZE},
@@ -244,7 +267,7 @@ const QcOperator QC_QUANTIZATION_OPERATORS[] = {
      .attributes = QC_CONV_ATTRIBUTES},
     {"QLinearMatMul", "qfqqfqfq", "?", FORM(false, 3, {1, 4}, {2, 5}, 6, 7, QC_NONE),
      .traits = QC_OP_INTEGER_LAYER},
-    {"QuantizeLinear", "nf|z", "?", infer_quantize, run_quantize, .traits = QC_OP_QUANTIZE,
+    {"QuantizeLinear", "nf|n", "?", infer_quantize, run_quantize, .traits = QC_OP_QUANTIZE,
      .attributes = "axis:i block_size:i output_dtype:i saturate:i " QC_LEVELS ":I"},
     {NULL},
 };

@@ -130,15 +130,35 @@ static bool infer_cast(QcCall *call) {
     int64_t to = qc_node_int(call->node, "to", QC_UNDEFINED);
     if (to <= QC_UNDEFINED || to > INT8_MAX)
         return qc_reject(call, "the attribute 'to' names no element type");
-    if (qc_dtype_size((QcDtype)to) == 0)
+    if (qc_format((QcDtype)to)->bits == 0)
         return qc_unsupported(call->error, "ONNX element type %d is not supported", (int)to);
     call->out[0].dtype = (QcDtype)to;
     return qc_infer_same(call);
 }
 
+/* Floats of a byte or less saturate unless the node says otherwise. Into packed integers, integers wrap. The
+ * specification leaves open what a float beyond them gives, and its test cases have 0. */
+static bool cast_to_narrow(QcCall *call, const QcFormat *format) {
+    g_autoptr(QcTensor) wide = qc_tensor_empty(QC_F64, call->x[0]->shape);
+    double *values = wide->data, levels = qc_format_levels(format);
+    bool saturates = qc_node_int(call->node, "saturate", 1), wraps = !qc_dtype_is_float(call->x[0]->dtype);
+    qc_tensor_read(call->x[0], 0, wide->count, values);
+    for (size_t i = 0; i < wide->count; i++) {
+        double turns = floor((trunc(values[i]) - format->min) / levels);
+        if (format->epsilon == 0 && turns != 0)
+            values[i] = wraps ? values[i] - turns * levels : 0;
+        else if (saturates)
+            values[i] = CLAMP(values[i], format->min, format->max);
+    }
+    return qc_replace_result(call, qc_tensor_cast(wide, call->out[0].dtype));
+}
+
 static bool run_cast(QcCall *call) {
     const QcTensor *x = call->x[0];
     QcTensor *y = call->y[0];
+    const QcFormat *format = qc_format(call->out[0].dtype);
+    if (format->bits < 8 || (format->bits == 8 && format->epsilon > 0))
+        return cast_to_narrow(call, format);
     if (qc_dtype_is_float(x->dtype) || qc_dtype_is_float(y->dtype))
         return qc_replace_result(call, qc_tensor_cast(x, y->dtype));
     for (size_t first = 0; first < x->count; first += QC_CHUNK) {

@@ -105,7 +105,7 @@ static bool afford(Walk *walk, const QcCall *call) {
     for (int i = 0; call->op->run && i < call->node->n_outputs; i++) {
         QcOperand out = call->out[i];
         bool known = qc_shape_is_known(out.shape);
-        made += known ? qc_shape_product(out.shape, 0, out.shape.rank) * qc_dtype_size(out.dtype) : given;
+        made += known ? qc_dtype_bytes(out.dtype, qc_shape_product(out.shape, 0, out.shape.rank)) : given;
     }
     size_t limit = walk->weights ? MAX((size_t)FREE_BYTES, GROWTH * given) : SMALL_BYTES;
     if (made > MIN(MIN(limit, walk->budget), QC_MAX_TENSOR_BYTES) || (!walk->weights && given > FREE_BYTES))

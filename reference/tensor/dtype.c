@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "reference/tensor/narrow.h"
 #include "reference/tensor/simd.h"
 #include "reference/tensor/tensor.h"
 
@@ -80,12 +81,20 @@ QC_VECTORIZED static void write_elements(QcDtype dtype, void *data, size_t count
 
 void qc_tensor_read(const QcTensor *tensor, size_t first, size_t count, double *values) {
     g_assert(first + count <= tensor->count);
-    read_elements(tensor->dtype, (char *)tensor->data + first * qc_dtype_size(tensor->dtype), count, values);
+    if (qc_dtype_common(tensor->dtype) != tensor->dtype)
+        qc_narrow_read(qc_format(tensor->dtype), tensor->data, first, count, values);
+    else
+        read_elements(tensor->dtype, (char *)tensor->data + first * qc_dtype_size(tensor->dtype), count,
+                      values);
 }
 
 void qc_tensor_write(QcTensor *tensor, size_t first, size_t count, const double *values) {
     g_assert(first + count <= tensor->count);
-    write_elements(tensor->dtype, (char *)tensor->data + first * qc_dtype_size(tensor->dtype), count, values);
+    if (qc_dtype_common(tensor->dtype) != tensor->dtype)
+        qc_narrow_write(qc_format(tensor->dtype), tensor->data, first, count, values);
+    else
+        write_elements(tensor->dtype, (char *)tensor->data + first * qc_dtype_size(tensor->dtype), count,
+                       values);
 }
 
 double qc_tensor_get(const QcTensor *tensor, size_t index) {

@@ -20,6 +20,16 @@ static const QcFormat FORMATS[] = {
     [QC_F64] = {"float64", 64, -DBL_MAX, DBL_MAX, DBL_TRUE_MIN, DBL_EPSILON},
     [QC_U32] = {"uint32", 32, 0, UINT32_MAX, 1},
     [QC_U64] = {"uint64", 64, 0, 0x1p64 - 2048, 1},
+    [QC_BF16] = {"bfloat16", 16, -0x1.fep127, 0x1.fep127, 0x1p-133, 0x1p-7},
+    [QC_F8E4M3FN] = {"float8_e4m3fn", 8, -448, 448, 0x1p-9, 0x1p-3, QC_NAN_IS_ALL_ONES},
+    [QC_F8E4M3FNUZ] = {"float8_e4m3fnuz", 8, -240, 240, 0x1p-10, 0x1p-3, QC_NAN_IS_MINUS_ZERO},
+    [QC_F8E5M2] = {"float8_e5m2", 8, -57344, 57344, 0x1p-16, 0x1p-2},
+    [QC_F8E5M2FNUZ] = {"float8_e5m2fnuz", 8, -57344, 57344, 0x1p-17, 0x1p-2, QC_NAN_IS_MINUS_ZERO},
+    [QC_U4] = {"uint4", 4, 0, 15, 1},
+    [QC_I4] = {"int4", 4, -8, 7, 1},
+    [QC_F4E2M1] = {"float4_e2m1fn", 4, -6, 6, 0.5, 0.5, QC_ALL_FINITE},
+    [QC_U2] = {"uint2", 2, 0, 3, 1},
+    [QC_I2] = {"int2", 2, -2, 1, 1},
 };
 
 const QcFormat *qc_format(QcDtype dtype) {
@@ -27,11 +37,10 @@ const QcFormat *qc_format(QcDtype dtype) {
     return &FORMATS[known ? dtype : QC_UNDEFINED];
 }
 
-const QcFormat QC_TF32 = {"tf32", 19, -0x1.ffcp127, 0x1.ffcp127, 0x1p-136, 0x1p-10},
-               QC_BFLOAT16 = {"bfloat16", 16, -0x1.fep127, 0x1.fep127, 0x1p-133, 0x1p-7};
+const QcFormat QC_TF32 = {"tf32", 19, -0x1.ffcp127, 0x1.ffcp127, 0x1p-136, 0x1p-10};
 
 const QcFormat *qc_format_named(const char *name) {
-    const QcFormat *floats[] = {&FORMATS[QC_F32], &QC_TF32, &FORMATS[QC_F16], &QC_BFLOAT16};
+    const QcFormat *floats[] = {&FORMATS[QC_F32], &QC_TF32, &FORMATS[QC_F16], &FORMATS[QC_BF16]};
     for (size_t i = 0; name && i < sizeof floats / sizeof floats[0]; i++)
         if (strcmp(floats[i]->name, name) == 0)
             return floats[i];
@@ -66,9 +75,29 @@ QcFormat qc_format_reduced(const QcFormat *integers) {
 }
 
 bool qc_format_may_end_at(const QcFormat *integers, double level) {
-    QcFormat reduced = qc_format_reduced(integers);
+    /* No sum of packed levels saturates, so no tool leaves a bit of those unused. */
+    QcFormat reduced = integers->bits < 8 || integers->epsilon > 0 ? *integers : qc_format_reduced(integers);
     return level == integers->min || fabs(level) == integers->max || fabs(level) == -reduced.min ||
            fabs(level) == reduced.max;
+}
+
+double qc_format_step_at(const QcFormat *format, double value) {
+    bool scales = format->epsilon > 0 && isnormal(value);
+    return fmax(format->smallest, scales ? ldexp(format->epsilon, ilogb(value)) : 0);
+}
+
+size_t qc_dtype_bytes(QcDtype dtype, size_t count) {
+    return (count * (size_t)qc_format(dtype)->bits + 7) / 8;
+}
+
+bool qc_dtype_is_packed(QcDtype dtype) {
+    return qc_format(dtype)->bits % 8 != 0;
+}
+
+QcDtype qc_dtype_common(QcDtype dtype) {
+    if (dtype <= QC_U64)
+        return dtype;
+    return qc_dtype_is_float(dtype) ? QC_F32 : qc_format(dtype)->min < 0 ? QC_I8 : QC_U8;
 }
 
 size_t qc_dtype_size(QcDtype dtype) {

@@ -19,19 +19,33 @@ typedef enum {
     QC_F64 = 11,
     QC_U32 = 12,
     QC_U64 = 13,
+    QC_BF16 = 16,
+    QC_F8E4M3FN = 17,
+    QC_F8E4M3FNUZ = 18,
+    QC_F8E5M2 = 19,
+    QC_F8E5M2FNUZ = 20,
+    QC_U4 = 21,
+    QC_I4 = 22,
+    QC_F4E2M1 = 23,
+    QC_U2 = 25,
+    QC_I2 = 26,
+    QC_DTYPE_END,
 } QcDtype;
+
+/* Which bit patterns of a float are no finite numbers. */
+typedef enum { QC_AS_IEEE, QC_NAN_IS_ALL_ONES, QC_NAN_IS_MINUS_ZERO, QC_ALL_FINITE } QcSpecials;
 
 typedef struct {
     const char *name; /* as in numpy: "float32", "uint8" */
-    int bits;         /* that an element takes */
+    int bits;         /* that an element takes; those under 8 are packed, from the low bits of a byte on */
     double min, max;  /* the lowest and highest finite values */
     double smallest;  /* the step next to 0 */
     double epsilon;   /* the step at 1; 0 for integers, whose steps are all alike */
+    QcSpecials specials;
 } QcFormat;
 
 const QcFormat *qc_format(QcDtype dtype); /* of 0 bits for a number that is no QcDtype */
-/* Floats that hardware computes in, and that no tensor of ours has. TF32 is only ever a product's operand. */
-extern const QcFormat QC_TF32, QC_BFLOAT16;
+extern const QcFormat QC_TF32;            /* which is only ever a product's operand, and no tensor's type */
 const QcFormat *qc_format_named(const char *name); /* one that a runtime may compute in; else NULL */
 /* The nearest number of a float format, or the next towards 0. Past its range, the range's end. */
 double qc_format_round(const QcFormat *floats, double value, bool truncate);
@@ -44,5 +58,11 @@ QcFormat qc_format_reduced(const QcFormat *integers);
  */
 bool qc_format_may_end_at(const QcFormat *integers, double level);
 
-size_t qc_dtype_size(QcDtype dtype); /* in bytes */
+double qc_format_step_at(const QcFormat *format, double value); /* from its magnitude to the next */
+
+size_t qc_dtype_size(QcDtype dtype); /* in bytes; 0 for a packed one */
+size_t qc_dtype_bytes(QcDtype dtype, size_t count);
+bool qc_dtype_is_packed(QcDtype dtype);
+/* The dtype itself if numpy has it, and else one of numpy's that holds all its values. */
+QcDtype qc_dtype_common(QcDtype dtype);
 bool qc_dtype_is_float(QcDtype dtype);

@@ -53,7 +53,7 @@ QcShapeText qc_shape_text(QcShape shape) {
 
 /* An empty axis counts as 1, so that loops over the other axes of an empty tensor stay bounded. */
 static bool check_size(QcDtype dtype, QcShape shape, GError **error) {
-    size_t bytes = qc_dtype_size(dtype);
+    size_t bytes = qc_dtype_bytes(dtype, 1);
     if (bytes == 0)
         return qc_unsupported(error, "ONNX element type %d is not supported", (int)dtype);
     if (shape.rank < 0 || shape.rank > QC_MAX_RANK)
@@ -72,11 +72,13 @@ static bool check_size(QcDtype dtype, QcShape shape, GError **error) {
 static QcTensor *allocate(QcDtype dtype, QcShape shape) {
     size_t count = qc_shape_product(shape, 0, shape.rank);
     /* One block holds the header and the data: aligned allocators fragment the heap. */
-    QcTensor *tensor = malloc(sizeof *tensor + ALIGNMENT + count * qc_dtype_size(dtype));
+    QcTensor *tensor = malloc(sizeof *tensor + ALIGNMENT + qc_dtype_bytes(dtype, count));
     if (!tensor)
         return NULL;
     char *after = (char *)(tensor + 1);
     *tensor = (QcTensor){dtype, shape, count, after + (-(uintptr_t)after & (ALIGNMENT - 1)), NULL, 1};
+    if (qc_dtype_is_packed(dtype)) /* its elements are written into what a byte holds already */
+        memset(tensor->data, 0, qc_tensor_bytes(tensor));
     return tensor;
 }
 
@@ -145,8 +147,8 @@ QcTensor *qc_tensor_of_file(int file, const char *path, size_t offset, QcDtype d
                             GError **error) {
     if (!check_size(dtype, shape, error))
         return NULL;
-    size_t count = qc_shape_product(shape, 0, shape.rank), bytes = count * qc_dtype_size(dtype);
-    bool maps = bytes >= LEAST_MAPPED_BYTES && offset % qc_dtype_size(dtype) == 0 && dtype != QC_BOOL;
+    size_t count = qc_shape_product(shape, 0, shape.rank), bytes = qc_dtype_bytes(dtype, count);
+    bool maps = bytes >= LEAST_MAPPED_BYTES && offset % qc_dtype_bytes(dtype, 1) == 0 && dtype != QC_BOOL;
     g_autoptr(QcTensor) tensor =
         maps ? map(file, path, offset, (QcTensor){dtype, shape, count, .references = 1}) : NULL;
     tensor = tensor ? tensor : qc_tensor_new(dtype, shape, error);
@@ -214,8 +216,17 @@ QcTensor *qc_tensor_reshape(const QcTensor *tensor, QcShape shape) {
     return view(tensor, shape, 0);
 }
 
+QcTensor *qc_tensor_reinterpret(const QcTensor *tensor, QcDtype dtype, QcShape shape) {
+    QcTensor *result = view(tensor, tensor->shape, 0);
+    result->dtype = dtype;
+    result->shape = shape;
+    result->count = qc_shape_product(shape, 0, shape.rank);
+    g_assert(qc_tensor_bytes(result) == qc_tensor_bytes(tensor));
+    return result;
+}
+
 QcTensor *qc_tensor_rows(const QcTensor *tensor, int64_t first, int64_t count) {
-    g_assert(tensor->shape.rank > 0);
+    g_assert(tensor->shape.rank > 0 && !qc_dtype_is_packed(tensor->dtype));
     QcShape shape = tensor->shape;
     shape.dims[0] = count;
     return view(tensor, shape, (size_t)first * qc_shape_product(shape, 1, shape.rank));
@@ -266,6 +277,11 @@ QcTensor *qc_tensor_transpose(const QcTensor *tensor, const int *order) {
     QcShape shape = tensor->shape;
     if (shape.rank < 2)
         return qc_tensor_ref(tensor);
+    if (qc_dtype_is_packed(tensor->dtype)) {
+        g_autoptr(QcTensor) unpacked = qc_tensor_cast(tensor, qc_dtype_common(tensor->dtype));
+        g_autoptr(QcTensor) turned = qc_tensor_transpose(unpacked, order);
+        return qc_tensor_cast(turned, tensor->dtype);
+    }
     size_t strides[QC_MAX_RANK], size = qc_dtype_size(tensor->dtype);
     for (int axis = 0; axis < shape.rank; axis++) {
         shape.dims[axis] = tensor->shape.dims[order[axis]];
@@ -286,7 +302,7 @@ QcTensor *qc_tensor_transpose(const QcTensor *tensor, const int *order) {
 }
 
 size_t qc_tensor_bytes(const QcTensor *tensor) {
-    return tensor->count * qc_dtype_size(tensor->dtype);
+    return qc_dtype_bytes(tensor->dtype, tensor->count);
 }
 
 bool qc_tensor_equal(const QcTensor *a, const QcTensor *b) {

@@ -65,7 +65,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcTensor, qc_tensor_unref)
 
 /* Views share the data. */
 QcTensor *qc_tensor_reshape(const QcTensor *tensor, QcShape shape);
-QcTensor *qc_tensor_rows(const QcTensor *tensor, int64_t first, int64_t count); /* along the first axis */
+QcTensor *qc_tensor_reinterpret(const QcTensor *tensor, QcDtype dtype, QcShape shape); /* the same bytes */
+QcTensor *qc_tensor_rows(const QcTensor *tensor, int64_t first,
+                         int64_t count); /* along the first axis; not packed */
 
 /* The elements of the parts, one after the other. */
 QcTensor *qc_tensor_join(QcTensor *const *parts, size_t count, QcShape shape, GError **error);

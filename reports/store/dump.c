@@ -165,7 +165,8 @@ static bool check_written(QcDump *dump, bool written, GError **error) {
     return false;
 }
 
-bool qc_dump_append(QcDump *dump, const char *name, const QcTensor *tensor, GError **error) {
+bool qc_dump_append(QcDump *dump, const char *name, const QcTensor *given, GError **error) {
+    g_autoptr(QcTensor) tensor = qc_tensor_cast(given, qc_dtype_common(given->dtype));
     Entry *entry = entry_of(dump, name, tensor);
     if (entry->apart || tensor->dtype != entry->dtype ||
         !qc_shape_equal_but_rows(tensor->shape, entry->shape))

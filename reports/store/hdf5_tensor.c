@@ -99,6 +99,10 @@ static bool write_chunks(hid_t dataset, Chunking *chunking) {
 }
 
 hid_t qc_hdf5_write_tensor(hid_t parent, const char *link, const QcTensor *tensor) {
+    if (qc_dtype_common(tensor->dtype) != tensor->dtype) {
+        g_autoptr(QcTensor) common = qc_tensor_cast(tensor, qc_dtype_common(tensor->dtype));
+        return qc_hdf5_write_tensor(parent, link, common);
+    }
     g_auto(QcHandle) type = qc_hdf5_type(tensor->dtype);
     g_auto(QcHandle) space = qc_hdf5_space(tensor->shape, NULL);
     g_auto(QcHandle) layout = H5Pcreate(H5P_DATASET_CREATE);

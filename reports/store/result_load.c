@@ -51,8 +51,8 @@ static bool holds(const json_t *object, const char *key, const char *value) {
 }
 
 static QcDtype dtype(const json_t *object, const char *key) {
-    for (QcDtype candidate = QC_F32; candidate <= QC_U64; candidate++)
-        if (qc_dtype_size(candidate) && holds(object, key, qc_format(candidate)->name))
+    for (QcDtype candidate = QC_F32; candidate < QC_DTYPE_END; candidate++)
+        if (qc_format(candidate)->bits && holds(object, key, qc_format(candidate)->name))
             return candidate;
     return QC_UNDEFINED;
 }

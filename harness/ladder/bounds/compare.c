@@ -106,7 +106,12 @@ static RowVerdict judge_row(const QcComparison *comparison, int64_t c, const dou
         verdict.nearest_noise += steps[i] > 0 ? pow(remainder(expected[i], steps[i]), 2) : 0;
         if (difference <= allowed && isfinite(allowed))
             continue;
-        if ((actual[i] == low || actual[i] == high) &&
+        /* A symmetric block's range is one level short on one side, so what that pins is only rounding. */
+        bool in_block = comparison->actual->weight.block > 0;
+        if (in_block && difference <= 2 * allowed &&
+            is_pinned(comparison->actual, c, (int64_t)i, expected[i], actual[i]))
+            continue;
+        if ((in_block || actual[i] == low || actual[i] == high) &&
             is_pinned(comparison->actual, c, (int64_t)i, expected[i], actual[i])) {
             verdict.pinned++;
             continue;

@@ -152,11 +152,24 @@ static bool runs_apart(const QcGraph *fused) {
     return fused->n_nodes > 0 && qc_graph_group_end(fused, 0) < fused->n_nodes;
 }
 
+/* A layer that rounds its own input, as a dynamic one does, is fused all the same. */
+static bool quantizes_between(const QcGraph *subject) {
+    bool quantized = false;
+    for (int n = 0; n < subject->n_nodes; n++) {
+        const QcNode *node = subject->nodes[n], *before = qc_graph_producer(subject, qc_node_input(node, 0));
+        if (quantized && !qc_node_has(node, QC_OP_QDQ))
+            return true;
+        quantized |=
+            qc_node_has(node, QC_OP_QUANTIZE) && before && !qc_node_has(before, QC_OP_QDQ | QC_OP_CAST);
+    }
+    return false;
+}
+
 void qc_check_fusion_missed(QcCheck *check, QcNodeCheck *node) {
     const QcStep *step = fused_step(check, node->segment);
     const QcLossSums *loss = &node->loss;
     bool foreign = check->pipeline->foreign;
-    if (!step || !(foreign ? loss->inner > 0 && !node->row->fused
+    if (!step || !(foreign ? loss->inner > 0 && !node->row->fused && quantizes_between(node->segment->subject)
                            : node->segment->fused && runs_apart(node->segment->fused)))
         return;
     QcObservation *seen = qc_report(check, node, &QC_FUSION_MISSED,

@@ -17,6 +17,7 @@ bool qc_explain_approximation(const QcForm *form); /* approximation.c */
 bool qc_explain_structure(const QcForm *form);     /* structure.c */
 bool qc_explain_wiring(const QcForm *form);        /* wiring.c */
 bool qc_explain_weights(const QcForm *form);       /* weights.c */
+bool qc_explain_blocks(const QcForm *form);        /* blocks.c */
 bool qc_explain_bias(const QcForm *form);          /* bias.c */
 bool qc_explain_constant(const QcForm *form);      /* constants.c */
 void qc_check_bias_scale(const QcForm *form);      /* bias.c */

@@ -41,7 +41,9 @@ static QcParameter as_written(const QcNode *writer, const QcFrame *values) {
     }
     int axis = (int)qc_node_int(writer, "axis", 1);
     axis += axis < 0 ? parts[0]->shape.rank : 0;
-    return (QcParameter){parts[0], parts[1], parts[2], parts[1] && parts[1]->count > 1 ? axis : QC_NONE};
+    bool varies = parts[1] && parts[1]->count > 1;
+    return (QcParameter){parts[0], parts[1], parts[2], varies ? axis : QC_NONE,
+                         varies ? qc_node_int(writer, "block_size", 0) : 0};
 }
 
 static void check_reader(const QcProbe *probe, const QcValue *integers, const QcTensor *meant,
@@ -86,7 +88,9 @@ static void note_use(QcQuantizerUse *use, const QcParameter *written, const QcTe
     use->signal += qc_energy(real);
     for (size_t i = 0; i < real->count; i++) {
         double error = fabs(((const double *)real->data)[i] - ((const double *)meant->data)[i]);
-        bool clipped = error > 0.501 * qc_tensor_get(written->scale, qc_parameter_slice(written, i));
+        double step = 0;
+        qc_parameter_read(written, i, 1, NULL, &step);
+        bool clipped = error > 0.501 * step;
         if (!isfinite(error))
             continue;
         use->range.clipped += clipped;

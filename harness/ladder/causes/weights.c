@@ -132,6 +132,8 @@ static bool explain_unusable_scale(const Weights *weights) {
     if (!scale)
         return false;
     double value = qc_tensor_get(scale, weights->comparison->weights.worst_channel % scale->count);
+    /* A block's scale may take the sign of its largest weight. */
+    value = weights->comparison->actual->weight.block ? fabs(value) : value;
     if (qc_scale_is_usable(value) && !qc_scale_is_default(weights->form->probe->check, value))
         return false;
     g_autofree char *message = g_strdup_printf("the weight's scale is %g", value);
@@ -403,6 +405,8 @@ bool qc_explain_weights(const QcForm *form) {
     if (!form->comparison->actual ||
         (form->comparison->weights.channels == 0 && form->comparison->clipped_share == 0))
         return false;
+    if (qc_explain_blocks(form))
+        return true;
     g_auto(Weights) weights = read_weights(form);
     size_t count = weights.channels * weights.width;
     g_autofree double *predicted = g_new0(double, count);

@@ -194,8 +194,8 @@ static void report_format(const QcStretch *stretch, const QcEmulation *emulation
 static bool find_format(const QcStretch *stretch, QcEmulation *evidence) {
     QcRecorded *recorded = stretch->recorded;
     const QcThreshold *policy = recorded->check->policy;
-    const QcFormat *formats[] = {&QC_TF32, qc_format(QC_F16), &QC_BFLOAT16}, *known = recorded->precision,
-                   *found = NULL;
+    const QcFormat *formats[] = {&QC_TF32, qc_format(QC_F16), qc_format(QC_BF16)},
+                   *known = recorded->precision, *found = NULL;
     double least = fmin(
         fmax(policy[QC_EMULATION_FIT].value, sqrt(policy[QC_PATTERN_GAIN].value / stretch->differing)), 0.99);
     QcEmulation best = {.correlation = -1};

@@ -183,7 +183,7 @@ static bool check_inputs(const Replay *replay, const QcFrame *inputs, GError **e
             return false;
         g_autoptr(QcTensor) ours = qc_tensor_cast(inputs->at[i], QC_F64);
         g_autoptr(QcTensor) theirs = qc_tensor_cast(actual, QC_F64);
-        if (qc_distance(ours, theirs) > pow(QC_BFLOAT16.epsilon / 2, 2) * qc_energy(ours))
+        if (qc_distance(ours, theirs) > pow(qc_format(QC_BF16)->epsilon / 2, 2) * qc_energy(ours))
             return qc_fail(error,
                            "%s: its input '%s' is not what --inputs gives; pass the same samples, "
                            "preprocessed in the same way",

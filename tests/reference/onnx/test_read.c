@@ -118,7 +118,7 @@ static void names_the_cause_of_bad_text(G_GNUC_UNUSED void **state) {
         {"g (float32[2] x) => (x) {}", "'float32' is no element type"},
         {"g () => (w) <float[3] w = {1, 2}> {}", "it has 2 values"},
         {"g () => (w) <uint8 w = {256}> {}", "between 0 and 255"},
-        {"g () => (w) <bfloat16 w = {0}> {}", "bfloat16"},
+        {"g () => (w) <complex64 w = {0}> {}", "complex64"},
         {"g () => (w) <float[99999999,99999999] w = {0}> {}", "limit"},
         {"g (float[1,1,1,1,1,1,1,1,1] x) => (x) {}", "8 axes"},
         {"g (seq(float) x) => (x) {}", "not declared as a tensor"},

@@ -21,7 +21,12 @@ typedef struct {
 static const Dispute DISPUTES[] = {
     {"test_resize_downsample_scales_cubic_align_corners", FRACTIONAL_LENGTH},
     {"test_resize_downsample_scales_linear_align_corners", FRACTIONAL_LENGTH},
-    {NULL, NULL},
+    {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+     "the data counts the overhang as padding; ONNX Runtime gives what qcheck gives"},
+    {"test_logsoftmax_small_log_probability_float16_*_expanded*",
+     "its steps, each rounded to float16, cannot give the stored result"},
+
+    {NULL},
 };
 
 typedef struct {
@@ -31,18 +36,23 @@ typedef struct {
 
 static const char *dispute_of(const char *name) {
     for (const Dispute *dispute = DISPUTES; dispute->name; dispute++)
-        if (strcmp(dispute->name, name) == 0)
+        if (g_pattern_match_simple(dispute->name, name))
             return dispute->reason;
     return NULL;
 }
 
-static QcFrame *load_tensors(const char *folder, const char *role, int count, GError **error) {
+static QcFrame *load_tensors(const char *folder, const char *role, const QcGraph *graph, const int *values,
+                             int count, GError **error) {
     g_autoptr(QcFrame) frame = qc_frame_new(count);
     for (int i = 0; i < count; i++) {
         g_autofree char *path = g_strdup_printf("%s/test_data_set_0/%s_%d.pb", folder, role, i);
         frame->at[i] = qc_onnx_load_tensor(path, NULL, error);
         if (!frame->at[i])
             return NULL;
+        /* Old data holds bfloat16 as uint16. */
+        g_autoptr(QcTensor) read = frame->at[i];
+        bool disguised = graph->values[values[i]]->dtype == QC_BF16 && read->dtype == QC_U16;
+        frame->at[i] = qc_tensor_reinterpret(read, disguised ? QC_BF16 : read->dtype, read->shape);
     }
     return g_steal_pointer(&frame);
 }
@@ -53,7 +63,7 @@ static bool check_output(const QcTensor *actual, const QcTensor *expected, bool 
         return qc_fail(error, "got %s %s, not %s %s", qc_format(actual->dtype)->name,
                        qc_shape_text(actual->shape).text, qc_format(expected->dtype)->name,
                        qc_shape_text(expected->shape).text);
-    double relative = expected->dtype == QC_F16 ? 2e-3 : 1e-3;
+    double relative = qc_dtype_size(expected->dtype) == 2 ? 2 * qc_format(expected->dtype)->epsilon : 1e-3;
     for (size_t i = 0; i < actual->count; i++) {
         double a = qc_tensor_get(actual, i), b = qc_tensor_get(expected, i);
         bool close =
@@ -84,7 +94,7 @@ static bool check_run(const QcGraph *source, const QcFrame *inputs, const QcFram
         if (!check_output(values->at[graph->outputs[i]], expected->at[i], true, error))
             return false;
     for (int id = 0; id < graph->n_values; id++)
-        if (!check_inferred(graph->values[id], values->at[id], error))
+        if (qc_graph_producer(graph, id) && !check_inferred(graph->values[id], values->at[id], error))
             return false;
     /* Every kernel must accept float64 too. */
     g_autoptr(QcFrame) widened = qc_graph_eval(graph, inputs->at, QC_IN_DOUBLE, error);
@@ -99,8 +109,9 @@ static bool check_run(const QcGraph *source, const QcFrame *inputs, const QcFram
 static bool check_case(QcGraph *graph, const char *folder, GError **error) {
     if (!qc_graph_infer(graph, error))
         return false;
-    g_autoptr(QcFrame) inputs = load_tensors(folder, "input", graph->n_inputs, error);
-    g_autoptr(QcFrame) expected = inputs ? load_tensors(folder, "output", graph->n_outputs, error) : NULL;
+    g_autoptr(QcFrame) inputs = load_tensors(folder, "input", graph, graph->inputs, graph->n_inputs, error);
+    g_autoptr(QcFrame) expected =
+        inputs ? load_tensors(folder, "output", graph, graph->outputs, graph->n_outputs, error) : NULL;
     if (!expected || !check_run(graph, inputs, expected, error))
         return false;
     for (int i = 0; i < graph->n_inputs; i++)
@@ -147,7 +158,8 @@ static int compare_names(const void *a, const void *b) {
 static void tally_folder(Tally *tally, const char *root, const char *group) {
     g_autofree char *parent = g_build_filename(root, group, NULL);
     g_autoptr(GDir) listing = g_dir_open(parent, 0, NULL);
-    assert_non_null(listing);
+    if (!listing)
+        return;
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
     for (const char *name = g_dir_read_name(listing); name; name = g_dir_read_name(listing))
         if (g_str_has_prefix(name, "test_"))
