@@ -163,7 +163,8 @@ static void compare_layers(QcComparison *comparison) {
         /* A whole step, as tools truncate it too. Its terms, which may cancel, set the rounding of its fold.
          */
         double allowed = 2 * actual->bias_slack[c] +
-                         relative_tolerance(actual->format) * expected->bias_terms[c] +
+                         relative_tolerance(actual->format) *
+                             fmax(expected->bias_terms[c], actual->has_norm ? actual->bias_terms[c] : 0) +
                          relative_tolerance(QC_WORKING_FORMAT) * hidden + absolute_tolerance(actual->format);
         if (!constant_is_pinned(&actual->stored_bias, c, expected->bias[c], actual->bias[c]))
             note_mismatch(&comparison->biases, c, fabs(actual->bias[c] - expected->bias[c]),
@@ -289,8 +290,8 @@ QcComparison *qc_compare_parameters(const QcGraph *source, const QcGraph *form) 
     comparison->flattest_db = INFINITY;
     comparison->originals = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)qc_tensor_unref);
     comparison->format = QC_WORKING_FORMAT;
-    /* A BatchNorm that the form keeps is judged in its own steps, as ordinary constants. */
-    bool through_norm = !qc_graph_has(form, QC_OP_FIXED_NORM);
+    /* A BatchNorm that both keep is judged in its own steps, as ordinary constants. */
+    bool through_norm = !qc_graph_has(form, QC_OP_FIXED_NORM) || !qc_graph_has(source, QC_OP_FIXED_NORM);
     const QcAffine *expected = comparison->expected = qc_affine_new(source, through_norm);
     const QcAffine *actual = comparison->actual = qc_affine_new(form, through_norm);
     if (expected && actual && expected->channels == actual->channels && expected->width == actual->width) {

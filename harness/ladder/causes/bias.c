@@ -109,9 +109,10 @@ static bool overflows(const QcComparison *comparison) {
 /* The factor by which the bias is off, if one serves every channel that differs; else NAN. */
 static double common_factor(const QcComparison *comparison) {
     const QcAffine *expected = comparison->expected, *actual = comparison->actual;
-    /* Any one or two numbers fit some factor, and so do numbers of a few steps. */
-    bool telling =
-        comparison->biases.channels > 2 && comparison->biases.difference > 4 * comparison->biases.allowed;
+    /* Any one number fits some factor, and so do numbers of a few steps. Of two, more steps are needed. */
+    bool telling = comparison->biases.channels > 1 &&
+                   comparison->biases.difference >
+                       (comparison->biases.channels > 2 ? 4 : 32) * comparison->biases.allowed;
     double factor =
         actual->bias[comparison->biases.worst_channel] / expected->bias[comparison->biases.worst_channel];
     for (int64_t c = 0; c < actual->channels; c++) {

@@ -117,8 +117,24 @@ static QcResidual replay_restored(QcForm *form) {
     return restored;
 }
 
+/* Where one graph reads a tensor and the other a transposed copy, made-up inputs would set the two apart. */
+static bool alone_reads_a_moved_tensor(const QcGraph *reference, const QcGraph *graph, const QcGraph *other) {
+    bool reads = false;
+    for (int i = 0; i < graph->n_inputs; i++) {
+        const char *name = graph->values[graph->inputs[i]]->name;
+        reads |= qc_graph_find_value(other, name) == QC_NONE &&
+                 qc_node_has(qc_graph_producer(reference, qc_graph_find_value(reference, name)), QC_OP_MOVER);
+    }
+    return reads;
+}
+
 /* The samples may never take the branch, or pass the limit, at which two spellings differ. */
 static QcRungEnd judge_on_any_input(QcForm form) {
+    const QcGraph *reference = form.probe->check->pipeline->reference,
+                  *source = form.probe->node->segment->source;
+    if (alone_reads_a_moved_tensor(reference, source, form.graph) ||
+        alone_reads_a_moved_tensor(reference, form.graph, source))
+        return QC_RUNG_HELD;
     g_autoptr(QcFrame) inputs = qc_probe_inputs(form.probe, form.graph);
     g_auto(QcProbe) probe = {form.probe->check, form.probe->node, inputs, .made_up = true};
     form.probe = &probe;

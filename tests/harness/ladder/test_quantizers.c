@@ -122,6 +122,7 @@ static void a_poor_bias_correction_is_a_warning_beside_a_good_one(G_GNUC_UNUSED 
     expect_findings("", "bias-mismatch@y", CORRECTED, "0.302, -0.197", "0.137, 0.371");
     expect_findings("bias-mismatch@y", "", CORRECTED, "0.3, -0.2", "0.137, 0.371");
     expect_findings("bias-mismatch@y", "", CORRECTED, "0.302, -0.197", "0.27, 0.29");
+    expect_findings("bias-mismatch@y", "", CORRECTED, "0.3, -0.2", "0.101, 0.404"); /* one factor fits both */
 }
 
 static void powers_of_two_may_be_one_and_may_clip(G_GNUC_UNUSED void **state) {

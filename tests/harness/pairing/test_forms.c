@@ -128,6 +128,27 @@ static void a_clip_to_fewer_bits_is_part_of_its_quantizer(G_GNUC_UNUSED void **s
     test_expect(model, pooled(NARROW("6")), "activation-changed@c", NULL);
 }
 
+static void a_transpose_may_move_past_a_residual(G_GNUC_UNUSED void **state) {
+    static const char GRAPH[] =
+        "g (float[N,6,6,4] x, float[4,4,1,1] w, float[4,4] v) => (y) { s = Tanh(x) t = " FIRST
+        "(s) c = Conv(t, w) u = " LAST "(c) m = MatMul(u, v) %s y = Softmax(r) }";
+    g_autoptr(QcGraph) model = test_seeded_graph(GRAPH, "b = " FIRST "(m) a = Add(b, t) r = " LAST "(a)");
+    test_expect(model, test_seeded_graph(GRAPH, "r = Add(m, s)"), "", NULL);
+    test_expect(model, test_seeded_graph(GRAPH, "r = Add(m, x)"), "@r", NULL);
+}
+
+static void folds_a_norm_that_only_the_candidate_keeps(G_GNUC_UNUSED void **state) {
+    static const char GRAPH[] =
+        "g (float[N,3,6,6] x, " WEIGHTS ") => (y) <float[4] var = {4, 0.25, 9, 0.5}, int64[3] rows = {1, 2, "
+                                        "3}> { root = Sqrt(var) f = Div(gain, root) fs = Unsqueeze(f, rows) "
+                                        "w = Mul(w1, fs) off = Mul(b1, f) b = Sub(b1, off) %s y = Relu(n) }";
+    static const char KEPT[] = "c = Conv(x, w1) n = BatchNormalization <epsilon = %g> (c, gain, b1, b1, var)";
+    g_autoptr(QcGraph) model = test_seeded_graph(GRAPH, "n = Conv(x, w, b)");
+    g_autofree char *sound = g_strdup_printf(KEPT, 0.0), *faulty = g_strdup_printf(KEPT, 0.01);
+    assert_null(strstr(test_expect(model, test_seeded_graph(GRAPH, sound), "", "y"), "rewritten"));
+    test_expect(model, test_seeded_graph(GRAPH, faulty), "weight-factor@y", "y");
+}
+
 static void reads_a_weight_that_was_quantized_twice(G_GNUC_UNUSED void **state) {
     static const char GRAPH[] =
         "g (float[N,8] x, float[6,8] w) => (y) <float s = {0.01}, int8 z = {0}> { %s y = MatMul(x, t) }";
@@ -172,6 +193,8 @@ int main(void) {
         cmocka_unit_test(follows_a_relu_past_a_pool),
         cmocka_unit_test(a_range_is_a_relu_only_to_its_readers),
         cmocka_unit_test(a_clip_to_fewer_bits_is_part_of_its_quantizer),
+        cmocka_unit_test(a_transpose_may_move_past_a_residual),
+        cmocka_unit_test(folds_a_norm_that_only_the_candidate_keeps),
         cmocka_unit_test(reads_a_weight_that_was_quantized_twice),
         cmocka_unit_test(finds_the_grid_of_folded_weights),
     };
