@@ -31,6 +31,7 @@ bool qc_calibrate(QcObserved *observed, const QcPlan *plan, QcTensor *const *inp
 void qc_collect_qparams(QcObserved *observed);
 /* Standard QDQ, with no observer left. A tensor `t` becomes `t_quantized` and `t_dequantized`. */
 QcGraph *qc_convert(const QcObserved *observed);
+QcScheme qc_weight_scheme(const QcQconfig *qconfig, const QcNode *layer); /* that it gives the layer */
 
 /* Gives each group of a QDQ graph its own DequantizeLinear nodes and its QuantizeLinear, so that it runs
  * from integers to integers. */

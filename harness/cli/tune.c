@@ -76,8 +76,9 @@ static int tune_main(const QcCommand *command, char **argv, GError **error) {
 const QcCommand QC_TUNE_COMMAND = {
     "tune",
     "SUITE|MODEL",
-    "Find the cheapest qconfig that meets a target",
+    "Find the cheapest qconfig, or repair of a candidate, that meets a target",
     "  qcheck tune suites/mobilenet --min-sqnr 30\n"
+    "  qcheck tune model.onnx --candidate int8.onnx --inputs photos/ --min-gain 8\n"
     "  qcheck tune model.onnx --inputs photos/ --labels labels.csv --max-top1-drop 0.5 --out tuned",
     1,
     1,

@@ -271,7 +271,7 @@ static int64_t samples_to_replay(const QcGraph *graph) {
 }
 
 /* A scale that is computed from a whole batch would make each sample's figures depend on its neighbours. */
-static bool choose_batch_size(const QcCheck *check, int64_t *size, GError **error) {
+bool qc_measure_batch_size(const QcCheck *check, int64_t *size, GError **error) {
     const QcGraph *graph = check->pipeline->lowered;
     *size = 1;
     for (int n = 0; n < graph->n_nodes; n++)
@@ -340,7 +340,7 @@ bool qc_measure(QcCheck *check, QcDeployment *deployment, QcRunFolder *folder, Q
     check->saturation = saturation;
     int64_t size = 0, usual_size = 0;
     if ((check->job->recording && !(recorded = qc_recorded_new(check, error))) ||
-        !choose_batch_size(check, &size, error) || !qc_batch_size(check->job->inputs, &usual_size, error))
+        !qc_measure_batch_size(check, &size, error) || !qc_batch_size(check->job->inputs, &usual_size, error))
         return false;
     Measurement run = {check, folder, outputs, recorded, sums, bench, chooser, deployment};
     if (!measure_all(&run, size, error))

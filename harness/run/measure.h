@@ -9,3 +9,4 @@
  * and leaves those on the bench. `folder` may be NULL. */
 bool qc_measure(QcCheck *check, QcDeployment *deployment, QcRunFolder *folder, QcPartSums *sums,
                 QcBench *bench, bool *constant_outputs, GError **error);
+bool qc_measure_batch_size(const QcCheck *check, int64_t *size, GError **error);

@@ -5,18 +5,26 @@ typedef struct {
     const char *producer; /* as the file names it */
     bool quantizes;       /* whenever it writes a file */
     const char *where, *exclude, *per_channel, *calibrate, *reduce_range;
+    const char *takes_list; /* how it is told a list of nodes to leave alone */
 } Tool;
 
 /* NNCF and AIMET keep the producer of the float model, so an exporter's name only hints at the quantizer. */
 static const Tool TOOLS[] = {
     {"onnx.quantize", true, "in ONNX Runtime's quantizer", "nodes_to_exclude", "per_channel=True",
-     "calibrate_method=CalibrationMethod.Percentile", "reduce_range=True"},
+     "calibrate_method=CalibrationMethod.Percentile", "reduce_range=True",
+     "in ONNX Runtime, pass the list to quantize_static or quantize_dynamic as nodes_to_exclude"},
     {"quark.onnx", true, "in Quark", "nodes_to_exclude", "per_channel=True",
-     "calibrate_method=CalibrationMethod.Percentile", "reduce_range=True"},
+     "calibrate_method=CalibrationMethod.Percentile", "reduce_range=True",
+     "in Quark, pass the list as the configuration's nodes_to_exclude, which QConfig calls exclude"},
     {"pytorch", false, "if PyTorch quantized it", "a qconfig of None", "PerChannelMinMaxObserver",
-     "HistogramObserver", "reduce_range=True"},
+     "HistogramObserver", "reduce_range=True",
+     "in NNCF, pass ignored_scope=nncf.IgnoredScope(names=the list); in PyTorch, give the modules that these "
+     "nodes came from a qconfig of None"},
     {NULL, false, "in the tool that made the file", "its list of excluded nodes", "scales per channel",
-     "a percentile or histogram method", "7-bit weights"},
+     "a percentile or histogram method", "7-bit weights",
+     "pass the list as nodes_to_exclude in ONNX Runtime, or as ignored_scope=nncf.IgnoredScope(names=the "
+     "list) "
+     "in NNCF"},
 };
 
 static const Tool *tool_of(const char *producer) {
@@ -28,6 +36,11 @@ static const Tool *tool_of(const char *producer) {
 
 bool qc_producer_quantizes(const char *producer) {
     return tool_of(producer)->quantizes;
+}
+
+const char *qc_exclusion_advice(const char *producer, bool of_casts) {
+    return of_casts ? "pass the list to convert_float_to_float16 as node_block_list"
+                    : tool_of(producer)->takes_list;
 }
 
 void qc_advise(const char *producer, QcFinding *finding) {

@@ -45,10 +45,9 @@ int qc_bench_budget(const QcBench *bench) {
     return (int)CLAMP(MULTIPLY_ADDS / cost, FEWEST, MOST);
 }
 
-/* As real values, in the reference's order and layout. */
-static QcFrame *outputs_of(const QcCheck *check, const QcPlan *plan, const QcFrame *inputs) {
+QcFrame *qc_subject_outputs(const QcCheck *check, const QcPlan *plan, const QcFrame *inputs, GError **error) {
     const QcGraph *lowered = check->pipeline->lowered;
-    g_autoptr(QcFrame) values = qc_plan_run(plan, inputs->at, (QcRunOptions){0}, NULL);
+    g_autoptr(QcFrame) values = qc_plan_run(plan, inputs->at, (QcRunOptions){0}, error);
     QcFrame *outputs = qc_frame_new(check->pipeline->reference->n_outputs);
     for (int i = 0; values && i < outputs->count; i++) {
         int place = 0;
@@ -70,7 +69,7 @@ static QcPartSums *run(QcBench *bench, const bool *undone, Purpose purpose) {
     QcPartSums *sums = g_new0(QcPartSums, bench->gauge->n_parts + 1);
     for (guint b = 0; b < bench->batches->len; b++) {
         Batch *batch = &g_array_index(bench->batches, Batch, b);
-        g_autoptr(QcFrame) outputs = outputs_of(bench->check, plan, batch->inputs);
+        g_autoptr(QcFrame) outputs = qc_subject_outputs(bench->check, plan, batch->inputs, NULL);
         QcTargets targets = batch->targets;
         if (purpose == AS_UNQUANTIZED)
             batch->unquantized = g_steal_pointer(&outputs);

@@ -19,6 +19,10 @@ void qc_bench_add(QcBench *bench, const QcFrame *floats, const QcBatch *batch);
 const QcCulprits *qc_bench_culprits(QcBench *bench);
 int qc_bench_budget(const QcBench *bench); /* how many trials a run may spend on one question */
 
+/* What a graph with the subject's inputs and outputs gives, as reals in the reference's order and layout.
+ * They are NULL if it cannot run. */
+QcFrame *qc_subject_outputs(const QcCheck *check, const QcPlan *plan, const QcFrame *inputs, GError **error);
+
 /* The sums by part, which stay empty if the graph cannot run; free them with g_free. The first holds the
  * subject against the float model. The second holds it against itself with every culprit undone, so that it
  * shows the `kept` ones alone, and no fault beside them. */

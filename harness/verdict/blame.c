@@ -1,4 +1,4 @@
-/* The few quantizers or weights that an output's loss comes from, confirmed by undoing them. */
+/* The few quantizers, casts or weights that an output's loss comes from, confirmed by undoing them. */
 #include <math.h>
 
 #include "harness/verdict.h"
@@ -32,23 +32,24 @@ static void list_culprits(QcObservation *seen, const QcBench *bench, int part, c
                         *alone = quality_text(&bench->gauge->parts[part], suspect->loss),
                         *tensor = qc_text_valid(culprit->node->segment->tensor);
         qc_detail(seen, "  %s (%s); alone, %s", name, culprit->node->ops, alone);
-        json_array_append_new(list, json_pack("{ss ss sf}", "tensor", tensor, "kind",
-                                              culprit->is_weight ? "weights" : "quantizer", "alone_db",
-                                              qc_sqnr_db(1, suspect->loss)));
+        json_array_append_new(list,
+                              json_pack("{ss ss sf}", "tensor", tensor, "kind", qc_culprit_kind(culprit),
+                                        "alone_db", qc_sqnr_db(1, suspect->loss)));
     }
     json_object_set_new(seen->account->evidence, "blame", list);
 }
 
 void qc_blame(QcObservation *seen, QcBench *bench, int part) {
     g_autoptr(GArray) ranked = qc_bench_rank(bench, part, MOST_BLAMED, qc_bench_budget(bench));
-    double losses[MOST_BLAMED + 1], least = INFINITY;
+    double losses[MOST_BLAMED + 1] = {0}, least = INFINITY;
     for (guint count = 0; count <= ranked->len; count++) {
         bool tried = count == ranked->len || (count & (count - 1)) == 0;
         losses[count] = tried ? loss_without(bench, part, ranked, count) : NAN;
         least = fmin(least, losses[count]);
     }
     if (!(least < losses[0])) {
-        qc_detail(seen, "no quantizer or weight that can be undone wins any of it back");
+        qc_detail(seen, "none of the %s that can be undone wins any of it back",
+                  qc_culprits_noun(bench->culprits));
         return;
     }
     /* Undoing more than makes the output usable would name what does no harm. */
@@ -60,10 +61,9 @@ void qc_blame(QcObservation *seen, QcBench *bench, int part) {
     double gain = qc_sqnr_db(losses[0], losses[count]);
     g_autofree char *before = quality_text(&bench->gauge->parts[part], losses[0]),
                     *after = quality_text(&bench->gauge->parts[part], losses[count]);
-    qc_detail(
-        seen,
-        "undoing %u of the %d quantizers and weights takes it from %s to %s, on the %d replayed sample%s:",
-        count, bench->culprits->count, before, after, (int)bench->samples, qc_plural((double)bench->samples));
+    qc_detail(seen, "undoing %u of the %d %s takes it from %s to %s, on the %d replayed sample%s:", count,
+              bench->culprits->count, qc_culprits_noun(bench->culprits), before, after, (int)bench->samples,
+              qc_plural((double)bench->samples));
     qc_figure(seen, "gain_db", gain);
     list_culprits(seen, bench, part, ranked, count);
 }

@@ -19,11 +19,10 @@ static QcTensor *original_weights(const QcComparison *comparison) {
     return weights;
 }
 
-/* An int32 bias loses nothing that counts. A narrower one is added after the layer, as it stands. */
+/* The bias is added after the layer, as it stands. */
 static QcTensor *original_bias(const QcComparison *comparison) {
     const QcAffine *actual = comparison->actual;
-    if (!actual || !actual->stored_bias.scale || actual->stored_bias.stored->dtype == QC_I32 ||
-        actual->stored_bias.stored->count != (size_t)actual->channels)
+    if (!actual->stored_bias.stored || actual->stored_bias.stored->count != (size_t)actual->channels)
         return NULL;
     QcTensor *bias = qc_parameter_real(&actual->stored_bias, QC_F64);
     for (int64_t c = 0; c < actual->channels; c++)
@@ -31,45 +30,87 @@ static QcTensor *original_bias(const QcComparison *comparison) {
     return bias;
 }
 
-static void add_weight(QcCulprits *culprits, GHashTable *readers, const QcNodeCheck *node,
-                       const QcTensor *stored, const QcTensor *original) {
-    const GArray *nodes = g_hash_table_lookup(readers, stored);
-    if (!nodes || culprits->roles[g_array_index(nodes, int, 0)].original)
-        return;
-    for (guint i = 0; i < nodes->len; i++) {
-        QcCulpritRole *role = &culprits->roles[g_array_index(nodes, int, i)];
-        *role = (QcCulpritRole){culprits->count, node, .rounded = role->rounded,
-                                qc_tensor_cast(original, role->rounded->dtype)};
+typedef struct {
+    QcCulprits *culprits;
+    GHashTable *holders; /* by stored tensor: the values that have it as reals */
+    QcReaders *readers;
+} Parameters;
+
+static bool is_rounded(const QcCulprits *culprits, const QcParameter *parameter) {
+    return parameter->scale ? parameter->stored->dtype != QC_I32
+                            : culprits->has_casts && qc_is_narrow_float(parameter->stored->dtype);
+}
+
+/* Gives its culprit; or QC_NONE if the graph lacks it, or it has one already. */
+static int add_weight(const Parameters *all, const QcNodeCheck *node, const QcTensor *stored,
+                      const QcTensor *original) {
+    QcCulprits *culprits = all->culprits;
+    const GArray *values = g_hash_table_lookup(all->holders, stored);
+    if (!values || qc_culprit_of(culprits, g_array_index(values, int, 0)) != QC_NONE)
+        return QC_NONE;
+    for (guint i = 0; i < values->len; i++) {
+        int value = g_array_index(values, int, i), writer = culprits->graph->values[value]->producer;
+        QcCulpritRole *role = writer == QC_NONE ? NULL : &culprits->roles[writer];
+        if (role)
+            *role = (QcCulpritRole){culprits->count, node, .rounded = role->rounded,
+                                    qc_tensor_cast(original, role->rounded->dtype)};
+        else
+            culprits->values[value] = (QcCulpritValue){culprits->count, qc_tensor_cast(original, QC_F32)};
     }
-    culprits->at[culprits->count++] = (QcCulprit){node, true};
+    culprits->at[culprits->count] = (QcCulprit){node, QC_CULPRIT_WEIGHTS};
+    return culprits->count++;
+}
+
+/* A bias that was corrected for the rounded weights would be wrong without them. Where something was
+ * observed, it may be a fault instead, which undoing the weights must not hide. */
+static void attach_bias(const Parameters *all, const QcNodeCheck *node, const QcAffine *layer,
+                        const QcTensor *bias, int culprit) {
+    const GArray *values = g_hash_table_lookup(all->holders, layer->stored_bias.stored);
+    bool plain = node->seen->len == 0 && culprit != QC_NONE && values && values->len == 1;
+    for (int64_t c = 0; plain && c < layer->channels; c++)
+        plain = layer->gain[c] == 1;
+    int value = plain ? g_array_index(values, int, 0) : QC_NONE;
+    if (plain && qc_readers_sole(all->readers, value) != QC_NONE &&
+        qc_culprit_of(all->culprits, value) == QC_NONE)
+        all->culprits->values[value] = (QcCulpritValue){culprit, qc_tensor_cast(bias, QC_F32)};
+}
+
+static void add_layer(const Parameters *all, const QcNodeCheck *node, const QcComparison *comparison) {
+    const QcAffine *layer = comparison->actual;
+    g_autoptr(QcTensor) weights =
+        is_rounded(all->culprits, &layer->weight) ? original_weights(comparison) : NULL;
+    g_autoptr(QcTensor) bias = original_bias(comparison);
+    int culprit = weights ? add_weight(all, node, layer->weight.stored, weights) : QC_NONE;
+    if (bias && layer->stored_bias.scale && is_rounded(all->culprits, &layer->stored_bias))
+        add_weight(all, node, layer->stored_bias.stored, bias);
+    else if (bias)
+        attach_bias(all, node, layer, bias, culprit);
 }
 
 static void find_weights(QcCulprits *culprits, const QcCheck *check) {
     const QcGraph *graph = culprits->graph;
-    g_autoptr(GHashTable) readers = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
-    for (int n = 0; n < graph->n_nodes; n++) {
-        int value = graph->nodes[n]->outputs[0];
+    g_autoptr(GHashTable) holders = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+    g_autoptr(QcReaders) readers = qc_readers_new(graph);
+    for (int value = 0; value < graph->n_values; value++) {
         QcParameter parameter;
-        if (!qc_node_has(graph->nodes[n], QC_OP_DEQUANTIZE) || !qc_parameter_of(graph, value, &parameter))
+        if (!qc_real_parameter_of(graph, value, &parameter))
             continue;
-        culprits->roles[n].rounded = qc_parameter_real(&parameter, graph->values[value]->dtype);
-        if (!g_hash_table_contains(readers, parameter.stored))
-            g_hash_table_insert(readers, (void *)parameter.stored, g_array_new(FALSE, FALSE, sizeof(int)));
-        g_array_append_val(g_hash_table_lookup(readers, parameter.stored), n);
+        if (parameter.scale)
+            culprits->roles[graph->values[value]->producer].rounded =
+                qc_parameter_real(&parameter, graph->values[value]->dtype);
+        if (!g_hash_table_contains(holders, parameter.stored))
+            g_hash_table_insert(holders, (void *)parameter.stored, g_array_new(FALSE, FALSE, sizeof(int)));
+        g_array_append_val(g_hash_table_lookup(holders, parameter.stored), value);
     }
+    Parameters all = {culprits, holders, readers};
     for (const QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
         const QcGraph *bare = node->segment->bare;
         g_autoptr(QcComparison) comparison = qc_compare_parameters(node->segment->source, bare);
-        g_autoptr(QcTensor) weights =
-            comparison->actual && comparison->actual->weight.scale ? original_weights(comparison) : NULL;
-        if (weights)
-            add_weight(culprits, readers, node, comparison->actual->weight.stored, weights);
-        g_autoptr(QcTensor) bias = original_bias(comparison);
-        if (bias)
-            add_weight(culprits, readers, node, comparison->actual->stored_bias.stored, bias);
+        if (comparison->actual)
+            add_layer(&all, node, comparison);
         for (int value = 0; value < bare->n_values; value++)
             if (g_hash_table_contains(comparison->originals, bare->values[value]->constant))
-                add_weight(culprits, readers, node, bare->values[value]->constant,
+                add_weight(&all, node, bare->values[value]->constant,
                            g_hash_table_lookup(comparison->originals, bare->values[value]->constant));
     }
 }
@@ -124,10 +165,7 @@ static void find_quantizers(QcCulprits *culprits, const QcCheck *check) {
         const QcNode *node = graph->nodes[n];
         QcCulpritRole *role = &culprits->roles[n];
         QcQparams qparams;
-        if (!qc_node_has(node, QC_OP_QUANTIZE) ||
-            !(role->owner =
-                  qc_check_writer_of(check, qc_graph_find_value(check->pipeline->lowered,
-                                                                graph->values[node->outputs[0]]->name))))
+        if (!qc_node_has(node, QC_OP_QUANTIZE) || !(role->owner = qc_culprits_owner(check, node)))
             continue;
         int *first = &first_reader[node->inputs[0]];
         parent[n] = *first = *first == QC_NONE ? n : *first;
@@ -147,14 +185,25 @@ static void find_quantizers(QcCulprits *culprits, const QcCheck *check) {
     }
 }
 
+const QcNodeCheck *qc_culprits_owner(const QcCheck *check, const QcNode *node) {
+    const QcPipeline *pipeline = check->pipeline;
+    const char *name =
+        node->outputs[0] == QC_NONE ? NULL : pipeline->quantized->values[node->outputs[0]]->name;
+    return name ? qc_check_writer_of(check, qc_graph_find_value(pipeline->lowered, name)) : NULL;
+}
+
 QcCulprits *qc_culprits_new(const QcCheck *check) {
     const QcGraph *graph = check->pipeline->quantized;
     QcCulprits *culprits = g_new(QcCulprits, 1);
-    *culprits = (QcCulprits){graph, 0, g_new(QcCulprit, graph->n_nodes + 1),
-                             g_new(QcCulpritRole, graph->n_nodes + 1)};
+    *culprits =
+        (QcCulprits){graph, 0, g_new(QcCulprit, graph->n_nodes + graph->n_values + 1),
+                     g_new(QcCulpritRole, graph->n_nodes + 1), g_new(QcCulpritValue, graph->n_values + 1)};
+    for (int value = 0; value < graph->n_values; value++)
+        culprits->values[value] = (QcCulpritValue){QC_NONE};
     for (int n = 0; n < graph->n_nodes; n++)
         culprits->roles[n] = (QcCulpritRole){QC_NONE, .low = -INFINITY, .high = INFINITY};
     find_quantizers(culprits, check);
+    qc_find_casts(culprits, check);
     find_weights(culprits, check);
     return culprits;
 }
@@ -164,17 +213,46 @@ void qc_culprits_free(QcCulprits *culprits) {
         qc_tensor_unref(culprits->roles[n].rounded);
         qc_tensor_unref(culprits->roles[n].original);
     }
+    for (int value = 0; value < culprits->graph->n_values; value++)
+        qc_tensor_unref(culprits->values[value].original);
+    g_free(culprits->values);
     g_free(culprits->roles);
     g_free(culprits->at);
     g_free(culprits);
 }
 
+int qc_culprit_of(const QcCulprits *culprits, int value) {
+    const QcGraph *graph = culprits->graph;
+    const QcNode *writer = qc_graph_producer(graph, value);
+    if (value == QC_NONE)
+        return QC_NONE;
+    if (!qc_node_has(writer, QC_OP_DEQUANTIZE))
+        return culprits->values[value].culprit;
+    int quantizer = graph->values[writer->inputs[0]]->producer,
+        culprit = culprits->roles[quantizer == QC_NONE ? graph->values[value]->producer : quantizer].culprit;
+    return culprit == QC_NONE ? culprits->values[value].culprit : culprit;
+}
+
+const char *qc_culprit_kind(const QcCulprit *culprit) {
+    return (const char *[]){"quantizer", "weights", "cast"}[culprit->kind];
+}
+
+const char *qc_culprits_noun(const QcCulprits *culprits) {
+    bool quantizers = false;
+    for (int c = 0; c < culprits->count; c++)
+        quantizers |= culprits->at[c].kind == QC_CULPRIT_QUANTIZER;
+    return !culprits->has_casts ? "quantizers and weights"
+           : quantizers         ? "quantizers, casts and weights"
+                                : "casts and weights";
+}
+
 char *qc_culprit_text(const QcCulprit *culprit) {
+    if (culprit->kind == QC_CULPRIT_CAST)
+        return g_strdup_printf("the cast of '%s' to float16", culprit->node->segment->tensor);
     if (culprit->last && culprit->last != culprit->node)
         return g_strdup_printf("the range that is shared from '%s' to '%s'", culprit->node->segment->tensor,
                                culprit->last->segment->tensor);
-    return g_strdup_printf("the %s of '%s'", culprit->is_weight ? "weights" : "quantizer",
-                           culprit->node->segment->tensor);
+    return g_strdup_printf("the %s of '%s'", qc_culprit_kind(culprit), culprit->node->segment->tensor);
 }
 
 static int add_limit(QcGraph *graph, int like, double limit) {
@@ -186,15 +264,27 @@ static int add_limit(QcGraph *graph, int like, double limit) {
 QcGraph *qc_culprits_undo(const QcCulprits *culprits, const bool *undone, bool as_floats) {
     const QcGraph *old = culprits->graph;
     g_autoptr(QcGraph) graph = qc_graph_copy_values(old);
+    g_autofree int *restored = qc_ids_new(old->n_nodes); /* by quantizer: what its first dequantizer became */
+    for (int value = 0; value < old->n_values; value++) {
+        const QcCulpritValue *parameter = &culprits->values[value];
+        if (parameter->original && undone[parameter->culprit])
+            qc_value_hold(graph->values[value],
+                          qc_tensor_cast(parameter->original, old->values[value]->dtype));
+    }
     for (int n = 0; n < old->n_nodes; n++) {
         const QcNode *node = old->nodes[n];
         int writer = qc_node_has(node, QC_OP_DEQUANTIZE) ? old->values[node->inputs[0]]->producer : QC_NONE;
         const QcCulpritRole *role = &culprits->roles[writer == QC_NONE ? n : writer];
         bool goes = role->culprit != QC_NONE && undone[role->culprit];
+        if (qc_graph_constant(graph, node->outputs[0]))
+            continue;
         if (role->rounded && (goes || as_floats)) {
             qc_value_hold(graph->values[node->outputs[0]],
                           qc_tensor_ref(goes ? role->original : role->rounded));
+        } else if (goes && writer != QC_NONE && restored[writer] != QC_NONE) {
+            qc_graph_add_node(graph, "Identity", node->name, &restored[writer], 1, node->outputs, 1);
         } else if (goes && writer != QC_NONE) {
+            restored[writer] = node->outputs[0];
             int real = old->nodes[writer]->inputs[0],
                 operands[] = {real, add_limit(graph, real, role->low), add_limit(graph, real, role->high)};
             int count = operands[2] != QC_NONE ? 3 : operands[1] != QC_NONE ? 2 : 1;
@@ -204,5 +294,7 @@ QcGraph *qc_culprits_undo(const QcCulprits *culprits, const bool *undone, bool a
             qc_graph_copy_node(graph, node);
         }
     }
-    return qc_graph_finish(graph);
+    g_autoptr(QcGraph) widened =
+        culprits->has_casts ? qc_undo_casts(culprits, graph, undone, as_floats) : NULL;
+    return qc_graph_finish(widened ? widened : graph);
 }

@@ -10,7 +10,8 @@ const QcCause QC_OUTPUT_RUINED = {
     QC_QUALITY,
     "an output, or a part of one, is lost in noise",
     "Every node may be faithful and the model still be useless. Each output is measured over all samples, "
-    "and so is each tensor that a Concat brought into it. The finding names the few quantizers or weights "
+    "and so is each tensor that a Concat brought into it. The finding names the few quantizers, weights or "
+    "casts "
     "whose undoing wins back most. When another error explains the loss, this is only a note.",
     "leave the nodes that are named float; `qcheck tune` finds the fewest, and --min-sqnr sets another limit",
 };
@@ -200,8 +201,8 @@ static void weigh_choice(QcObservation *choice, const QcPartSums *measured, cons
         return;
     g_autofree char *words = describe(check, bench->gauge, worst, &alone[worst]);
     qc_detail(choice, "on the replayed samples, with nothing else quantized, %s", words);
-    qc_detail(choice, "that is %.0f%% of the noise of the output that feels it most",
-              100 * choice->output_share);
+    qc_detail(choice, "that is %s%.0f%% of the noise of the output that feels it most",
+              100 * choice->output_share < 1 ? "under " : "", fmax(100 * choice->output_share, 1));
     qc_figure(choice, "output_sqnr_db", choice->output_db);
     qc_figure(choice, "output_share", choice->output_share);
 }

@@ -71,7 +71,7 @@ static int accumulated_bias(const QcGraph *graph, int first, int end, int64_t ch
 }
 
 /* PyTorch's mapping for x86 and fbgemm makes this exception, as their ConvTranspose kernel has one scale. */
-static QcScheme weight_scheme(const QcQconfig *qconfig, const QcNode *layer) {
+QcScheme qc_weight_scheme(const QcQconfig *qconfig, const QcNode *layer) {
     QcQconfig x86;
     QcScheme scheme = qconfig->weight;
     if (qc_node_is(layer, "ConvTranspose") && qc_qconfig_preset("x86", &x86) &&
@@ -84,7 +84,7 @@ static void convert_layer(Conversion *conversion, int first, int end, const QcQc
     const QcGraph *source = conversion->observed->graph;
     const QcNode *layer = source->nodes[first];
     QcGraph *graph = conversion->graph;
-    QcScheme scheme = weight_scheme(qconfig, layer);
+    QcScheme scheme = qc_weight_scheme(qconfig, layer);
     const QcTensor *weight = qc_graph_constant(source, layer->inputs[1]);
     int axis = qc_layer_weight_axis(layer, weight->shape.rank);
     int64_t groups = qc_layer_weight_groups(layer);

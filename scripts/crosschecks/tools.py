@@ -181,7 +181,8 @@ class Trial:
             self.score(conversion, conversion.name, {"healthy": right}, f"{about}; {said}")
         if conversion == RUINED_BY_DEFAULT and self.wanted(name := f"{conversion.name}.tune"):
             suite = self.write_suite(name, conversion, model)
-            right, story = repair.check(self.options.qcheck, suite, source, inputs)
+            calibration = dict(np.load(self.cache.folder(conversion) / "calibration.npz"))
+            right, story = repair.check(self.options.qcheck, suite, source, inputs, calibration)
             self.score(conversion, name, {"repaired": right}, story)
             self.remarks.append(f"{name}: {story}")
         if decibels is not None and decibels >= RUINED_DB:  # else it fails without a fault
@@ -249,11 +250,12 @@ def main() -> int:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         trial = Trial(options, Path(scratch))
-        endings = ["", ".tune", *(f".{fault}" for fault in tool_faults.FAULTS)]
+        endings = ["", *(f".{fault}" for fault in tool_faults.FAULTS)]
         conversions = [
             conversion
             for conversion in choose(options.seed, full=options.full)
             if any(trial.wanted(conversion.name + ending) for ending in endings)
+            or (conversion == RUINED_BY_DEFAULT and trial.wanted(f"{conversion.name}.tune"))
         ]
         trial.cache.fill(conversions)
         for conversion in conversions:

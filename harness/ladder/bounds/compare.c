@@ -252,10 +252,12 @@ static const QcTensor *match_constant(QcComparison *comparison, const QcGraph *s
 
 static void note_rounding(QcComparison *comparison, const QcNode *reader, int operand,
                           const QcParameter *actual, const QcTensor *expected) {
-    if (!actual->scale || actual->stored->dtype == QC_I32)
+    if (actual->scale ? actual->stored->dtype == QC_I32 : actual->stored->dtype == expected->dtype)
         return;
     QcTensor *ours = qc_tensor_reshape(expected, actual->stored->shape);
     g_hash_table_insert(comparison->originals, (void *)actual->stored, ours);
+    if (!actual->scale)
+        return;
     g_autoptr(QcTensor) theirs = qc_parameter_real(actual, QC_F32);
     QcErrorStats stats = {0};
     qc_error_stats_add(&stats, ours, theirs, QC_UNQUANTIZED, QC_NONE);

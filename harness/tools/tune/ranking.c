@@ -5,8 +5,6 @@
 #include "harness/tools/tune/tuner.h"
 #include "reports/render/terminal.h"
 
-enum { RANKING_BATCHES = 3, RANKING_SAMPLES = 8 }; /* at least */
-
 static const struct {
     QcObserverKind kind;
     double percentile;
@@ -62,10 +60,13 @@ static void add_weight_option(const QcTuner *tuner, QcQuantizer *quantizer, QcSc
     QcNode *layer = body->nodes[0];
     const QcTensor *weight = qc_graph_constant(body, layer->inputs[1]);
     int axis = qc_layer_weight_axis(layer, weight->shape.rank);
+    QcQconfig qconfig = tuner->units[quantizer->layer].start;
+    qconfig.weight = scheme;
+    QcScheme applied = qc_weight_scheme(&qconfig, layer);
     g_autoptr(QcTensor) scale = NULL;
     g_autoptr(QcTensor) zero = NULL;
-    qc_weight_qparams(&scheme, weight, axis, &scale, &zero);
-    g_autoptr(QcTensor) integers = qc_weight_quantize(&scheme, weight, axis, scale, zero);
+    qc_weight_qparams(&applied, weight, axis, &scale, &zero);
+    g_autoptr(QcTensor) integers = qc_weight_quantize(&applied, weight, axis, scale, zero);
     QcParameter rounded = {integers, scale, zero, scale->shape.rank > 0 ? axis : QC_NONE};
     layer->inputs[1] = qc_graph_add_constant(body, "rounded", qc_parameter_real(&rounded, weight->dtype));
     quantizer->options[quantizer->n_options++] = (QcOption){scheme, .body = body, qc_kernel_float(body)};
@@ -113,9 +114,9 @@ static bool shadow(QcTuner *tuner, const QcQuantizer *quantizer, QcOption *optio
 }
 
 static guint ranking_batches(const QcTuner *tuner) {
-    guint count = MIN(tuner->samples->len, (guint)RANKING_BATCHES);
+    guint count = MIN(tuner->samples->len, (guint)QC_RANKING_BATCHES);
     while (count < tuner->samples->len &&
-           g_array_index(tuner->samples, QcSamples, count).first < RANKING_SAMPLES)
+           g_array_index(tuner->samples, QcSamples, count).first < QC_RANKING_SAMPLES)
         count++;
     return count;
 }

@@ -13,25 +13,13 @@
 
 enum { RANKS_SHOWN = 10 };
 
-static const char *const FILES[] = {"qconfig.yaml",          "quantized.onnx", "float.onnx",
-                                    "nodes_to_exclude.json", "tune.json",      NULL};
-const QcFileSet QC_TUNING_FILES = {"tune", FILES, .by_checksum = true};
-
 static const char *output_name(const QcTuner *tuner, int output) {
     const QcGraph *graph = tuner->start->reference;
     return graph->values[graph->outputs[output]]->name;
 }
 
-double qc_target_db(const QcTuner *tuner, int output, double start_db) {
-    const GArray *bounds = tuner->target->min_sqnr_db;
-    double target = -INFINITY;
-    for (guint i = 0; i < bounds->len; i++) {
-        const QcBound *bound = &g_array_index(bounds, QcBound, i);
-        if (!bound->output || g_str_equal(bound->output, output_name(tuner, output)))
-            target = bound->value;
-    }
-    double gained = start_db + tuner->target->min_gain_db;
-    return isnan(gained) ? target : fmax(target, fmin(gained, QC_MAX_SQNR_DB));
+double qc_output_target_db(const QcTuner *tuner, int output, double start_db) {
+    return qc_target_db(tuner->target, output_name(tuner, output), start_db);
 }
 
 typedef struct {
@@ -106,7 +94,7 @@ static json_t *summary_json(const QcTuner *tuner, const QcConfirmation *confirme
         json_array_append_new(
             outputs,
             json_pack("{so so so so so so}", "tensor", qc_json_text(output_name(tuner, i)), "target_sqnr_db",
-                      qc_json_real(qc_target_db(tuner, i, qc_score_db(confirmed->before, i))),
+                      qc_json_real(qc_output_target_db(tuner, i, qc_score_db(confirmed->before, i))),
                       "unseen_start_sqnr_db", qc_json_real(qc_score_db(confirmed->before, i)),
                       "unseen_sqnr_db", qc_json_real(qc_score_db(confirmed->after, i)), "start_sqnr_db",
                       qc_json_real(qc_score_db(confirmed->start, i)), "sqnr_db",
@@ -130,14 +118,6 @@ static json_t *summary_json(const QcTuner *tuner, const QcConfirmation *confirme
         "quantizers", quantizers);
 }
 
-/* Takes the JSON. */
-static bool write_json(QcStaging *folder, const char *name, json_t *json, GError **error) {
-    g_autofree char *text = json_dumps(json, JSON_INDENT(2));
-    g_autofree char *lines = g_strconcat(text, "\n", NULL);
-    json_decref(json);
-    return qc_staging_write(folder, name, lines, error);
-}
-
 bool qc_write_tuning(const QcTuner *tuner, const QcConfirmation *confirmed, QcStaging *folder,
                      GError **error) {
     const QcPipeline *pipeline = confirmed->pipeline;
@@ -149,8 +129,8 @@ bool qc_write_tuning(const QcTuner *tuner, const QcConfirmation *confirmed, QcSt
            qc_onnx_save(pipeline->quantized, qc_staging_add(folder, "quantized.onnx"), (QcOnnxStyle){0},
                         error) &&
            qc_onnx_save(pipeline->source, qc_staging_add(folder, "float.onnx"), (QcOnnxStyle){0}, error) &&
-           write_json(folder, "nodes_to_exclude.json", excluded_nodes(pipeline), error) &&
-           write_json(folder, "tune.json", summary_json(tuner, confirmed), error) &&
+           qc_write_json(folder, "nodes_to_exclude.json", excluded_nodes(pipeline), error) &&
+           qc_write_json(folder, "tune.json", summary_json(tuner, confirmed), error) &&
            qc_staging_commit(folder, error);
 }
 
@@ -190,7 +170,7 @@ static void append_outputs(GString *text, const QcTuner *tuner, const QcConfirma
         qc_table_new("output, dB|>target|>unseen: start|>tuned|>gain|>all inputs: start|>tuned");
     for (int i = 0; i < tuner->n_outputs; i++) {
         double before = qc_score_db(confirmed->before, i), after = qc_score_db(confirmed->after, i);
-        double target = qc_target_db(tuner, i, before);
+        double target = qc_output_target_db(tuner, i, before);
         qc_table_add(table, NULL, output_name(tuner, i),
                      qc_figure_fixed(isinf(target) ? NAN : target, 1).text, qc_figure_fixed(before, 1).text,
                      qc_figure_fixed(after, 1).text, qc_figure_fixed(after - before, 1).text,
@@ -213,35 +193,13 @@ static void append_outputs(GString *text, const QcTuner *tuner, const QcConfirma
                            confirmed->rounds, qc_plural(confirmed->rounds));
 }
 
-static void append_remarks(GString *text, const QcResult *result, bool colour) {
-    int warnings = qc_result_tally(result).warnings;
-    for (guint i = 0; i < result->notes->len; i++) {
-        g_autofree char *note = qc_text_printable(result->notes->pdata[i]);
-        g_string_append_printf(text, "note: %s\n", note);
-    }
-    if (warnings > 0)
-        g_string_append_printf(text, "note: `qcheck run` gives %d warning%s with this qconfig\n", warnings,
-                               qc_plural(warnings));
-    if (result->verdict_reason) {
-        g_autofree char *reason = qc_text_printable(result->verdict_reason);
-        g_string_append_printf(text, "note: `qcheck run` is inconclusive: %s\n", reason);
-    }
-    for (guint i = 0; i < result->findings->len; i++) {
-        const QcFinding *finding = result->findings->pdata[i];
-        g_autofree char *words =
-            finding->severity == QC_SEVERITY_ERROR ? qc_word_finding(finding, NULL, colour) : NULL;
-        if (words)
-            g_string_append_printf(text, "\n%s\n", words);
-    }
-}
-
 void qc_print_tuning(FILE *stream, const QcTuner *tuner, const QcConfirmation *confirmed, const char *out) {
     g_autoptr(GString) text = g_string_new(NULL);
     g_autofree char *folder = qc_text_shell(out);
     append_ranking(text, tuner);
     append_changes(text, tuner);
     append_outputs(text, tuner, confirmed);
-    append_remarks(text, confirmed->result, qc_terminal_has_colour(stream));
+    qc_append_remarks(text, confirmed->result, "this qconfig", qc_terminal_has_colour(stream));
     g_string_append_printf(text, "\nwrote qconfig.yaml, quantized.onnx and nodes_to_exclude.json to %s\n",
                            folder);
     g_string_append(text, confirmed->met ? "MET  the target holds"

@@ -7,9 +7,6 @@
 #include "quantized/kernels/saturation.h"
 #include "reports/render/terminal.h"
 
-/* Batches hold about equally many elements in any model. Top-1 needs more samples than SQNR does. */
-enum { TUNING_BATCHES = 16, TUNING_BATCHES_FOR_TOP1 = 32 };
-enum { TUNING_SAMPLES = 32 }; /* however large, as a few of them may hold most of a detector's error */
 static const size_t MAX_KEPT_BYTES = (size_t)256 << 20;
 
 static bool read_samples(QcTuner *tuner, int64_t first, int64_t wanted, QcSamples *samples) {
@@ -45,14 +42,14 @@ static int find_classifier(const QcTuner *tuner, const QcSamples *samples) {
 
 bool qc_load_tuning_samples(QcTuner *tuner) {
     int64_t size = 0, total = qc_dataset_count(tuner->job->inputs), half = total / 2;
-    guint most = isnan(tuner->target->max_top1_drop) ? TUNING_BATCHES : TUNING_BATCHES_FOR_TOP1;
+    guint most = isnan(tuner->target->max_top1_drop) ? QC_TUNING_BATCHES : QC_TUNING_BATCHES_FOR_TOP1;
     tuner->samples = g_array_new(FALSE, FALSE, sizeof(QcSamples));
     g_array_set_clear_func(tuner->samples, clear_samples);
     tuner->unseen_outputs = g_ptr_array_new_with_free_func((GDestroyNotify)qc_frame_free);
     if (!qc_batch_size(tuner->job->inputs, &size, &tuner->error))
         return false;
     while (tuner->tuning_samples < half &&
-           (tuner->samples->len < most || tuner->tuning_samples < TUNING_SAMPLES)) {
+           (tuner->samples->len < most || tuner->tuning_samples < QC_TUNING_SAMPLES)) {
         QcSamples samples;
         int64_t first = tuner->tuning_samples;
         bool read = read_samples(tuner, first, MIN(size, half - first), &samples);

@@ -3,13 +3,11 @@
 
 #include "harness/run.h"
 #include "harness/suite/keys.h"
+#include "harness/tools/tune/repair.h"
 #include "harness/tools/tune/tuner.h"
 #include "harness/verdict/causes.h"
-#include "reports/render/terminal.h"
-#include "reports/render/wording.h"
 
-enum { MAX_UNITS = 2000, MAX_RAISES = 3, CHECKED_BATCHES = 4 };
-static const double MARGIN_DB = 0.15, TOP1_STEP_DB = 2;
+enum { MAX_RAISES = 3, CHECKED_BATCHES = 4 };
 
 static void clear_quantizer(QcQuantizer *quantizer) {
     for (QcOption *option = quantizer->options; option < quantizer->options + quantizer->n_options;
@@ -55,27 +53,6 @@ static void clear_confirmation(QcConfirmation *confirmed) {
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcConfirmation, clear_confirmation)
 
-static bool is_bug(const QcFinding *finding) {
-    return finding->severity == QC_SEVERITY_ERROR && !finding->allowed &&
-           qc_cause_find(finding->cause)->kind < QC_CHOICE;
-}
-
-static bool print_bugs(FILE *stream, const QcResult *result) {
-    int count = 0;
-    for (guint i = 0; i < result->findings->len; i++) {
-        if (!is_bug(result->findings->pdata[i]))
-            continue;
-        g_autofree char *text =
-            qc_word_finding(result->findings->pdata[i], NULL, qc_terminal_has_colour(stream));
-        (void)fprintf(stream, "%s\n\n", text);
-        count++;
-    }
-    if (count > 0)
-        (void)fprintf(stream, "REFUSED  tuning would only hide %s; fix %s first\n",
-                      count == 1 ? "this bug" : "these bugs", count == 1 ? "it" : "them");
-    return count > 0;
-}
-
 static bool check_request(const QcJob *job, const QcTarget *target, GError **error) {
     for (guint b = 0; b < target->min_sqnr_db->len; b++) {
         const char *name = g_array_index(target->min_sqnr_db, QcBound, b).output;
@@ -107,10 +84,10 @@ static bool check_size(const QcJob *job, GError **error) {
     if (units == 0)
         return qc_fail(error,
                        "the qconfig quantizes no node, so there is nothing to tune; pass --qconfig default");
-    if (units > MAX_UNITS)
+    if (units > QC_MAX_UNITS)
         return qc_fail_as(error, QC_ERROR_LIMIT,
                           "the model has %d quantized nodes, and tuning takes %d; tune a part of it", units,
-                          MAX_UNITS);
+                          QC_MAX_UNITS);
     return true;
 }
 
@@ -133,7 +110,7 @@ static bool prepare(QcTuner *tuner) {
                        "--max-top1-drop needs an output that holds one score per class; use --min-sqnr");
     tuner->floor_db = g_new(double, tuner->n_outputs);
     for (int i = 0; i < tuner->n_outputs; i++)
-        tuner->floor_db[i] = qc_target_db(tuner, i, qc_score_db(tuner->score, i));
+        tuner->floor_db[i] = qc_output_target_db(tuner, i, qc_score_db(tuner->score, i));
     if (!qc_shadow_options(tuner))
         return false;
     tuner->min_int8 =
@@ -186,16 +163,16 @@ static bool confirm_by_run(QcTuner *tuner, QcConfirmation *confirmed) {
  */
 static double shortfall_db(const QcTuner *tuner, const QcConfirmation *confirmed, int output) {
     const QcResult *result = confirmed->result;
-    double lack = qc_target_db(tuner, output, qc_score_db(confirmed->before, output)) -
+    double lack = qc_output_target_db(tuner, output, qc_score_db(confirmed->before, output)) -
                   qc_score_db(confirmed->after, output);
     double drop = qc_score_top1_drop(confirmed->after);
     if (result) {
-        lack = fmax(lack, qc_target_db(tuner, output, qc_score_db(confirmed->start, output)) -
+        lack = fmax(lack, qc_output_target_db(tuner, output, qc_score_db(confirmed->start, output)) -
                               qc_result_output_db(result, output));
         drop = fmax(drop, result->float_top1 - result->quantized_top1);
     }
     return output == tuner->classifier && drop > tuner->target->max_top1_drop + 1e-9
-               ? fmax(lack, TOP1_STEP_DB)
+               ? fmax(lack, QC_TOP1_STEP_DB)
                : lack;
 }
 
@@ -212,7 +189,8 @@ static bool raise_floors(QcTuner *tuner, const QcConfirmation *confirmed, int *r
         return false;
     for (int i = 0; i < tuner->n_outputs; i++)
         if (shortfall_db(tuner, confirmed, i) > 0)
-            tuner->floor_db[i] = qc_score_db(tuner->score, i) + shortfall_db(tuner, confirmed, i) + MARGIN_DB;
+            tuner->floor_db[i] =
+                qc_score_db(tuner->score, i) + shortfall_db(tuner, confirmed, i) + QC_MARGIN_DB;
     return true;
 }
 
@@ -254,21 +232,20 @@ static QcResult *check_start(const QcJob *job, GError **error) {
 
 static QcTuneOutcome tune_job(const QcJob *job, const QcTarget *target, const char *out, FILE *stream,
                               GError **error) {
-    g_autoptr(QcStaging) folder = check_request(job, target, error) && check_size(job, error)
-                                      ? qc_staging_open(out, QC_TUNING_FILES, error)
-                                      : NULL;
+    g_autoptr(QcStaging) folder =
+        check_size(job, error) ? qc_staging_open(out, QC_TUNING_FILES, error) : NULL;
     g_auto(QcTuner) tuner = {job, target};
     g_auto(QcConfirmation) confirmed = {0};
     g_autoptr(QcResult) start = folder ? check_start(job, error) : NULL;
     if (!start)
         return QC_TUNE_COULD_NOT_RUN;
-    if (print_bugs(stream, start))
+    if (qc_print_bugs(stream, start))
         return QC_TUNE_BLOCKED;
     if (!prepare(&tuner) || !search_and_confirm(&tuner, &confirmed)) {
         g_propagate_error(error, g_steal_pointer(&tuner.error));
         return QC_TUNE_COULD_NOT_RUN;
     }
-    if (print_bugs(stream, confirmed.result))
+    if (qc_print_bugs(stream, confirmed.result))
         return QC_TUNE_BLOCKED;
     if (!qc_write_tuning(&tuner, &confirmed, folder, error))
         return QC_TUNE_COULD_NOT_RUN;
@@ -278,16 +255,18 @@ static QcTuneOutcome tune_job(const QcJob *job, const QcTarget *target, const ch
 
 QcTuneOutcome qc_tune(const QcSuite *suite, const QcTarget *target, const char *out, FILE *stream,
                       GError **error) {
-    if (suite->candidate || suite->recorded) {
+    if (suite->recorded) {
         qc_fail(error,
-                "a candidate or a recording has no qconfig to tune; pass --candidate null --recorded null "
-                "to tune the float model");
+                "a recording cannot be tuned, as it would have to be made again; pass --recorded null");
         return QC_TUNE_COULD_NOT_RUN;
     }
     QcSuite unexpecting = *suite;
+    unexpecting.runtime = NULL; /* trials run on qcheck's own kernels, and so must what confirms them */
     qc_expectations_init(&unexpecting.expect);
     g_autoptr(QcJob) job = qc_job_open(&unexpecting, true, error);
-    QcTuneOutcome outcome = job ? tune_job(job, target, out, stream, error) : QC_TUNE_COULD_NOT_RUN;
+    QcTuneOutcome outcome = !job || !check_request(job, target, error) ? QC_TUNE_COULD_NOT_RUN
+                            : suite->candidate ? qc_repair(job, target, out, stream, error)
+                                               : tune_job(job, target, out, stream, error);
     qc_expectations_clear(&unexpecting.expect);
     return outcome;
 }

@@ -3,8 +3,7 @@
 #pragma once
 
 #include "harness/subject.h"
-#include "harness/tools/tune.h"
-#include "reports/store/staging.h"
+#include "harness/tools/tune/common.h"
 
 typedef struct {
     int first, end; /* its nodes in the fused graph */
@@ -140,8 +139,8 @@ typedef struct {
 } QcConfirmation;
 
 /* report.c */
-double qc_target_db(const QcTuner *tuner, int output, double start_db); /* -INFINITY if there is none */
+double qc_output_target_db(const QcTuner *tuner, int output,
+                           double start_db); /* -INFINITY if there is none */
 bool qc_write_tuning(const QcTuner *tuner, const QcConfirmation *confirmed, QcStaging *folder,
                      GError **error);
 void qc_print_tuning(FILE *stream, const QcTuner *tuner, const QcConfirmation *confirmed, const char *out);
-extern const QcFileSet QC_TUNING_FILES;

@@ -1,10 +1,16 @@
 """Has `qcheck tune` repair another tool's ruined file, and measures the result in ONNX Runtime."""
 
+import json
+import logging
 import subprocess
+import tempfile
 from pathlib import Path
 
 import onnx
+import onnxruntime
+from onnxruntime.quantization import QuantType
 
+from support import converters
 from support.literal import Arrays, run_literally, sqnr_db
 from support.tool_faults import REFUSALS, Run
 
@@ -15,18 +21,47 @@ def quantizers(model: onnx.ModelProto) -> int:
     return sum(node.op_type == "QuantizeLinear" for node in model.graph.node)
 
 
-def check(qcheck: Path, suite: Path, source: Run, inputs: Arrays) -> tuple[bool, str]:
-    """Whether the gain is there with at least half of the quantizers kept, and the figures in words."""
+def run_optimized(model: onnx.ModelProto, data: Arrays) -> Arrays:
+    """With the default optimizations, which may quantize float weights again; but without saturation."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return dict(zip([output.name for output in session.get_outputs()], session.run(None, data), strict=True))
+
+
+def quantize(model: onnx.ModelProto, calibration: Arrays, excluded: list[str]) -> onnx.ModelProto:
+    """Without pre-processing, which replaces each HardSwish by nodes that have no names."""
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder) / "source.onnx", Path(folder) / "target.onnx"
+        onnx.save(model, source)
+        options = {"activation_type": QuantType.QInt8, "per_channel": True}  # as for the candidate
+        converters.qdq(source, target, calibration, nodes_to_exclude=excluded, **options)
+        return onnx.load(target)
+
+
+def check(qcheck: Path, suite: Path, source: Run, inputs: Arrays, calibration: Arrays) -> tuple[bool, str]:
+    """Whether both the file and the list give the gain with half of the quantizers kept; and the figures."""
     command = [str(qcheck), "tune", str(suite), "--min-gain", str(GAIN_DB), "--out", str(suite / "tuned")]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         return False, f"exit {done.returncode}: {(done.stderr or done.stdout).strip()[-400:]}"
-    models = onnx.load(suite / "candidate.onnx"), onnx.load(suite / "tuned" / "quantized.onnx")
+    files = onnx.load(suite / "candidate.onnx"), onnx.load(suite / "tuned" / "quantized.onnx")
+    excluded = json.loads((suite / "tuned" / "nodes_to_exclude.json").read_text())
+    anew = quantize(source.model, calibration, []), quantize(source.model, calibration, excluded)
     output = source.model.graph.output[0].name
-    try:
-        before, after = (sqnr_db(run_literally(m, inputs)[output], source.values[output]) for m in models)
-    except REFUSALS as refusal:
-        return False, f"ONNX Runtime refuses quantized.onnx: {refusal}"
-    had, kept = map(quantizers, models)
-    story = f"{before:.1f} dB becomes {after:.1f} dB in ONNX Runtime, with {kept} of {had} quantizers kept"
-    return after - before >= GAIN_DB and 2 * kept >= had, story
+    right, stories = True, []
+    for name, models, run in (
+        ("quantized.onnx, unoptimized", files, run_literally),
+        ("quantized.onnx, optimized", files, run_optimized),
+        (f"quantize_static without {len(excluded)} nodes", anew, run_optimized),
+    ):
+        try:
+            before, after = (sqnr_db(run(m, inputs)[output], source.values[output]) for m in models)
+        except REFUSALS as refusal:
+            return False, f"ONNX Runtime refuses {name}: {refusal}"
+        had, kept = map(quantizers, models)
+        right &= after - before >= GAIN_DB and 2 * kept >= had
+        stories.append(f"{name}: {before:.1f} dB becomes {after:.1f} dB, with {kept} of {had} quantizers")
+    return right, "; ".join(stories)

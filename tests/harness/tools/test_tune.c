@@ -1,4 +1,5 @@
 /* qcheck tune, as a user runs it. What it claims is held against `qcheck run` on the files that it wrote. */
+#include <math.h>
 #include <string.h>
 
 #include "harness/suite.h"
@@ -203,6 +204,25 @@ static void top1_is_a_target(G_GNUC_UNUSED void **state) {
     assert_qcheck(0, "PASS", "run top1 --qconfig tuned/qconfig.yaml --out run");
 }
 
+/* Under `x86` it has one scale, which flattens the small channel. */
+static void a_transposed_convolution_is_ranked_as_it_is_quantized(G_GNUC_UNUSED void **state) {
+    test_write("up.onnxtxt", "m (float[N,2,4,4] x) => (float[] y)"
+                             "<float[2,2,1,1] w = {9, 0.031, -7, 0.052}, float[2,1,1] gain = {0.001, 1}>"
+                             "{ t = ConvTranspose(x, w) y = Mul(t, gain) }");
+    assert_qcheck(0, "MET",
+                  "tune up.onnxtxt --inputs '{seed: 1, samples: 16}' --backend exact --out tuned "
+                  "--qconfig '{global: x86, name: {y: null}}' --min-gain 0");
+    g_autoptr(json_t) tuned = load("tuned/tune.json");
+    const json_t *quantizer = NULL;
+    size_t i = 0;
+    double alone_db = INFINITY;
+    json_array_foreach(json_object_get(tuned, "quantizers"), i, quantizer) {
+        if (g_str_equal(json_string_value(json_object_get(quantizer, "kind")), "weights"))
+            alone_db = json_number_value(json_object_get(quantizer, "alone_sqnr_db"));
+    }
+    assert_true(alone_db < 10);
+}
+
 static void a_bug_blocks_it(G_GNUC_UNUSED void **state) {
     assert_qcheck(1, "error[bias-mismatch]",
                   "tune suites/mlp --inject drop-folded-bias --min-sqnr 5 --out blocked");
@@ -219,7 +239,7 @@ static void bad_requests_are_refused(G_GNUC_UNUSED void **state) {
     assert_qcheck(2, "no output 'y'", "tune " THREE " --min-sqnr y=30");
     assert_qcheck(2, "at least 2 samples", "tune " THREE " --inputs x.pb[:1] --min-sqnr 30");
     assert_qcheck(2, "quantizes no node", "tune " THREE " --qconfig '{global: null}' --min-sqnr 30");
-    assert_qcheck(2, "no qconfig to tune", "tune " THREE " --candidate three.onnx --min-sqnr 30");
+    assert_qcheck(2, "--recorded null", "tune " THREE " --recorded x.pb --min-sqnr 30");
     test_write("mine/qconfig.yaml", "x86\n");
     assert_qcheck(2, "in the way", "tune " THREE " --min-sqnr t2=10 --out mine");
     g_autofree char *text = text_of("mine/qconfig.yaml");
@@ -246,6 +266,7 @@ int main(void) {
         cmocka_unit_test(odd_names_single_out_their_nodes),
         cmocka_unit_test(rules_survive_being_written),
         cmocka_unit_test(top1_is_a_target),
+        cmocka_unit_test(a_transposed_convolution_is_ranked_as_it_is_quantized),
         cmocka_unit_test(a_bug_blocks_it),
         cmocka_unit_test(bad_requests_are_refused),
         cmocka_unit_test(a_start_below_min_int8_is_out_of_reach),
