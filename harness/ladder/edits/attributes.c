@@ -26,7 +26,7 @@ static bool says(QcSpot *spot, const char *name, const char *value) {
 
 /* A kernel that misreads its window still fills the output that was planned for it, and no more. */
 static bool fill_planned_output(QcSpot *spot) {
-    if (!qc_node_has(spot->node, QC_OP_CONVOLUTION | QC_OP_POOL))
+    if (spot->edit->any_shape || !qc_node_has(spot->node, QC_OP_CONVOLUTION | QC_OP_POOL))
         return true;
     const QcTensor *result = qc_spot_run(spot), *planned = spot->values->at[spot->original->outputs[0]];
     if (!result || !planned)

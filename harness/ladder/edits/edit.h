@@ -29,6 +29,8 @@ typedef struct {
     const double *numbers; /* fitted ones. 0 is about no change, and 1 a large one. NULL for zeros */
     bool smooth;           /* quantizers clamp and do not round, so that numbers can be fitted */
 
+    bool any_shape; /* the result is not cut to the shape that the model gives it */
+
     /* What the step's own body does not show; each may be NULL. */
     const QcAffine *fold;  /* the float model's layer, if it has a BatchNorm */
     const GArray *earlier; /* of QcEarlier, the latest first */

@@ -171,6 +171,26 @@ static void explain(const QcStretch *stretch, bool wrong, double noise) {
     }
 }
 
+bool qc_judge_shape(QcRecorded *recorded, const QcTap *tap) {
+    recorded->work_left = SEARCH_WORK / 8;
+    g_autoptr(QcStretch) stretch = qc_stretch_new(recorded, tap);
+    QcHypothesis found = qc_search_shape(stretch).guess;
+    if (found.blamed == QC_NONE)
+        return false;
+    QcNodeCheck *node = qc_hypothesis_node(stretch, &found);
+    QcObservation *seen = qc_quirk_report(recorded->check, node, stretch->steps[found.blamed], &found.story);
+    const QcDeparture *batch = &g_array_index(tap->witnesses, QcDeparture, 0);
+    qc_detail(seen, "the recorded '%s' is %s, and the model computes %s", tap->name,
+              qc_shape_text(batch->recorded->shape).text,
+              qc_shape_text(batch->values->at[tap->value]->shape).text);
+    qc_detail(seen, "a replay with that gives the recorded shape, and its values to %.1f dB",
+              qc_sqnr_db(stretch->signal, found.left));
+    qc_detail(seen, "later tensors are not compared, so their figures are of exact arithmetic");
+    seen->account->impact = 1;
+    qc_rung_ends(node, QC_RUNG_KERNEL, QC_RUNG_BROKEN);
+    return true;
+}
+
 static void report_format(const QcStretch *stretch, const QcEmulation *emulation) {
     const QcFormat *format = stretch->recorded->precision;
     QcObservation *seen = qc_report(stretch->recorded->check, qc_hypothesis_node(stretch, &emulation->best),

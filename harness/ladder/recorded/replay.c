@@ -16,6 +16,7 @@ static void clear_tap(void *pointer) {
 QcRecorded *qc_recorded_new(QcCheck *check, GError **error) {
     g_autoptr(QcRecorded) recorded = g_new0(QcRecorded, 1);
     recorded->check = check;
+    recorded->comparable_steps = G_MAXINT;
     const QcFormat *declared = qc_format_named(check->job->suite->precision);
     recorded->precision = declared == QC_WORKING_FORMAT ? NULL : declared;
     recorded->taps = g_array_new(FALSE, FALSE, sizeof(QcTap));
@@ -59,6 +60,8 @@ static QcTensor *read_tap(const Replay *replay, QcTap *tap, const QcTensor *comp
                                                 replay->batch->samples, qc_dataset_count(job->inputs), error);
     if (!raw)
         return NULL;
+    qc_tensor_unref(tap->raw);
+    tap->raw = qc_tensor_ref(raw);
     bool lacks_unit_axes = raw->count == computed->count && raw->shape.rank != computed->shape.rank;
     if (!qc_shape_equal(raw->shape, computed->shape) && !lacks_unit_axes) {
         qc_fail(error,
@@ -145,6 +148,22 @@ static void check_beyond_range(const Replay *replay, const QcTap *tap, const QcK
     qc_rung_ends(tap->node, QC_RUNG_KERNEL, QC_RUNG_BROKEN);
 }
 
+/* A window that is misread may give another shape. Nothing after it can be compared then. */
+static bool explains_shape(const Replay *replay, QcTap *tap, const QcFrame *values) {
+    const QcTensor *raw = tap->raw, *computed = values->at[tap->value];
+    if (!raw || raw->shape.rank != computed->shape.rank || raw->count == 0 || computed->count == 0 ||
+        qc_shape_equal(raw->shape, computed->shape) || raw->shape.dims[0] != computed->shape.dims[0])
+        return false;
+    g_autoptr(QcTensor) actual = qc_dtype_is_float(raw->dtype) && tap->reading.dtype != QC_UNDEFINED
+                                     ? qc_quantize(raw, tap->reading)
+                                     : qc_tensor_ref(raw);
+    g_clear_pointer(&tap->witnesses, g_array_unref);
+    qc_tap_witness(replay->recorded, tap, values, actual);
+    bool explained = qc_judge_shape(replay->recorded, tap);
+    g_clear_pointer(&tap->witnesses, g_array_unref);
+    return explained;
+}
+
 static bool visit(int index, QcFrame *values, void *data, GError **error) {
     Replay *replay = data;
     QcRecorded *recorded = replay->recorded;
@@ -156,9 +175,18 @@ static bool visit(int index, QcFrame *values, void *data, GError **error) {
             continue;
         QcTap *tap = &g_array_index(recorded->taps, QcTap, recorded->tap_of_value[value]);
         const QcTensor *computed = values->at[value];
+        g_clear_pointer(&tap->raw, qc_tensor_unref);
+        if (index >= recorded->comparable_steps)
+            continue;
         g_autoptr(QcTensor) actual = read_tap(replay, tap, computed, error);
-        if (!actual)
-            return false;
+        if (!actual) {
+            if (!explains_shape(replay, tap, values))
+                return false;
+            g_clear_error(error);
+            g_clear_pointer(&tap->raw, qc_tensor_unref);
+            recorded->comparable_steps = index;
+            continue;
+        }
         QcKernelCase subject = {step, inputs, i, actual, .recorded = true};
         if (tap->depth > 0 && tap->twin != QC_NONE)
             add_to_stretch(replay, tap, actual, values);
@@ -228,7 +256,8 @@ static bool check_outputs(const QcRecorded *recorded, GError **error) {
                     "the output '%s' is not recorded, so its figures are of exact arithmetic, and "
                     "the runtime is checked only as far as the recording goes",
                     name));
-        else if (qc_error_stats_sqnr_db(&node->row->recorded) > FLOAT_ROUNDING_DB &&
+        else if (node->row->recorded.count > 0 &&
+                 qc_error_stats_sqnr_db(&node->row->recorded) > FLOAT_ROUNDING_DB &&
                  qc_error_stats_sqnr_db(&node->row->cumulative) < QUANTIZED_DB)
             return qc_fail(
                 error,
@@ -246,9 +275,11 @@ bool qc_recorded_finish(QcRecorded *recorded, GError **error) {
         const QcTap *tap = &g_array_index(recorded->taps, QcTap, i);
         if (!qc_graph_producer(recorded->graph, tap->value))
             continue;
-        strict += tap->depth == 0;
-        stretches += tap->depth > 0 && tap->twin != QC_NONE;
-        unused += !recorded->replaced[tap->value];
+        bool compared = recorded->replaced[tap->value] &&
+                        qc_plan_writer(recorded->plan, tap->value) <= recorded->comparable_steps;
+        strict += compared && tap->depth == 0;
+        stretches += compared && tap->depth > 0;
+        unused += !compared;
     }
     qc_judge_taps(recorded);
     if (strict + stretches == 0)

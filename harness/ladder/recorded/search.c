@@ -16,6 +16,7 @@ typedef struct {
     const QcStretch *stretch;
     double noise, last_work;
     QcSearch found;
+    bool any_shape;
     bool only_layers; /* whose sums are exact on any device, so that a small factor is no approximation */
 } Search;
 
@@ -70,6 +71,7 @@ static bool is_promising(const QcStretch *stretch, QcHypothesis *guess) {
 /* Says whether the edit changed anything. */
 static bool try_edit(Search *search, QcEdit edit, int scope) {
     const QcStretch *stretch = search->stretch;
+    edit.any_shape = search->any_shape;
     QcHypothesis first = qc_hypothesis(edit, scope);
     bool promising = is_promising(stretch, &first);
     int count = first.story.n_numbers;
@@ -126,5 +128,11 @@ QcSearch qc_search(const QcStretch *stretch, double noise, bool wrong) {
     try_lists(&search, EXACT_EDITS, true);
     search.only_layers = !wrong;
     try_lists(&search, wrong ? FITTED_EDITS : QUIET_EDITS, false);
+    return search.found;
+}
+
+QcSearch qc_search_shape(const QcStretch *stretch) {
+    Search search = {stretch, 0, 0, {qc_hypothesis((QcEdit){0}, 0)}, .any_shape = true};
+    try_lists(&search, (const QcEditKind *const[]){QC_ATTRIBUTE_EDITS, NULL}, true);
     return search.found;
 }

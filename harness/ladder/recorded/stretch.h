@@ -73,6 +73,7 @@ typedef struct {
     QcNodeCheck *rival; /* another node, at which an edit fits as well; or NULL */
     bool cut_short;
 } QcSearch;
+QcSearch qc_search_shape(const QcStretch *stretch);
 QcSearch qc_search(const QcStretch *stretch, double noise, bool wrong); /* if not surely, it tries fewer */
 
 /* How a runtime's float format compares with the recording (formats.c). */

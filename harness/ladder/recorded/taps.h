@@ -35,6 +35,7 @@ struct QcRecorded {
     int *tap_of_value, *tap_of_node;
     bool *replaced;            /* by value: the recording's tensor takes the place of the computed one */
     bool *is_data;             /* by value */
+    int comparable_steps;      /* those before the runtime went on in another shape */
     const QcFormat *precision; /* in which the runtime computes floats, as declared or found; or NULL */
     double work_left;          /* for replays, in about nanoseconds, but the same on every machine */
 };
@@ -47,3 +48,6 @@ QcDeparture qc_departure_of(const QcRecorded *recorded, QcTap *tap, const QcFram
                             const QcTensor *actual);
 void qc_departure_clear(void *witness);
 void qc_judge_taps(QcRecorded *recorded); /* judge.c */
+/* Reports an edit that gives the tap's witness, which has another shape than the model's; or says that none
+ * does. */
+bool qc_judge_shape(QcRecorded *recorded, const QcTap *tap);

@@ -168,7 +168,7 @@ static bool choose_samples(QcStretch *stretch, bool by_row) {
 }
 
 const QcFormat *qc_tap_format(const QcRecorded *recorded, const QcTap *tap) {
-    const QcFormat *format = qc_format(tap->raw->dtype);
+    const QcFormat *format = qc_format(tap->raw ? tap->raw->dtype : QC_UNDEFINED);
     for (guint s = 0; s < tap->steps->len; s++) {
         const QcGraph *body = recorded->plan->steps[g_array_index(tap->steps, int, s)].body;
         for (int value = 0; value < body->n_values; value++)
@@ -181,7 +181,8 @@ double qc_rounding_energy(const QcFormat *format, double signal) {
     return pow(qc_rounding_share(format, 800, 10), 2) * signal;
 }
 
-static void add_sums(QcStretch *stretch, const QcSpecimen *sample) {
+/* A tensor of another shape counts as wholly wrong. */
+static void add_sums(QcStretch *stretch, QcSpecimen *sample) {
     const QcTensor *computed = sample->values[0]->at[stretch->tap->value];
     g_autoptr(QcTensor) exact =
         stretch->tap->reading.dtype == QC_UNDEFINED
@@ -189,12 +190,15 @@ static void add_sums(QcStretch *stretch, const QcSpecimen *sample) {
             : qc_dequantize(computed, (QcQparams){computed->dtype, 1, stretch->tap->reading.zero_point},
                             QC_F64);
     double signal = qc_energy(exact), least = sample->apart / (double)exact->count / 1024;
+    bool misshapen = !qc_shape_equal(exact->shape, sample->recorded->shape);
+    sample->apart = misshapen ? signal : sample->apart;
     stretch->apart += sample->apart;
     stretch->signal += signal;
     stretch->rounding += qc_rounding_energy(stretch->format, signal);
     stretch->elements += (double)exact->count;
     for (size_t i = 0; i < exact->count; i++)
-        stretch->differing += qc_gap(qc_tensor_get(computed, i), qc_tensor_get(sample->recorded, i)) > least;
+        stretch->differing +=
+            misshapen || qc_gap(qc_tensor_get(computed, i), qc_tensor_get(sample->recorded, i)) > least;
 }
 
 QcStretch *qc_stretch_new(QcRecorded *recorded, const QcTap *tap) {

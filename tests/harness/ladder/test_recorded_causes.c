@@ -114,6 +114,20 @@ static void names_a_changed_attribute(G_GNUC_UNUSED void **state) {
     expect_each(&FLOATS, NULL, MISTAKES, G_N_ELEMENTS(MISTAKES));
 }
 
+static void names_an_attribute_that_changes_a_shape(G_GNUC_UNUSED void **state) {
+    Network network = FLOATS;
+    network.inner = ", float[] c, float[] p";
+    network.nodes =
+        "c = Conv <pads = [1,1,1,1]> (x, w, b) "
+        "p = MaxPool <kernel_shape = [3,3], strides = [2,2], ceil_mode = 1> (c) y = Conv(p, v, a)";
+    static const Mistake MISTAKES[] = {
+        {", ceil_mode = 1", "", "attribute-changed@p"},
+        {", strides = [2,2]", "", "attribute-changed@p"},
+        {"<pads = [1,1,1,1]>", "", "attribute-changed@c"},
+    };
+    expect_each(&network, NULL, MISTAKES, G_N_ELEMENTS(MISTAKES));
+}
+
 static void names_wrong_parameters(G_GNUC_UNUSED void **state) {
     static const Mistake MISTAKES[] = {
         {DOWN "(r, v, a)", "e = Mul(a, three) " DOWN "(r, v, e)", "bias-mismatch@d"},
@@ -222,8 +236,8 @@ static const Network PRODUCTS = {"float[N,32] x", ", float[] c, float[] t",
 #define IN_HALVES                                                                                            \
     HALF("x")                                                                                                \
     HALF("w")                                                                                                \
-    HALF("b") HALF("v") "ch = Gemm(xh, wh, bh) th = Tanh(ch) yh = MatMul(th, vh) " FULL("c") FULL("t")       \
-        FULL("y")
+    HALF("b")                                                                                                \
+    HALF("v") "ch = Gemm(xh, wh, bh) th = Tanh(ch) yh = MatMul(th, vh) " FULL("c") FULL("t") FULL("y")
 
 static void expect_format(const char *nodes, const char *format) {
     g_autofree char *flag = g_strconcat("--precision ", format, NULL);
@@ -265,6 +279,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_a_change_of_structure),
         cmocka_unit_test(names_a_changed_attribute),
+        cmocka_unit_test(names_an_attribute_that_changes_a_shape),
         cmocka_unit_test(names_wrong_parameters),
         cmocka_unit_test(names_no_cause_that_leaves_a_residual),
         cmocka_unit_test(names_misread_integers),
