@@ -215,15 +215,15 @@ bool qc_deployment_judge(QcDeployment *self, QcDiagnosis *diagnosis, QcFinding *
 static void note_what_could_hide(const QcDeployment *self, QcResult *result) {
     const QcOutcome *outcome = &self->outcome;
     const char *title = qc_runtime_title(self->runtime);
-    g_ptr_array_add(
-        result->notes,
-        isnan(outcome->allowed_db)
-            ? g_strdup_printf("%s gave the outputs of exact arithmetic", title)
-            : g_strdup_printf(
-                  "%s ran untapped, so a fault shows only if it costs more than rounding may: '%s' keeps "
-                  "%.1f dB on its worst batch, and would have passed down to %.1f dB at least",
-                  title, self->graph->values[self->graph->outputs[outcome->output]]->name, outcome->sqnr_db,
-                  outcome->allowed_db));
+    g_ptr_array_add(result->notes,
+                    isnan(outcome->allowed_db)
+                        ? g_strdup_printf("%s gave the outputs of exact arithmetic", title)
+                        : g_strdup_printf("%s ran untapped, where a fault shows only if it costs more than "
+                                          "rounding: against a run without any, '%s' "
+                                          "keeps %.1f dB on its worst batch, and %.1f dB would still pass",
+                                          title,
+                                          self->graph->values[self->graph->outputs[outcome->output]]->name,
+                                          outcome->sqnr_db, outcome->allowed_db));
 }
 
 bool qc_deployment_report(QcDeployment *self, QcResult *result, char **doubt, GError **error) {

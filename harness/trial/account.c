@@ -63,7 +63,8 @@ QcFinding *qc_diagnosis_finding(const QcRuntime *runtime, const QcOutcome *outco
         finding->tensor = g_strdup(diagnosis->tensor);
         finding->ops = g_strdup(diagnosis->ops);
         qc_finding_figure(finding, "nodes_needed", count);
-        if (diagnosis->outcome.words && !g_str_equal(diagnosis->outcome.words, outcome->words))
+        if (outcome->kind <= QC_WRONG_SHAPE && diagnosis->outcome.words &&
+            !g_str_equal(diagnosis->outcome.words, outcome->words))
             qc_finding_detail(finding, "cut down to %d node%s, %s", count, qc_plural(count),
                               diagnosis->outcome.words);
     }

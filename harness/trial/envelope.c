@@ -21,7 +21,7 @@ typedef struct {
     double *reach;  /* the furthest that a right run has been */
     bool *wild;     /* a right run was not finite */
     double typical; /* reach */
-    double grain;   /* half a step, if the output is a quantizer's integers */
+    double grain;   /* in steps, if the output is a quantizer's integers */
     double signal, exact_energy, allowed;
     double sum, squares; /* of the energies of the pairs */
 } Spread;
@@ -94,9 +94,9 @@ static bool begin(QcEnvelope *envelope, GError **error) {
         Spread *spread = &envelope->spreads[o];
         *spread = (Spread){exact->count, g_new(double, exact->count + 1), g_new0(double, exact->count + 1),
                            g_new0(bool, exact->count + 1)};
-        if (!qc_dtype_is_float(exact->dtype) &&
-            qc_node_has(qc_graph_producer(graph, graph->outputs[o]), QC_OP_QUANTIZE))
-            spread->grain = 0.5;
+        const QcNode *writer = qc_graph_producer(graph, graph->outputs[o]);
+        if (!qc_dtype_is_float(exact->dtype) && qc_node_has(writer, QC_OP_QUANTIZE))
+            spread->grain = fmax(qc_quantizer_noise(graph, writer), 0.5);
         for (size_t i = 0; i < exact->count; i++) {
             double ours = qc_tensor_get(exact, i), middle = qc_tensor_get(centre, i);
             spread->centre[i] = !isfinite(ours) ? NAN : isfinite(middle) ? middle : ours;

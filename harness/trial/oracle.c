@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "harness/ladder/bounds/probe.h"
+#include "harness/verdict.h"
 #include "quantized/import.h"
 #include "quantized/kernels.h"
 #include "quantized/passes.h"
@@ -185,11 +186,16 @@ static const QcNode *origin_of(const QcGraph *graph, int value) {
     return writer;
 }
 
-static bool rounds_anew(const QcGraph *graph, const QcNode *quantizer) {
+/* A runtime may add a table's error to its rounding. The noise has half the most that they reach together. */
+double qc_quantizer_noise(const QcGraph *graph, const QcNode *quantizer) {
     const QcNode *origin = origin_of(graph, quantizer->inputs[0]);
     QcQparams before, after;
-    return !qc_node_has(origin, QC_OP_DEQUANTIZE) || !qc_qparams_of_node(graph, origin, &before) ||
-           !qc_qparams_of_node(graph, quantizer, &after) || before.scale != after.scale;
+    if (qc_node_has(origin, QC_OP_DEQUANTIZE) && qc_qparams_of_node(graph, origin, &before) &&
+        qc_qparams_of_node(graph, quantizer, &after) && before.scale == after.scale)
+        return 0;
+    return qc_node_has(origin, QC_OP_TRANSCENDENTAL | QC_OP_NORM)
+               ? (0.5 + QC_POLICY[QC_TABLE_STEPS].value) / 2
+               : 0.5;
 }
 
 /* ONNX does not say how a Resize of integers rounds, and ONNX Runtime's truncates. */
@@ -207,7 +213,7 @@ static void round_again(Run *self, const QcNode *node, QcFrame *values) {
     g_autoptr(QcTensor) given = qc_tensor_cast(self->unrounded->at[node->inputs[0]], QC_F64);
     Draft draft = draft_of(self, values->at[node->outputs[0]], node->inputs[0]);
     Steps steps = steps_of(node, values, given->shape);
-    double window = tie_window(graph, quantizer), share = rounds_anew(graph, quantizer) ? 0.5 : 0;
+    double window = tie_window(graph, quantizer), share = qc_quantizer_noise(graph, quantizer);
     for (size_t i = 0; i < given->count; i++) {
         double step = step_at(steps, i), rest = ((const double *)given->data)[i] - draft.at[i];
         bool clamped = !(fabs(rest) <= (0.5 + TIE_WINDOW) * step);

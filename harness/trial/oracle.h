@@ -26,6 +26,8 @@ typedef struct {
     int seed;
 } QcVariant;
 
+double qc_quantizer_noise(const QcGraph *graph, const QcNode *quantizer); /* its amplitude, in steps */
+
 /* What a run met on its way. */
 typedef struct {
     double elements;

@@ -146,13 +146,15 @@ static bool remove_runs(Shrinking *self, GArray *nodes, guint size, QcTrial **pi
     return nodes->len < before;
 }
 
-static void name_nodes(const QcGraph *graph, const GArray *nodes, QcDiagnosis *diagnosis) {
+static void name_nodes(const Shrinking *self, const GArray *nodes, QcDiagnosis *diagnosis) {
+    const QcGraph *graph = self->whole->graph;
     GPtrArray *names = g_ptr_array_new();
     GString *ops = g_string_new(NULL);
     for (int pass = 0; pass < 2 && names->len == 0; pass++) {
         for (guint i = 0; i < nodes->len; i++) {
             const QcNode *node = graph->nodes[g_array_index(nodes, int, i)];
-            if (pass == 0 && qc_node_has(node, QC_OP_QDQ))
+            if (pass == 0 && (qc_node_has(node, QC_OP_QDQ) || node->outputs[0] == QC_NONE ||
+                              !self->is_data[node->outputs[0]]))
                 continue;
             g_ptr_array_add(names, g_strdup(node->name));
             g_string_append_printf(ops, "%s%s", ops->len ? " + " : "", node->op);
@@ -175,7 +177,7 @@ static void locate(Shrinking *self, const GArray *nodes, QcDiagnosis *diagnosis)
             leading->len < nodes->len && self->attempts < MOST_ATTEMPTS ? attempt(self, leading, true) : NULL;
         fails = piece != NULL;
     }
-    name_nodes(self->whole->graph, leading, diagnosis);
+    name_nodes(self, leading, diagnosis);
 }
 
 static bool shrink(QcTrial *trial, QcOutcomeKind kind, QcDiagnosis *diagnosis, GError **error) {

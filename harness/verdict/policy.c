@@ -72,7 +72,7 @@ const QcThreshold QC_POLICY[QC_POLICY_COUNT] = {
     [QC_RUNTIME_REACH] =
         {"runtime-reach", 4,
          "One element of a runtime's output may lie this many times as far out as it did in any right run. "
-         "After a quantizer, that is the half step of rounding and table-steps."},
+         "After a quantizer, that is two steps or more."},
     [QC_LEFT_SHARE] = {"left-share", 0.25,
                        "A mistake is named in a recording if its replay leaves less of the difference, and "
                        "no more than rounding would."},
