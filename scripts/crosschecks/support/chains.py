@@ -80,7 +80,8 @@ class Chain:
         try:
             self.last = step(self)
             value = run(self.model(), self.x)
-            if 4 <= value.size < 20000 and np.isfinite(value).all() and value.std() > 1e-3:
+            varies = value.std(axis=0 if len(value) > 1 else None).max() > 1e-3
+            if 4 <= value.size < 20000 and np.isfinite(value).all() and varies:
                 self.value = value
                 return True
         except Exception:
