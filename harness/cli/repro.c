@@ -8,7 +8,8 @@
 #include "reports/store/text.h"
 
 static void print_outcome(const QcFinding *finding, const QcReproduction *made, const char *out) {
-    g_autofree char *cause = qc_text_printable(finding->cause), *tensor = qc_text_printable(finding->tensor);
+    g_autofree char *cause = qc_text_printable(made->cause ? made->cause : finding->cause),
+                    *tensor = qc_text_printable(made->tensor ? made->tensor : finding->tensor);
     g_autofree char *folder = qc_text_shell(out);
     if (made->reproduced)
         printf("REPRODUCED  %s at '%s', with %d node%s and sample %" PRId64 "\n      qcheck run %s\n", cause,
@@ -41,6 +42,8 @@ static int repro_main(const QcCommand *command, char **argv, GError **error) {
     if (!finding || !qc_repro(run, finding, qc_suite_flag(&flags, "runtime"), out, &made, error))
         return QC_EXIT_COULD_NOT_RUN;
     print_outcome(finding, &made, out);
+    g_free(made.cause);
+    g_free(made.tensor);
     return made.reproduced ? QC_EXIT_PASS : QC_EXIT_FAIL;
 }
 

@@ -11,7 +11,8 @@ typedef struct {
     int attempts;
     int nodes; /* of the float model in the suite */
     int64_t sample;
-    bool frozen; /* the fault is in the files, and qcheck's own passes take no part */
+    bool frozen;          /* the fault is in the files, and qcheck's own passes take no part */
+    char *cause, *tensor; /* as a runtime gave them again; else NULL. The caller frees them */
 } QcReproduction;
 
 /* Needs the files that the run had. `runtime`, unless it is NULL, takes the place of the run's. */

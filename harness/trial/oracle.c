@@ -41,10 +41,7 @@ QcOracle *qc_oracle_new(QcStated model, const char *precision, GError **error) {
     oracle->graph = graph;
     oracle->lowered = qc_lower(graph);
     oracle->exact = qc_plan_new(oracle->lowered, qc_kernel_exact);
-    static const QcFormat BFLOAT16 = {"bfloat16", 16, 0, 0, 0, 0x1p-7};
-    oracle->precision = !precision || g_str_equal(precision, "float32") ? QC_WORKING_FORMAT
-                        : g_str_equal(precision, BFLOAT16.name)         ? &BFLOAT16
-                                                                        : qc_format(QC_F16);
+    oracle->precision = precision ? qc_format_named(precision) : QC_WORKING_FORMAT;
     return oracle;
 }
 

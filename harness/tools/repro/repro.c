@@ -222,7 +222,11 @@ bool qc_repro(const QcResult *run, const QcFinding *finding, const char *runtime
     static const char *const ALWAYS[] = {"suite.yaml", "model.onnx", "README.md", NULL};
     g_auto(QcScene) scene = {run, finding};
     *made = (QcReproduction){0};
-    if (json_object_get(finding->evidence, "runtime"))
+    if (runtime && !g_str_equal(finding->stage, "kernel"))
+        return qc_fail(error,
+                       "the finding %s is about the file, so no runtime takes part; leave out --runtime",
+                       finding->cause);
+    if (runtime || json_object_get(finding->evidence, "runtime"))
         return repro_on_runtime(&scene, runtime, out, made, error);
     g_autoptr(QcStaging) folder =
         qc_staging_open(out, (QcFileSet){"repro", ALWAYS, .by_checksum = true}, error);

@@ -49,12 +49,12 @@ static void a_healthy_file_is_opened_once(G_GNUC_UNUSED void **state) {
             1);
     }
     assert_qcheck(0, "PASS", "show run");
-    assert_qcheck(1, "min_sqnr_db", RUN " --min-sqnr 201");
+    assert_qcheck(1, "min_sqnr_db", RUN " --min-sqnr 199");
 }
 
 static void a_fault_that_a_tap_hides_names_its_nodes_and_optimizer(G_GNUC_UNUSED void **state) {
     assert_qcheck(1, "c (Pad + MaxPool)", RUN ",bug=pad");
-    assert_string_equal(test_findings("run", "error"), "unexplained@d");
+ assert_string_equal(test_findings("run", "error"), "attribute-changed@d");
     assert_evidence("optimizers", "[\"PadFusion\"]");
     assert_evidence("workaround", "\"switch_off(1)\"");
     assert_qcheck(0, "PASS", RUN ",bug=pad,off=PadFusion");
@@ -99,12 +99,24 @@ static void the_case_keeps_the_neighbour_and_the_opset(G_GNUC_UNUSED void **stat
     assert_qcheck(1, "FAIL", RUN ",bug=pad");
     assert_qcheck(0, "with 3 nodes", "repro run --out case --runtime " RUNNER ",bug=pad");
     int64_t opset = 0;
-    g_autoptr(QcGraph) graph = qc_onnx_load_stated(test_path("case/model.onnx"), &opset, NULL);
+    g_autoptr(QcGraph) graph =
+        qc_onnx_load_stated(test_path("case/model.onnx"), (QcConditions){0}, &opset, NULL);
     assert_int_equal(opset, 12);
     assert_string_equal(graph->nodes[2]->op, "Abs");
     assert_qcheck(1, "switching off PadFusion", "run case --runtime " RUNNER ",bug=pad");
     assert_qcheck(0, "PASS", "run case --runtime " RUNNER);
     assert_qcheck(1, "NOT REPRODUCED", "repro run --out other --runtime " RUNNER);
+}
+
+/* The recording has only the outputs, so it cannot tell the node. */
+static void a_recordings_fault_is_cut_out_on_its_runtime(G_GNUC_UNUSED void **state) {
+    g_autoptr(GString) wrong = g_string_new(MODEL);
+    g_string_replace(wrong, "Pad(b, pads)", "Pad(b, pads, shift)", 1);
+    test_write("wrong.onnxtxt", wrong->str);
+    assert_qcheck(0, "", "eval wrong.onnxtxt --inputs '{seed: 1, samples: 4}' --out recorded.h5");
+    assert_qcheck(1, "FAIL",
+                  "run model.onnxtxt --inputs '{seed: 1, samples: 4}' --recorded recorded.h5 --out run");
+    assert_qcheck(0, "at 'd', with 3 nodes", "repro run --out cut --runtime " RUNNER ",bug=pad");
 }
 
 static void no_file_starts_a_program(G_GNUC_UNUSED void **state) {
@@ -122,6 +134,7 @@ int main(void) {
         cmocka_unit_test(a_wrong_shape_and_a_crash_are_tracked_down),
         cmocka_unit_test(a_failing_runner_loses_no_earlier_result),
         cmocka_unit_test(the_case_keeps_the_neighbour_and_the_opset),
+        cmocka_unit_test(a_recordings_fault_is_cut_out_on_its_runtime),
         cmocka_unit_test(no_file_starts_a_program),
     };
     return cmocka_run_group_tests(tests, write_models, NULL);
