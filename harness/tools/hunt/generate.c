@@ -54,10 +54,13 @@ static QcFrame *inputs_of(const QcSketch *s, const QcGraph *graph) {
 }
 
 static QcTensor *shaken(const QcTensor *tensor, QcRandom *random, double share) {
+    const double ORDINARY = 30; /* what is larger is a mask, and says nothing of its neighbours */
     QcTensor *result = qc_tensor_copy(tensor);
-    double size = share * qc_tensor_max_abs(tensor);
-    for (size_t i = 0; i < tensor->count; i++)
-        qc_tensor_set(result, i, qc_tensor_get(tensor, i) + (qc_random_bits(random) & 1 ? size : -size));
+    double terms = fmin(qc_tensor_max_abs(tensor), ORDINARY); /* a small result may be a sum of larger ones */
+    for (size_t i = 0; i < tensor->count; i++) {
+        double value = qc_tensor_get(tensor, i), shake = share * fmax(fabs(value), terms);
+        qc_tensor_set(result, i, value + (qc_random_bits(random) & 1 ? shake : -shake));
+    }
     return result;
 }
 

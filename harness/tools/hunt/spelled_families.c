@@ -155,6 +155,59 @@ static int attention(QcSketch *s) {
     return qc_put(s, QC_IDS(weights, qc_put_other(s, shape)), "MatMul");
 }
 
+static int dense(QcSketch *s, int x, int64_t width) {
+    int y = qc_put(s, QC_IDS(x, qc_put_weight(s, QC_SHAPE(width, width))), "MatMul");
+    return qc_put(s, QC_IDS(y, qc_put_weight(s, QC_SHAPE(width))), "Add");
+}
+
+static int heads(QcSketch *s, int x, int64_t width, QcShape order) {
+    int y = dense(s, x, width);
+    y = qc_put(s, QC_IDS(y, qc_put_ints(s, QC_SHAPE(0, 0, 2, width / 2))), "Reshape");
+    return qc_put_transpose(s, y, order);
+}
+
+static int token_ids(QcSketch *s, QcShape shape, int64_t count) {
+    QcTensor *ids = qc_tensor_empty(QC_I64, shape);
+    for (size_t i = 0; i < ids->count; i++)
+        qc_tensor_set(ids, i, qc_roll(s, 0, count - 1));
+    return qc_put_fed(s, ids);
+}
+
+static int embedding(QcSketch *s, QcShape tokens, int64_t width) {
+    int table = qc_put_weight(s, QC_SHAPE(9, width));
+    int words = qc_put(s, QC_IDS(table, token_ids(s, tokens, 9)), "Gather");
+    QcShape places = QC_SHAPE(qc_odds(s, 50) ? 1 : tokens.dims[0], tokens.dims[1], width);
+    return qc_put(s, QC_IDS(words, qc_put_weight(s, places)), "Add");
+}
+
+/* Its first token is never masked: a row with none has no defined weights. */
+static int token_mask(QcSketch *s, QcShape tokens) {
+    int mask = token_ids(s, tokens, 2);
+    for (int64_t row = 0; row < tokens.dims[0]; row++)
+        qc_tensor_set(s->values->at[mask], row * tokens.dims[1], 1);
+    for (int axis = 1; axis <= 2; axis++)
+        mask = qc_put(s, QC_IDS(mask, qc_put_ints(s, QC_SHAPE(axis + (axis == 2 && qc_slip(s))))), "Unsqueeze");
+    int kept = qc_put(s, QC_IDS(mask), "Cast to=%d", QC_F32);
+    int masked = qc_put(s, QC_IDS(qc_put_number(s, 1), kept), "Sub");
+    return qc_put(s, QC_IDS(masked, qc_put_number(s, qc_pick(s, "-10000|-30|-2"))), "Mul");
+}
+
+/* The first layer of a BERT, up to the norm after its attention. */
+static int encoder(QcSketch *s) {
+    const int64_t width = 8;
+    QcShape tokens = QC_SHAPE(qc_roll(s, 1, 2), s->side);
+    int x = qc_step_layer_norm(s, embedding(s, tokens, width));
+    int query = heads(s, x, width, QC_SHAPE(0, 2, 1, 3));
+    int scores = qc_put(s, QC_IDS(query, heads(s, x, width, QC_SHAPE(0, 2, 3, 1))), "MatMul");
+    scores = qc_put(s, QC_IDS(scores, qc_put_number(s, qc_slip(s) ? 3 : 2)), "Div");
+    scores = qc_put(s, QC_IDS(scores, token_mask(s, tokens)), "Add");
+    int weights = qc_put(s, QC_IDS(scores), "Softmax axis=%s", qc_slip(s) ? "1|2" : "3|-1");
+    int mixed = qc_put(s, QC_IDS(weights, heads(s, x, width, QC_SHAPE(0, 2, 1, 3))), "MatMul");
+    mixed = qc_put_transpose(s, mixed, QC_SHAPE(0, 2, 1, 3));
+    mixed = qc_put(s, QC_IDS(mixed, qc_put_ints(s, QC_SHAPE(0, 0, width))), "Reshape");
+    return qc_step_layer_norm(s, qc_put_pair(s, dense(s, mixed, width), "Add", x));
+}
+
 const QcFamily QC_SPELLED_FAMILIES[] = {
     {"layer-norm", layer_norm, 0},
     {"rms-norm", rms_norm, 0},
@@ -166,5 +219,6 @@ const QcFamily QC_SPELLED_FAMILIES[] = {
     {"hard-gate", hard_gate, 10},
     {"softmax", softmax, 0},
     {"attention", attention, 20},
+    {"encoder", encoder, 0},
     {0},
 };
