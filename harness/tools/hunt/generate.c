@@ -6,6 +6,7 @@
 
 #include "harness/tools/hunt/families.h"
 #include "harness/tools/hunt/quantize.h"
+#include "harness/tools/hunt/restate.h"
 #include "reference/kernels/base/eval.h"
 #include "reference/ops.h"
 #include "reference/passes.h"
@@ -125,8 +126,9 @@ static QcDrawn finish(QcSketch *s, const QcFamily *family) {
     }
     if (!usable)
         return (QcDrawn){0};
-    QcFrame *inputs = inputs_of(s, graph);
-    return (QcDrawn){g_steal_pointer(&graph), inputs, family->name};
+    int64_t opset = (int64_t)qc_pick(s, "12|13|13|17|17|18|19|21|21|21|22|23");
+    QcGraph *stated = qc_restate(graph, opset);
+    return (QcDrawn){stated ? stated : qc_graph_copy(graph), stated ? opset : QC_OPSET, inputs_of(s, graph), family->name};
 }
 
 static QcDrawn attempt(QcRandom *random, const QcFamily *family) {

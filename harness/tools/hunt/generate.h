@@ -5,6 +5,7 @@
 
 typedef struct {
     QcGraph *graph;
+    int64_t opset; /* at which the graph is stated */
     QcFrame *inputs;
     const char *family;
 } QcDrawn;
