@@ -94,7 +94,8 @@ static bool check_operands(const QcCommand *command, GStrv operands, GError **er
                        command->example);
     if (count > command->max_operands)
         return qc_fail(error, "`qcheck %s` takes %s, and '%s' is one too many", command->name,
-                       command->operands, operands[command->max_operands]);
+                       *command->operands ? command->operands : "only options",
+                       operands[command->max_operands]);
     for (int i = 0; i < count; i++)
         if (!*operands[i])
             return qc_fail(error, "`qcheck %s` takes %s, and operand %d is empty", command->name,

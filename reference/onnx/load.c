@@ -169,12 +169,23 @@ QcGraph *qc_onnx_load_stated(const char *path, QcConditions switches, int64_t *o
     return graph;
 }
 
-QcGraph *qc_stated_meaning(QcStated model, GError **error) {
-    g_autoptr(GArray) opsets = g_array_new(FALSE, FALSE, sizeof(int64_t));
-    g_autoptr(QcGraph) copy = qc_graph_copy(model.graph);
-    for (int n = 0; n < copy->n_nodes; n++)
+static GArray *opsets_of(QcStated model) {
+    GArray *opsets = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    for (int n = 0; n < model.graph->n_nodes; n++)
         g_array_append_val(opsets, model.opset);
+    return opsets;
+}
+
+QcGraph *qc_stated_meaning(QcStated model, GError **error) {
+    g_autoptr(GArray) opsets = opsets_of(model);
+    g_autoptr(QcGraph) copy = qc_graph_copy(model.graph);
     return qc_graph_upgrade(copy, opsets, error);
+}
+
+bool qc_stated_conforms(QcStated model, GError **error) {
+    g_autoptr(GArray) opsets = opsets_of(model);
+    g_autoptr(QcModel) undeclared = qc_model_new();
+    return qc_graph_conforms(model.graph, opsets, undeclared, error);
 }
 
 QcTensor *qc_onnx_load_tensor(const char *path, char **name, GError **error) {
