@@ -121,6 +121,7 @@ QcInputResult *qc_result_add_input(QcResult *result, const char *tensor);
 QcFinding *qc_finding_new(const char *cause, QcSeverity severity, const char *stage);
 QcFinding *qc_finding_copy(const QcFinding *finding);
 void qc_finding_free(QcFinding *finding);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcFinding, qc_finding_free)
 void qc_finding_detail(QcFinding *finding, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void qc_finding_figure(QcFinding *finding, const char *key, double value); /* null if it is not finite */
 /* Whether it stands at this tensor, or lists it among others that share its cause. */

@@ -6,8 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "harness/tools/hunt/fault.h"
+#include "harness/run/runtime_cause.h"
 #include "harness/tools/hunt/generate.h"
+#include "harness/tools/hunt/symptom.h"
 #include "reports/store/text.h"
 
 static const double PATIENCE = 20; /* seconds, for a graph that takes milliseconds */
@@ -19,7 +20,7 @@ typedef struct {
     QcHuntTally *tally;
     GPtrArray *faults;
     GTimer *timer;
-    double shown;      /* when progress was last shown */
+    double shown; /* when progress was last shown */
     char *last_refusal;
 } Hunt;
 
@@ -35,7 +36,8 @@ static void show_progress(Hunt *hunt) {
         return;
     hunt->shown = now;
     (void)fprintf(stderr, "%s%.0f s: %" PRId64 " graphs, %d fault%s%s", live ? "\r\033[K" : "", now,
-                  graphs_run(hunt->tally), hunt->tally->faults, qc_plural(hunt->tally->faults), live ? "\r" : "\n");
+                  graphs_run(hunt->tally), hunt->tally->faults, qc_plural(hunt->tally->faults),
+                  live ? "\r" : "\n");
 }
 
 static void wipe_progress(void) {
@@ -44,8 +46,8 @@ static void wipe_progress(void) {
 }
 
 /* Making the folder is what claims its name, so nothing is ever written over. */
-static char *claim_folder(const char *out, const QcFault *fault, GError **error) {
-    g_autofree char *name = qc_fault_name(fault), *first = g_build_filename(out, name, NULL);
+static char *claim_folder(const char *out, const QcSymptom *fault, GError **error) {
+    g_autofree char *name = qc_symptom_name(fault), *first = g_build_filename(out, name, NULL);
     for (int number = 1;; number++) {
         g_autofree char *folder = number == 1 ? g_strdup(first) : g_strdup_printf("%s-%d", first, number);
         if (mkdir(folder, 0777) == 0)
@@ -68,9 +70,10 @@ static void print_fault(const Hunt *hunt, const char *folder, const QcFinding *f
     (void)fflush(hunt->stream);
 }
 
-static bool report(Hunt *hunt, const QcFault *fault, const QcDiagnosis *diagnosis, const char *family,
+static bool report(Hunt *hunt, const QcSymptom *fault, const QcDiagnosis *diagnosis, const char *family,
                    GError **error) {
     g_autoptr(QcFinding) finding = qc_diagnosis_finding(hunt->runtime, &diagnosis->outcome, diagnosis);
+    qc_name_runtime_cause(hunt->runtime, diagnosis, finding);
     int nodes = qc_trial_graph(diagnosis->piece)->n_nodes;
     qc_finding_detail(finding, "%d node%s, cut from graph %" PRId64 " of seed %" PRIu64 " (%s)", nodes,
                       qc_plural(nodes), graphs_run(hunt->tally), hunt->plan.seed, family);
@@ -85,8 +88,8 @@ static bool report(Hunt *hunt, const QcFault *fault, const QcDiagnosis *diagnosi
 static bool check_known(const Hunt *hunt, QcTrial *trial, QcOutcomeKind kind, bool *known, GError **error) {
     g_auto(QcOutcome) outcome = {0};
     for (guint i = 0; i < hunt->faults->len && !*known; i++) {
-        const QcFault *fault = hunt->faults->pdata[i];
-        if (!*fault->optimizers || !qc_fault_may_lie_in(fault, kind, qc_trial_graph(trial)))
+        const QcSymptom *fault = hunt->faults->pdata[i];
+        if (!*fault->optimizers || !qc_symptom_may_lie_in(fault, kind, qc_trial_graph(trial)))
             continue;
         if (!qc_trial_run(trial, (QcSwitches){(const char *const *)fault->optimizers}, &outcome, error))
             return false;
@@ -112,10 +115,10 @@ static bool track_down(Hunt *hunt, QcTrial **trial, QcOutcome *outcome, const ch
         diagnosis.outcome = *outcome;
         *outcome = (QcOutcome){0};
     }
-    g_autoptr(QcFault) fault =
-        qc_fault_new(diagnosis.outcome.kind, &diagnosis.cure, whole ? NULL : qc_trial_graph(diagnosis.piece));
+    g_autoptr(QcSymptom) fault = qc_symptom_new(diagnosis.outcome.kind, &diagnosis.cure,
+                                                whole ? NULL : qc_trial_graph(diagnosis.piece));
     for (guint i = 0; i < hunt->faults->len; i++)
-        if (qc_fault_is_same(hunt->faults->pdata[i], fault))
+        if (qc_symptom_is_same(hunt->faults->pdata[i], fault))
             return true;
     if (!report(hunt, fault, &diagnosis, family, error))
         return false;
@@ -131,7 +134,8 @@ static bool try_graph(Hunt *hunt, GError **error) {
         qc_trial_new(hunt->runtime, (QcStated){drawn.graph, drawn.opset}, NULL, drawn.inputs, error);
     g_auto(QcOutcome) outcome = {0}, plain = {0};
     if (!trial || !qc_trial_run(trial, (QcSwitches){0}, &outcome, error) ||
-        (outcome.kind == QC_REFUSED && !qc_trial_run(trial, (QcSwitches){.unoptimized = true}, &plain, error)))
+        (outcome.kind == QC_REFUSED &&
+         !qc_trial_run(trial, (QcSwitches){.unoptimized = true}, &plain, error)))
         return false;
     if (outcome.kind == QC_RIGHT) {
         ++*(outcome.blind ? &tally->unjudged : &tally->right);
@@ -151,18 +155,21 @@ static void print_tally(const Hunt *hunt) {
     const QcHuntTally *tally = hunt->tally;
     g_autofree char *title = qc_text_printable(qc_runtime_title(hunt->runtime));
     (void)fprintf(hunt->stream,
-                  "%s%" PRId64 " graphs of seed %" PRIu64 " in %.0f s: %" PRId64 " right, %" PRId64 " wrong, %" PRId64
-                  " that the runtime does not support, %" PRId64 " too noisy to judge\n",
-                  tally->faults ? "\n" : "", graphs_run(tally), hunt->plan.seed, g_timer_elapsed(hunt->timer, NULL),
-                  tally->right, tally->wrong, tally->unsupported, tally->unjudged);
+                  "%s%" PRId64 " graphs of seed %" PRIu64 " in %.0f s: %" PRId64 " right, %" PRId64
+                  " wrong, %" PRId64 " that the runtime does not support, %" PRId64 " too noisy to judge\n",
+                  tally->faults ? "\n" : "", graphs_run(tally), hunt->plan.seed,
+                  g_timer_elapsed(hunt->timer, NULL), tally->right, tally->wrong, tally->unsupported,
+                  tally->unjudged);
     if (tally->faults > 0)
-        (void)fprintf(hunt->stream, "FAIL  %d distinct fault%s in %s; each folder's README.md says how to see it\n",
+        (void)fprintf(hunt->stream,
+                      "FAIL  %d distinct fault%s in %s; each folder's README.md says how to see it\n",
                       tally->faults, qc_plural(tally->faults), title);
     else if (tally->right > 0)
         (void)fprintf(hunt->stream, "PASS  no fault found in %s\n", title);
     else
         (void)fprintf(hunt->stream, "INCONCLUSIVE  no graph could be judged on %s%s%s\n", title,
-                      hunt->last_refusal ? "; it last said: " : "", hunt->last_refusal ? hunt->last_refusal : "");
+                      hunt->last_refusal ? "; it last said: " : "",
+                      hunt->last_refusal ? hunt->last_refusal : "");
 }
 
 bool qc_hunt(QcRuntime *runtime, QcHuntPlan plan, FILE *stream, QcHuntTally *tally, GError **error) {
@@ -173,7 +180,7 @@ bool qc_hunt(QcRuntime *runtime, QcHuntPlan plan, FILE *stream, QcHuntTally *tal
         return qc_fail_as(error, QC_ERROR_IO, "--out %s: cannot write to a folder there: %s", plan.out,
                           g_strerror(errno));
     qc_runtime_set_patience(runtime, PATIENCE);
-    g_autoptr(GPtrArray) faults = g_ptr_array_new_with_free_func((GDestroyNotify)qc_fault_free);
+    g_autoptr(GPtrArray) faults = g_ptr_array_new_with_free_func((GDestroyNotify)qc_symptom_free);
     g_autoptr(GTimer) timer = g_timer_new();
     Hunt hunt = {runtime, plan, stream, tally, faults, timer};
     bool sound = true;

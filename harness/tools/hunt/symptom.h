@@ -8,14 +8,14 @@ typedef struct {
     QcCureKind cure;
     GStrv optimizers;
     GStrv ops; /* each once, in running order */
-} QcFault;
+} QcSymptom;
 
 /* `piece` is NULL if the graph could not be shrunk. Its operators then say nothing. */
-QcFault *qc_fault_new(QcOutcomeKind kind, const QcCure *cure, const QcGraph *piece);
-void qc_fault_free(QcFault *fault);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcFault, qc_fault_free)
+QcSymptom *qc_symptom_new(QcOutcomeKind kind, const QcCure *cure, const QcGraph *piece);
+void qc_symptom_free(QcSymptom *fault);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcSymptom, qc_symptom_free)
 
-bool qc_fault_is_same(const QcFault *a, const QcFault *b);
+bool qc_symptom_is_same(const QcSymptom *a, const QcSymptom *b);
 /* Whether a graph that went wrong in this way has what the fault needs. */
-bool qc_fault_may_lie_in(const QcFault *fault, QcOutcomeKind kind, const QcGraph *graph);
-char *qc_fault_name(const QcFault *fault); /* safe as the name of a folder */
+bool qc_symptom_may_lie_in(const QcSymptom *fault, QcOutcomeKind kind, const QcGraph *graph);
+char *qc_symptom_name(const QcSymptom *fault); /* safe as the name of a folder */

@@ -1,14 +1,15 @@
-#include "harness/tools/hunt/fault.h"
+#include "harness/tools/hunt/symptom.h"
 
 #include "reference/ops/traits.h"
 
 enum { LONGEST_NAME = 80, OPS_IN_A_NAME = 3 };
 
-static QcOutcomeKind symptom(QcOutcomeKind kind) {
+static QcOutcomeKind usual_kind(QcOutcomeKind kind) {
     return kind == QC_WRONG_SHAPE ? QC_WRONG_VALUES : kind;
 }
 
-/* Quantizers and transposes stand around the faults of many operators, so they count only where they are alone.
+/* Quantizers and transposes stand around the faults of many operators, so they count only where they are
+ * alone.
  */
 static GStrv telling_ops(const QcGraph *piece) {
     static const QcTraits LEFT_OUT[] = {QC_OP_QDQ | QC_OP_MOVER, QC_OP_QDQ, 0};
@@ -22,14 +23,15 @@ static GStrv telling_ops(const QcGraph *piece) {
     return (GStrv)g_ptr_array_free(ops, FALSE);
 }
 
-QcFault *qc_fault_new(QcOutcomeKind kind, const QcCure *cure, const QcGraph *piece) {
-    QcFault *fault = g_new(QcFault, 1);
-    *fault = (QcFault){symptom(kind), cure->kind, cure->optimizers ? g_strdupv(cure->optimizers) : g_new0(char *, 1),
-                       telling_ops(piece)};
+QcSymptom *qc_symptom_new(QcOutcomeKind kind, const QcCure *cure, const QcGraph *piece) {
+    QcSymptom *fault = g_new(QcSymptom, 1);
+    *fault =
+        (QcSymptom){usual_kind(kind), cure->kind,
+                    cure->optimizers ? g_strdupv(cure->optimizers) : g_new0(char *, 1), telling_ops(piece)};
     return fault;
 }
 
-void qc_fault_free(QcFault *fault) {
+void qc_symptom_free(QcSymptom *fault) {
     g_strfreev(fault->optimizers);
     g_strfreev(fault->ops);
     g_free(fault);
@@ -43,19 +45,20 @@ static guint count_shared(GStrv a, GStrv b) {
 }
 
 /* A rewrite needs neighbours of which any would do, so with one optimizer, one shared operator is enough. */
-bool qc_fault_is_same(const QcFault *a, const QcFault *b) {
+bool qc_symptom_is_same(const QcSymptom *a, const QcSymptom *b) {
     guint shared = count_shared(a->ops, b->ops);
     if (a->kind != b->kind)
         return false;
     if (!*a->ops || !*b->ops)
-        return !*a->ops && !*b->ops && g_strv_equal((const char *const *)a->optimizers, (const char *const *)b->optimizers);
+        return !*a->ops && !*b->ops &&
+               g_strv_equal((const char *const *)a->optimizers, (const char *const *)b->optimizers);
     if (*a->optimizers || *b->optimizers)
         return count_shared(a->optimizers, b->optimizers) > 0 && shared > 0;
     return shared == MIN(g_strv_length(a->ops), g_strv_length(b->ops));
 }
 
-bool qc_fault_may_lie_in(const QcFault *fault, QcOutcomeKind kind, const QcGraph *graph) {
-    bool has_all = fault->kind == symptom(kind);
+bool qc_symptom_may_lie_in(const QcSymptom *fault, QcOutcomeKind kind, const QcGraph *graph) {
+    bool has_all = fault->kind == usual_kind(kind);
     for (char **op = fault->ops; has_all && *op; op++) {
         has_all = false;
         for (int n = 0; n < graph->n_nodes; n++)
@@ -64,13 +67,13 @@ bool qc_fault_may_lie_in(const QcFault *fault, QcOutcomeKind kind, const QcGraph
     return has_all;
 }
 
-char *qc_fault_name(const QcFault *fault) {
+char *qc_symptom_name(const QcSymptom *fault) {
     static const char *const ENDINGS[] = {[QC_WRONG_VALUES] = "",
                                           [QC_REFUSED] = "-refusal",
                                           [QC_CRASHED] = "-crash",
                                           [QC_HUNG] = "-hang",
                                           [QC_GARBLED] = "-protocol"};
-    GString *name = g_string_new(*fault->optimizers                   ? *fault->optimizers
+    GString *name = g_string_new(*fault->optimizers                    ? *fault->optimizers
                                  : fault->cure == QC_CURED_UNOPTIMIZED ? "optimizer"
                                                                        : "kernel");
     for (int i = 0; i < OPS_IN_A_NAME && fault->ops[i]; i++)
