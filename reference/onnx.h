@@ -33,7 +33,7 @@ typedef struct {
 } QcStated;
 
 /* Sorted and with its functions inlined, but with no operator rewritten. */
-QcGraph *qc_onnx_load_stated(const char *path, int64_t *opset, GError **error);
+QcGraph *qc_onnx_load_stated(const char *path, QcConditions switches, int64_t *opset, GError **error);
 QcGraph *qc_stated_meaning(QcStated model, GError **error); /* as qc_onnx_load would give it */
 bool qc_stated_conforms(QcStated model, GError **error);    /* to the types and attributes of its opset */
 bool qc_stated_save(QcStated model, const char *path, GError **error); /* in the binary form */

@@ -27,6 +27,10 @@ static void restate_node(const QcGraph *graph, QcNode *node, int64_t opset) {
 static bool fits(const QcNode *node, int64_t opset) {
     if (qc_node_has(node, QC_OP_SOFTMAX))
         return opset >= 13 || qc_node_int(node, "axis", 0) == -1;
+    if (qc_node_has(node, QC_OP_QDQ))
+        return opset >= 13 || !qc_node_attribute(node, "axis");
+    if (qc_node_is(node, "LayerNormalization")) /* which only ONNX Runtime had before */
+        return opset >= 17;
     return opset >= 19 || !g_str_equal(qc_node_string(node, "mode", ""), "wrap");
 }
 
