@@ -27,7 +27,10 @@ static void look_up(const QcTensor *table, const uint8_t *bytes, size_t first, s
 }
 
 static bool fill(Table *self, GError **error) {
-    g_autoptr(QcTensor) every = qc_tensor_empty(self->dtype, QC_SHAPE(ENTRIES));
+    QcShape shape = {MAX(self->least_rank, 1)}; /* PRelu wants as many axes as its slope has */
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = axis == 0 ? ENTRIES : 1;
+    g_autoptr(QcTensor) every = qc_tensor_empty(self->dtype, shape);
     for (int i = 0; i < ENTRIES; i++)
         ((uint8_t *)every->data)[i] = (uint8_t)i;
     return self->base.fallback->run(self->base.fallback, &every, &self->table, error);
