@@ -93,11 +93,49 @@ static Liberty liberty_of(const QcOracle *oracle, const bool *is_data, const QcN
     return !is_data[own] && oracle->precision != QC_WORKING_FORMAT ? STORED_COARSER : AS_IT_IS;
 }
 
+/* The node that computed a value, past those that only hand on its elements. */
+static const QcNode *origin_of(const QcGraph *graph, int value) {
+    const QcNode *writer = qc_graph_producer(graph, value);
+    while (qc_node_has(writer, QC_OP_MOVER | QC_OP_PICK) && !qc_node_has(writer, QC_OP_JOIN))
+        writer = qc_graph_producer(graph, writer->inputs[0]);
+    return writer;
+}
+
+/* What the runtime computes from parameters alone is rounded too, as long as it is more than moving them. */
+static void mark_computed(const QcGraph *graph, bool *varies) {
+    for (int n = 0; n < graph->n_nodes; n++) {
+        const QcNode *node = graph->nodes[n];
+        bool computed = false;
+        for (int i = 0; i < node->n_inputs && !qc_node_has(node, QC_OP_MEASURE); i++)
+            computed |= node->inputs[i] != QC_NONE &&
+                        (varies[node->inputs[i]] ||
+                         (!qc_node_has(node, QC_OP_MOVER | QC_OP_PICK | QC_OP_CAST | QC_OP_IDENTITY) &&
+                          qc_node_has(origin_of(graph, node->inputs[i]), QC_OP_DEQUANTIZE)));
+        for (int i = 0; i < node->n_outputs; i++)
+            if (node->outputs[i] != QC_NONE)
+                varies[node->outputs[i]] |= computed;
+    }
+}
+
+/* An output that folding has made a constant was computed, and so is no more exact than any other. */
+static void loosen_folded_outputs(QcOracle *oracle) {
+    QcGraph *loose = oracle->loose;
+    for (int i = 0; i < loose->n_outputs; i++) {
+        const QcValue *output = loose->values[loose->outputs[i]];
+        if (!output->constant || !qc_dtype_is_float(output->dtype))
+            continue;
+        loose->outputs[i] =
+            qc_graph_apply(loose, "Identity", "folded", QC_IDS(loose->outputs[i]))->outputs[0];
+        qc_graph_set_type(loose, loose->outputs[i], output);
+        oracle->liberties[loose->outputs[i]] = STORED_COARSER;
+    }
+}
+
 static void loosen(QcOracle *oracle) {
     const QcGraph *graph = oracle->graph;
     QcGraph *loose = oracle->loose = qc_graph_copy_values(graph);
     g_autofree bool *is_data = qc_graph_data_values(graph);
-    oracle->liberties = g_new0(Liberty, graph->n_values + 2 * graph->n_nodes + 1);
+    oracle->liberties = g_new0(Liberty, graph->n_values + 2 * graph->n_nodes + graph->n_outputs + 1);
     for (int n = 0; n < graph->n_nodes; n++) {
         const QcNode *node = graph->nodes[n];
         int operands[] = {QC_NONE, QC_NONE};
@@ -114,7 +152,9 @@ static void loosen(QcOracle *oracle) {
             if (operands[i] != QC_NONE)
                 copy->inputs[i] = operands[i];
     }
+    loosen_folded_outputs(oracle);
     oracle->is_data = qc_graph_data_values(loose);
+    mark_computed(loose, oracle->is_data);
     oracle->plan = qc_plan_new(loose, qc_kernel_float);
 }
 
@@ -173,14 +213,6 @@ static Steps steps_of(const QcNode *node, const QcFrame *values, QcShape shape) 
 static double step_at(Steps steps, size_t index) {
     return steps.inner ? fabs(qc_tensor_get(steps.scale, index / steps.inner % steps.scale->count))
                        : steps.largest;
-}
-
-/* The node that computed a value, past those that only hand on its elements. */
-static const QcNode *origin_of(const QcGraph *graph, int value) {
-    const QcNode *writer = qc_graph_producer(graph, value);
-    while (qc_node_has(writer, QC_OP_MOVER | QC_OP_PICK) && !qc_node_has(writer, QC_OP_JOIN))
-        writer = qc_graph_producer(graph, writer->inputs[0]);
-    return writer;
 }
 
 /* A runtime may add a table's error to its rounding. The noise has half the most that they reach together. */

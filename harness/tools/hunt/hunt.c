@@ -59,28 +59,30 @@ static char *claim_folder(const char *out, const QcSymptom *fault, GError **erro
     }
 }
 
-static void print_fault(const Hunt *hunt, const char *folder, const QcFinding *finding) {
-    g_autofree char *place = qc_text_shell(folder), *message = qc_text_printable(finding->message);
-    wipe_progress();
-    (void)fprintf(hunt->stream, "%s\n  %s\n", place, message);
+static char *details_of(const QcFinding *finding) {
+    GString *text = g_string_new(NULL);
     for (guint i = 0; i < finding->details->len; i++) {
         g_autofree char *detail = qc_text_printable(finding->details->pdata[i]);
-        (void)fprintf(hunt->stream, "  = %s\n", detail);
+        g_string_append_printf(text, "  = %s\n", detail);
     }
-    (void)fflush(hunt->stream);
+    return g_string_free(text, FALSE);
 }
 
+/* The evidence for a cause is left to the folder's README. */
 static bool report(Hunt *hunt, const QcSymptom *fault, const QcDiagnosis *diagnosis, const char *family,
                    GError **error) {
     g_autoptr(QcFinding) finding = qc_diagnosis_finding(hunt->runtime, &diagnosis->outcome, diagnosis);
-    qc_name_runtime_cause(hunt->runtime, diagnosis, finding);
     int nodes = qc_trial_graph(diagnosis->piece)->n_nodes;
     qc_finding_detail(finding, "%d node%s, cut from graph %" PRId64 " of seed %" PRIu64 " (%s)", nodes,
                       qc_plural(nodes), graphs_run(hunt->tally), hunt->plan.seed, family);
-    g_autofree char *folder = claim_folder(hunt->plan.out, fault, error);
+    g_autofree char *details = details_of(finding), *folder = claim_folder(hunt->plan.out, fault, error);
+    qc_name_runtime_cause(hunt->runtime, diagnosis, finding);
     if (!folder || !qc_diagnosis_write(diagnosis, finding, folder, error))
         return false;
-    print_fault(hunt, folder, finding);
+    g_autofree char *place = qc_text_shell(folder), *message = qc_text_printable(finding->message);
+    wipe_progress();
+    (void)fprintf(hunt->stream, "%s\n  error[%s]: %s\n%s", place, finding->cause, message, details);
+    (void)fflush(hunt->stream);
     return true;
 }
 

@@ -73,7 +73,9 @@ char *qc_symptom_name(const QcSymptom *fault) {
                                           [QC_CRASHED] = "-crash",
                                           [QC_HUNG] = "-hang",
                                           [QC_GARBLED] = "-protocol"};
-    GString *name = g_string_new(*fault->optimizers                    ? *fault->optimizers
+    guint count =
+        g_strv_length(fault->optimizers); /* the earlier ones mostly prepare the ground for the last */
+    GString *name = g_string_new(count > 0                             ? fault->optimizers[count - 1]
                                  : fault->cure == QC_CURED_UNOPTIMIZED ? "optimizer"
                                                                        : "kernel");
     for (int i = 0; i < OPS_IN_A_NAME && fault->ops[i]; i++)

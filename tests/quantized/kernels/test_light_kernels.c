@@ -111,6 +111,16 @@ static void a_table_follows_branches_and_scalar_constants(G_GNUC_UNUSED void **s
     }
 }
 
+static void a_table_takes_a_slope_of_several_axes(G_GNUC_UNUSED void **state) {
+    QcRandom random = qc_random_new(1, "slope");
+    g_auto(TestCase) test = test_case_new();
+    int x = test_case_input(&test, &random, SHAPE, (QcQparams){QC_I8, 0.05F, -9});
+    int slope =
+        qc_graph_add_constant(test.body, "slope", qc_random_tensor(&random, QC_SHAPE(1, 1, 1), 0.3, 0.1));
+    test_case_finish(&test, apply(&test, "PRelu", QC_IDS(x, slope)), QC_U8);
+    assert_string_equal(test_kernel_check(qc_kernel_exact, &test, EXACT, "slope"), "plain:table");
+}
+
 static void a_lone_quantize_handles_non_finite_values(G_GNUC_UNUSED void **state) {
     for (int i = 0; i < INTEGER_DTYPES; i++) {
         QcRandom random = qc_random_new(i, "special");
@@ -128,6 +138,7 @@ int main(void) {
         cmocka_unit_test(a_reshape_with_equal_qparams_copies_nothing),
         cmocka_unit_test(damaged_scales_are_taken_literally),
         cmocka_unit_test(a_table_follows_branches_and_scalar_constants),
+        cmocka_unit_test(a_table_takes_a_slope_of_several_axes),
         cmocka_unit_test(a_lone_quantize_handles_non_finite_values),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
