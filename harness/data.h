@@ -60,6 +60,7 @@ QcDataset *qc_dataset_of_tensors(const QcFrame *inputs, const QcGraph *graph, GE
 void qc_dataset_free(QcDataset *dataset);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcDataset, qc_dataset_free)
 
+bool qc_dataset_is_cache(const QcDataset *dataset, int input); /* one that starts empty without data */
 int64_t qc_dataset_count(const QcDataset *dataset);
 void qc_dataset_truncate(QcDataset *dataset, int64_t most); /* keeps the first samples */
 /* Reads from sample `first` on: `wanted` samples, unless the data ends, the model fixes its batch size, or

@@ -31,7 +31,8 @@ typedef struct {
     GArray *fused; /* of QcFusedCount */
     GArray *max_abs_error, *min_sqnr_db, *min_agreement,
         *max_top1_drop; /* of QcBound; the last two in percent */
-    GArray *findings;   /* of QcExpectedFinding; NULL if the key is absent, as an empty list says something */
+    GArray *max_kl_divergence, *min_top1_agreement, *max_perplexity, *min_pooled_cosine;
+    GArray *findings; /* of QcExpectedFinding; NULL if the key is absent, as an empty list says something */
 } QcExpectations;
 
 typedef struct {
@@ -55,6 +56,9 @@ typedef struct {
     char *inject;     /* FAULT or FAULT@NODE */
     GStrv leaf;       /* globs of scopes */
     int64_t keep;     /* samples logged in full; 2 unless given */
+    char *mask;       /* an input, or "none" */
+    int64_t decode;   /* steps after the given tokens */
+    int64_t batch;    /* samples at a time; 0 leaves that to the run */
     GStrv allow;      /* CAUSE or CAUSE@GLOB */
     QcExpectations expect;
     struct {

@@ -22,7 +22,7 @@ extern const QcCommand QC_RUN_COMMAND, QC_GRAPH_COMMAND, QC_EVAL_COMMAND, QC_SHO
 int qc_cli_main(char **argv);
 
 /* Flags that override a suite's keys. */
-enum { QC_SUITE_FLAG_COUNT = 16 };
+enum { QC_SUITE_FLAG_COUNT = 19 };
 typedef struct {
     const char *keys; /* those that the command takes, separated by spaces; NULL for all */
     char *values[QC_SUITE_FLAG_COUNT];

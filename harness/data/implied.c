@@ -60,6 +60,10 @@ void qc_dataset_plan_implied(QcDataset *dataset) {
     }
 }
 
+bool qc_dataset_is_cache(const QcDataset *dataset, int input) {
+    return dataset->ports[input].optional && !dataset->ports[input].value->pin;
+}
+
 static bool check_pin(const QcValue *value, const QcTensor *given, GError **error) {
     bool on = value->pin == QC_PINNED_TRUE;
     for (size_t i = 0; value->pin && i < given->count; i++)

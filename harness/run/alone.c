@@ -19,11 +19,13 @@ static bool measure_batch(QcDeployment *deployment, QcOutputs *outputs, const Qc
     return true;
 }
 
-static void measure_inputs(const QcGraph *graph, const QcBatch *batch, QcResult *result) {
+static void measure_inputs(const QcJob *job, const QcBatch *batch, QcResult *result) {
+    const QcGraph *graph = job->model;
     for (int i = 0; i < graph->n_inputs; i++) {
         g_autoptr(QcTensor) input = qc_batch_trim(batch, batch->inputs->at[i]);
         if ((guint)i == result->inputs->len)
-            qc_result_add_input(result, graph->values[graph->inputs[i]]->name);
+            qc_result_add_input(result, graph->values[graph->inputs[i]]->name)->is_cache =
+                qc_dataset_is_cache(job->inputs, i);
         qc_range_stats_add(&((QcInputResult *)result->inputs->pdata[i])->range, input, QC_UNQUANTIZED);
     }
 }
@@ -35,15 +37,16 @@ bool qc_check_alone(const QcJob *job, QcDeployment *deployment, QcResult *result
                        "--baseline compares nodes, and a run on a runtime has none without a --candidate; "
                        "use `qcheck diff` on the two runs");
     g_autoptr(QcOutputs) outputs = qc_outputs_new(job, job->model, result);
-    int64_t size = 0, total = result->samples = qc_dataset_count(job->inputs);
-    if (!qc_batch_size(job->inputs, &size, error))
+    int64_t size = result->batch_size = job->suite->batch,
+            total = result->samples = qc_dataset_count(job->inputs);
+    if (size == 0 && !qc_batch_size(job->inputs, &size, error))
         return false;
     for (int64_t first = 0; first < total;) {
         QcBatch batch;
         if (!qc_dataset_read(job->inputs, first, size, &batch, error))
             return false;
         G_GNUC_UNUSED g_autoptr(QcFrame) inputs = batch.inputs;
-        measure_inputs(job->model, &batch, result);
+        measure_inputs(job, &batch, result);
         if (!measure_batch(deployment, outputs, &batch, first, error))
             return false;
         first += batch.samples;

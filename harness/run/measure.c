@@ -8,8 +8,10 @@
 #include "harness/ladder.h"
 #include "harness/ladder/recorded.h"
 #include "harness/run/chooser.h"
+#include "harness/run/decode.h"
 #include "harness/run/leaves.h"
 #include "harness/run/outputs.h"
+#include "reference/kernels/base/eval.h"
 #include "reports/render/terminal.h"
 
 enum {
@@ -32,6 +34,8 @@ typedef struct {
     QcBatch batch;
     int64_t number, first;
     bool logged;
+    int64_t step;                      /* of decoding; 0 for the given tokens */
+    QcFrame *own_outputs, *own_inputs; /* the subject's, while it decodes */
     QcFrame *floats;
     QcFrame *fed;    /* the reference's tensors in the subject's forms */
     QcFrame *shadow; /* the values of the segment that is being shadowed */
@@ -45,14 +49,58 @@ static bool log_tensor(const Measurement *run, const QcNodeCheck *node, const ch
     return qc_run_folder_log(run->folder, node->segment->tensor, lane, run->number, trimmed, qparams, error);
 }
 
+/* What counts of a tensor of the reference's value. Padding becomes NaN, which statistics leave out where
+ * both sides have it; integers are dequantized for that. */
+static QcTensor *counted(const Measurement *run, int value, const QcTensor *tensor, QcQparams qparams) {
+    const QcPadding *padding = &run->check->padding;
+    g_autoptr(QcTensor) real = !padding->any || qc_dtype_is_float(tensor->dtype) ? qc_tensor_ref(tensor)
+                               : qparams.dtype == QC_UNDEFINED ? qc_tensor_cast(tensor, QC_F64)
+                                                               : qc_dequantize(tensor, qparams, QC_F64);
+    g_autoptr(QcTensor) filled = qc_padding_fill(padding, value, real, NAN);
+    return qc_batch_trim(&run->batch, filled);
+}
+
+static void add_range(const Measurement *run, QcRangeStats *range, int value, QcQparams qparams) {
+    g_autoptr(QcTensor) tensor = counted(run, value, run->floats->at[value], QC_UNQUANTIZED);
+    double nans = range->nans;
+    qc_range_stats_add(range, tensor, qparams);
+    if (!run->check->padding.any)
+        return;
+    g_autoptr(QcTensor) zeroed = qc_padding_fill(&run->check->padding, value, run->floats->at[value], 0);
+    g_autoptr(QcTensor) trimmed = qc_batch_trim(&run->batch, zeroed);
+    QcRangeStats own = {0}; /* the NaNs that are no padding */
+    qc_range_stats_add(&own, trimmed, QC_UNQUANTIZED);
+    range->nans = nans + own.nans;
+}
+
+/* A key that both sides hide counts no more than padding does, whatever number each hides it with. */
+static void leave_out_hidden_keys(QcTensor **ours, QcTensor **theirs) {
+    g_autoptr(QcTensor) a = qc_scores_with_keys_hidden(*ours), b = qc_scores_with_keys_hidden(*theirs);
+    for (size_t i = 0; i < a->count; i++) {
+        double *first = (double *)a->data + i, *second = (double *)b->data + i;
+        if (*first != *second && (*first == -INFINITY || *second == -INFINITY)) {
+            *first = qc_tensor_get(*ours, i);
+            *second = qc_tensor_get(*theirs, i);
+        }
+    }
+    qc_tensor_unref(*ours);
+    qc_tensor_unref(*theirs);
+    *ours = g_steal_pointer(&a);
+    *theirs = g_steal_pointer(&b);
+}
+
 /* Shapes that differ are the ladder's to report. */
 static void compare(const Measurement *run, const QcNodeCheck *node, QcErrorStats *stats,
                     const QcTensor *actual, QcQparams qparams) {
     const QcTensor *expected = run->floats->at[node->segment->reference_value];
     if (!qc_shape_equal(expected->shape, actual->shape))
         return;
-    g_autoptr(QcTensor) ours = qc_batch_trim(&run->batch, expected);
-    g_autoptr(QcTensor) theirs = qc_batch_trim(&run->batch, actual);
+    int value = node->segment->reference_value;
+    g_autoptr(QcTensor) ours = counted(run, value, expected, QC_UNQUANTIZED);
+    g_autoptr(QcTensor) theirs = counted(run, value, actual, qparams);
+    qparams = run->check->padding.any ? QC_UNQUANTIZED : qparams;
+    if (run->check->roles[value].is_scores && node->segment->view.qparams.dtype == QC_UNDEFINED)
+        leave_out_hidden_keys(&ours, &theirs);
     int axis = node->row->channel_axis < ours->shape.rank ? node->row->channel_axis : QC_NONE;
     double spoilt = stats->non_finite, noise = qc_error_stats_add(stats, ours, theirs, qparams, axis);
     if (stats == &node->row->shadow)
@@ -66,8 +114,11 @@ static bool measure_inputs(const Measurement *run, GError **error) {
     for (int i = 0; i < graph->n_inputs; i++) {
         g_autoptr(QcTensor) input = qc_batch_trim(&run->batch, run->batch.inputs->at[i]);
         const char *name = graph->values[graph->inputs[i]]->name;
-        if (run->number == 0)
-            qc_result_add_input(result, name)->picture = qc_input_picture(input);
+        if (run->number == 0) {
+            QcInputResult *row = qc_result_add_input(result, name);
+            row->is_cache = qc_dataset_is_cache(run->check->job->inputs, i);
+            row->picture = row->is_cache ? NULL : qc_input_picture(input);
+        }
         qc_range_stats_add(&((QcInputResult *)result->inputs->pdata[i])->range, input, QC_UNQUANTIZED);
         if (run->logged && !qc_run_folder_log_input(run->folder, name, run->number, input, error))
             return false;
@@ -150,8 +201,7 @@ static bool shadow_node(Measurement *run, QcNodeCheck *node, GError **error) {
     g_autoptr(QcTensor) actual = run_shadow(run, segment, &problem);
     if (!actual)
         return note_breakdown(run->check, problem, error);
-    g_autoptr(QcTensor) trimmed = qc_batch_trim(&run->batch, expected);
-    qc_range_stats_add(&node->row->range, trimmed, segment->view.qparams);
+    add_range(run, &node->row->range, segment->reference_value, segment->view.qparams);
     double worst_before = node->row->shadow.max_abs_error;
     compare(run, node, &node->row->shadow, actual, segment->view.qparams);
     for (guint i = 0; i < segment->steps->len; i++)
@@ -186,6 +236,7 @@ static bool measure_outputs(Measurement *run, const QcFrame *quantized, GError *
         return false;
     g_auto(QcTargets) targets =
         qc_targets_of(run->bench->gauge, run->floats, run->batch.samples, run->batch.rows);
+    targets.decoded = run->step > 0;
     for (int i = 0; i < graph->n_outputs; i++) {
         const QcNodeCheck *node = qc_check_node_of(run->check, graph->values[graph->outputs[i]]->name);
         int value = run->check->pairing->outputs[i];
@@ -209,8 +260,10 @@ static bool measure_outputs(Measurement *run, const QcFrame *quantized, GError *
         double noise_before = stats->noise;
         g_autoptr(QcTensor) real =
             qparams.dtype == QC_UNDEFINED ? qc_tensor_ref(actual) : qc_dequantize(actual, qparams, QC_F64);
-        g_autoptr(QcTensor) ours = qc_batch_trim(&run->batch, expected);
-        g_autoptr(QcTensor) theirs = qc_batch_trim(&run->batch, real);
+        g_autoptr(QcTensor) ours = counted(run, graph->outputs[i], expected, QC_UNQUANTIZED);
+        g_autoptr(QcTensor) theirs = counted(run, graph->outputs[i], real, QC_UNQUANTIZED);
+        if (run->own_outputs)
+            qc_frame_take(run->own_outputs, i, qc_tensor_ref(real));
         if (!qc_outputs_add(run->outputs, i, ours, theirs, node ? node->row->channel_axis : QC_NONE,
                             &run->batch, run->first, error))
             return false;
@@ -228,24 +281,46 @@ static bool begin_batch(Measurement *run, GError **error) {
         qc_plan_run(pipeline->reference_plan, run->batch.inputs->at, (QcRunOptions){.keep_all = true}, error);
     run->fed = qc_frame_new(pipeline->lowered->n_values);
     run->shadow = qc_frame_new(pipeline->lowered->n_values);
+    if (run->floats)
+        run->check->padding = qc_padding_of(&run->bench->gauge->sequences, run->floats);
     return run->floats != NULL;
 }
 
 static void end_batch(Measurement *run) {
-    QcFrame **frames[] = {&run->floats, &run->fed, &run->shadow, &run->batch.inputs, &run->check->own};
+    QcFrame **frames[] = {&run->floats,       &run->fed,        &run->shadow,
+                          &run->batch.inputs, &run->own_inputs, &run->check->own};
     for (size_t i = 0; i < G_N_ELEMENTS(frames); i++)
         g_clear_pointer(frames[i], qc_frame_free);
+    qc_padding_clear(&run->check->padding);
+}
+
+/* Ends this step of decoding, and takes the next through the reference. */
+static bool begin_step(Measurement *run, GError **error) {
+    QcFrame *inputs = qc_decode_inputs(run->bench->gauge, run->floats, NULL, error);
+    QcFrame *own = inputs && run->own_outputs
+                       ? qc_decode_inputs(run->bench->gauge, run->floats, run->own_outputs, NULL)
+                       : NULL;
+    end_batch(run);
+    run->batch.inputs = inputs;
+    run->own_inputs = own;
+    if (inputs && begin_batch(run, error))
+        return true;
+    g_prefix_error(error, "while decoding: ");
+    return false;
 }
 
 static bool measure_batch(Measurement *run, GError **error) {
     QcCheck *check = run->check;
     const QcPipeline *pipeline = check->pipeline;
     const QcFrame *floats = run->floats;
-    if (!measure_inputs(run, error))
+    if (run->step == 0 && !measure_inputs(run, error))
         return false;
-    qc_chooser_see_batch(run->chooser, &run->batch);
+    if (run->step == 0)
+        qc_chooser_see_batch(run->chooser, &run->batch);
+    check->masked |= check->padding.real != NULL;
+    check->padded |= check->padding.any;
     for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
-        if (run->number == 0)
+        if (run->number == 0 && run->step == 0)
             qc_check_describe(check, node, floats, run->batch.rows);
         if (!shadow_node(run, node, error))
             return false;
@@ -253,7 +328,8 @@ static bool measure_batch(Measurement *run, GError **error) {
     }
     if (!qc_leaves_shadow(check, floats, &run->batch, run->logged ? run->folder : NULL, run->number, error))
         return false;
-    g_autoptr(QcFrame) inputs = qc_subject_inputs(check, floats);
+    g_autoptr(QcFrame) own = run->own_inputs ? qc_graph_bind(pipeline->reference, run->own_inputs->at) : NULL;
+    g_autoptr(QcFrame) inputs = qc_subject_inputs(check, own ? own : floats);
     g_autoptr(GError) problem = NULL;
     g_autoptr(QcFrame) quantized = qc_plan_run(
         pipeline->plan, inputs->at, (QcRunOptions){.visit = visit_quantized, .data = run}, &problem);
@@ -263,6 +339,22 @@ static bool measure_batch(Measurement *run, GError **error) {
            measure_outputs(run, quantized, error);
 }
 
+/* The given tokens, and then each step of decoding. Only the former are logged. */
+static bool measure_steps(Measurement *run, GError **error) {
+    const QcCheck *check = run->check;
+    int64_t steps = check->job->suite->decode;
+    bool logged = run->logged;
+    g_autoptr(QcFrame) outputs = steps ? qc_frame_new(check->pipeline->reference->n_outputs) : NULL;
+    run->own_outputs = outputs;
+    run->step = 0;
+    bool measured = measure_batch(run, error);
+    for (run->logged = false; measured && run->step++ < steps;)
+        measured = begin_step(run, error) && measure_batch(run, error);
+    run->logged = logged;
+    run->own_outputs = NULL;
+    return measured;
+}
+
 static int64_t samples_to_replay(const QcGraph *graph) {
     size_t parameters = 0;
     for (int value = 0; value < graph->n_values; value++)
@@ -270,13 +362,16 @@ static int64_t samples_to_replay(const QcGraph *graph) {
     return parameters < SMALL_MODEL_PARAMETERS ? REPLAYED_IF_SMALL : MIN_REPLAYED;
 }
 
-/* A scale that is computed from a whole batch would make each sample's figures depend on its neighbours. */
+/* A scale that is computed from a whole batch would make each sample's figures depend on its neighbours. And
+ * samples of different lengths decode best apart. */
 bool qc_measure_batch_size(const QcCheck *check, int64_t *size, GError **error) {
     const QcGraph *graph = check->pipeline->lowered;
-    *size = 1;
-    for (int n = 0; n < graph->n_nodes; n++)
-        if (qc_node_has(graph->nodes[n], QC_OP_QUANTIZE) && graph->nodes[n]->n_outputs > 1)
-            return true;
+    *size = check->job->suite->batch ? check->job->suite->batch : check->job->suite->decode > 0;
+    for (int n = 0; *size == 0 && n < graph->n_nodes; n++)
+        *size = qc_node_has(graph->nodes[n], QC_OP_QUANTIZE) && graph->nodes[n]->n_outputs > 1;
+    check->result->batch_size = *size;
+    if (*size > 0)
+        return true;
     return qc_batch_size(check->job->inputs, size, error);
 }
 
@@ -285,15 +380,20 @@ static bool measure_all(Measurement *run, int64_t size, GError **error) {
     QcResult *result = run->check->result;
     int64_t total = result->samples = qc_dataset_count(data),
             keep = run->folder ? run->check->job->suite->keep : 0;
-    bool at_once = run->recorded && qc_recorded_needs_one_batch(run->recorded);
+    const QcJob *job = run->check->job;
+    bool at_once = run->recorded && qc_recorded_needs_one_batch(run->recorded) &&
+                   !(job->suite->batch && qc_recording_splits(job->recording, total));
+    result->decode_steps = job->suite->decode;
     for (; run->first < total; run->first += run->batch.samples, run->number++) {
         run->logged = run->first < keep;
-        int64_t wanted = MIN(size, run->logged ? keep - run->first : size);
+        int64_t wanted = MIN(size, run->logged && !job->suite->batch ? keep - run->first : size);
         bool measured = qc_dataset_read(data, run->first, at_once ? total : wanted, &run->batch, error) &&
-                        begin_batch(run, error) && measure_batch(run, error);
+                        begin_batch(run, error) && measure_steps(run, error);
         end_batch(run);
         if (!measured)
             return false;
+        if (run->number == 0 && result->batch_size) /* the model, the files or a recording may fix another */
+            result->batch_size = run->batch.rows;
         result->samples_kept += run->logged ? run->batch.samples : 0;
         qc_progress_show("checking", run->first + run->batch.samples, total);
     }
@@ -301,7 +401,7 @@ static bool measure_all(Measurement *run, int64_t size, GError **error) {
 }
 
 /* At every node; or, for an `odd` sample, at those whose error stands out on it. */
-static void replay_batch(Measurement *run, int64_t odd) {
+static void descend(Measurement *run, int64_t odd) {
     QcCheck *check = run->check;
     for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
         if (odd != QC_NONE && qc_chooser_odd_for(run->chooser, node->segment->index) != odd)
@@ -310,10 +410,22 @@ static void replay_batch(Measurement *run, int64_t odd) {
         qc_ladder_descend(check, node, run->floats, actual ? run->shadow : NULL, actual);
         clear_segment(run, node->segment);
     }
+}
+
+/* Of the steps of decoding, the last has the longest cache. */
+static bool replay_batch(Measurement *run, int64_t odd, GError **error) {
+    int64_t steps = run->check->job->suite->decode;
+    descend(run, odd);
     if (odd == QC_NONE) {
         qc_bench_add(run->bench, run->floats, &run->batch);
-        check->result->samples_replayed += run->batch.samples;
+        run->check->result->samples_replayed += run->batch.samples;
     }
+    for (int64_t step = 0; step < steps; step++)
+        if (!begin_step(run, error))
+            return false;
+    if (steps > 0)
+        descend(run, odd);
+    return true;
 }
 
 static bool replay(Measurement *run, const GArray *chosen, int64_t size, bool odd, GError **error) {
@@ -321,9 +433,7 @@ static bool replay(Measurement *run, const GArray *chosen, int64_t size, bool od
         const int64_t *next = &g_array_index(chosen, int64_t, done);
         bool ready = qc_dataset_gather(run->check->job->inputs, next, MIN(size, chosen->len - done),
                                        &run->batch, error) &&
-                     begin_batch(run, error);
-        if (ready)
-            replay_batch(run, odd ? *next : QC_NONE);
+                     begin_batch(run, error) && replay_batch(run, odd ? *next : QC_NONE, error);
         end_batch(run);
         if (!ready)
             return false;

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "harness/verdict/expect.h"
+#include "reference/passes/caches.h"
 
 struct QcOutputs {
     const QcJob *job;
@@ -18,8 +19,10 @@ struct QcOutputs {
 QcOutputs *qc_outputs_new(const QcJob *job, const QcGraph *graph, QcResult *result) {
     QcOutputs *outputs = g_new(QcOutputs, 1);
     *outputs = (QcOutputs){job, result, qc_frame_new(graph->n_outputs), .classifier = QC_NONE};
+    g_autoptr(GArray) caches = qc_graph_caches(graph);
     for (int i = 0; i < graph->n_outputs; i++)
-        qc_result_add_output(result, graph->values[graph->outputs[i]]->name);
+        qc_result_add_output(result, graph->values[graph->outputs[i]]->name)->is_cache =
+            qc_cache_at_output(caches, i) != NULL;
     return outputs;
 }
 
@@ -53,7 +56,8 @@ static void note_variation(QcOutputs *outputs, int index, const QcTensor *sample
     outputs->varied |= !qc_shape_equal(first->shape, sample->shape);
     double rounding = outputs->varied ? 0 : 8 * qc_format(QC_F32)->epsilon * qc_tensor_max_abs(first);
     for (size_t i = 0; !outputs->varied && i < sample->count; i++)
-        outputs->varied = !(fabs(qc_tensor_get(sample, i) - qc_tensor_get(first, i)) <= rounding);
+        outputs->varied =
+            fabs(qc_tensor_get(sample, i) - qc_tensor_get(first, i)) > rounding; /* padding is NaN */
 }
 
 bool qc_outputs_are_constant(const QcOutputs *outputs) {
@@ -66,7 +70,7 @@ bool qc_outputs_are_constant(const QcOutputs *outputs) {
 int64_t qc_top_class(const QcTensor *scores) {
     size_t best = 0;
     for (size_t i = 1; i < scores->count; i++)
-        if (qc_tensor_get(scores, i) > qc_tensor_get(scores, best))
+        if (qc_tensor_get(scores, i) > qc_tensor_get(scores, best) || isnan(qc_tensor_get(scores, best)))
             best = i;
     return (int64_t)best;
 }

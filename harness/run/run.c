@@ -7,6 +7,7 @@
 #include "harness/pairing/unpaired.h"
 #include "harness/run.h"
 #include "harness/run/alone.h"
+#include "harness/run/decode.h"
 #include "harness/run/environment.h"
 #include "harness/run/leaves.h"
 #include "harness/run/measure.h"
@@ -130,6 +131,9 @@ static bool check_pipeline(const QcJob *job, QcPipeline *pipeline, QcRunFolder *
     result->calibration_samples = pipeline->calibration_samples;
     qc_ladder_begin(check);
     g_autoptr(QcGauge) gauge = qc_gauge_new(pipeline->reference);
+    if (!qc_sequences_find(gauge->graph, job->suite->mask, &gauge->sequences, error) ||
+        !qc_decode_validate(job, gauge, error))
+        return false;
     g_autofree QcPartSums *sums = g_new0(QcPartSums, gauge->n_parts + 1);
     g_auto(QcBench) bench = qc_bench_new(check, gauge);
     bool constant_outputs = false;
@@ -152,6 +156,8 @@ static bool check_subject(const QcJob *job, QcRunFolder *folder, QcResult *resul
     if (job->suite->runtime && (job->recording || job->suite->inject))
         return qc_fail(error,
                        "--runtime runs a file as it is, so it goes with neither --recorded nor --inject");
+    if (job->suite->runtime && job->suite->decode)
+        return qc_fail(error, "--decode does not go with --runtime; give the runtime a cache in the inputs");
     if (job->suite->runtime && !job->candidate && !job->candidate_flaw) {
         g_autoptr(QcDeployment) deployment = qc_deployment_new(job, error);
         *backend = NULL;

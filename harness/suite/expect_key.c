@@ -12,6 +12,10 @@ static const struct {
     {"min_sqnr_db", offsetof(QcExpectations, min_sqnr_db), -G_MAXDOUBLE, 200},
     {"min_agreement", offsetof(QcExpectations, min_agreement), 0, 100},
     {"max_top1_drop", offsetof(QcExpectations, max_top1_drop), -100, 100},
+    {"max_kl_divergence", offsetof(QcExpectations, max_kl_divergence), 0, G_MAXDOUBLE},
+    {"min_top1_agreement", offsetof(QcExpectations, min_top1_agreement), 0, 100},
+    {"max_perplexity", offsetof(QcExpectations, max_perplexity), 1, G_MAXDOUBLE},
+    {"min_pooled_cosine", offsetof(QcExpectations, min_pooled_cosine), -1, 1},
 };
 
 #define BOUNDS_OF(expect, i) G_STRUCT_MEMBER(GArray *, expect, BOUNDS[i].offset)
@@ -60,7 +64,7 @@ static bool read_bounds(const QcSetting *setting, size_t kind, GArray *bounds, G
         if (bound.value > BOUNDS[kind].high)
             return qc_setting_fail(item, error, "expected at most %g", BOUNDS[kind].high);
         /* Taken as a percentage, a fraction would pass nearly every run. */
-        if (g_str_equal(BOUNDS[kind].key, "min_agreement") && bound.value > 0 && bound.value <= 1)
+        if (g_str_has_suffix(BOUNDS[kind].key, "_agreement") && bound.value > 0 && bound.value <= 1)
             return qc_setting_fail(item, error, "this is a percentage; did you mean %g?", bound.value * 100);
         bound.output = by_output ? g_strdup(item->key) : NULL;
         g_array_append_val(bounds, bound);
@@ -99,10 +103,11 @@ static bool read_findings(const QcSetting *setting, QcExpectations *expect, GErr
 }
 
 bool qc_read_expectations(const QcSetting *setting, QcExpectations *expect, GError **error) {
-    if (!qc_setting_map(
-            setting,
-            QC_NAMES("fused", "max_abs_error", "min_sqnr_db", "min_agreement", "max_top1_drop", "findings"),
-            error))
+    if (!qc_setting_map(setting,
+                        QC_NAMES("fused", "max_abs_error", "min_sqnr_db", "min_agreement", "max_top1_drop",
+                                 "max_kl_divergence", "min_top1_agreement", "max_perplexity",
+                                 "min_pooled_cosine", "findings"),
+                        error))
         return false;
     for (size_t i = 0; i < G_N_ELEMENTS(BOUNDS); i++)
         if (!read_bounds(qc_setting_find(setting, BOUNDS[i].key), i, BOUNDS_OF(expect, i), error))

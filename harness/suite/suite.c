@@ -9,12 +9,12 @@
 #include "harness/data/preprocess.h"
 #include "harness/suite/keys.h"
 
-enum { FORMAT = 1, DEFAULT_KEEP = 2 };
+enum { FORMAT = 1, DEFAULT_KEEP = 2, MOST_STEPS = 4096, LARGEST_BATCH = 65536 };
 
-static const char *const KEYS[] = {"format",   "model",      "weights", "inputs",  "calibration",
-                                   "labels",   "preprocess", "qconfig", "backend", "candidate",
-                                   "recorded", "inject",     "leaf",    "keep",    "allow",
-                                   "expect",   "precision",  "runtime", NULL};
+static const char *const KEYS[] = {"format",     "model",   "weights", "inputs",    "calibration", "labels",
+                                   "preprocess", "qconfig", "backend", "candidate", "recorded",    "inject",
+                                   "leaf",       "keep",    "allow",   "expect",    "precision",   "runtime",
+                                   "mask",       "decode",  "batch",   NULL};
 
 QcSuite *qc_suite_new(const char *name) {
     QcSuite *suite = g_new0(QcSuite, 1);
@@ -37,7 +37,7 @@ void qc_suite_free(QcSuite *suite) {
     if (!suite)
         return;
     char *texts[] = {suite->name,    suite->model,  suite->candidate, suite->recorded, suite->labels,
-                     suite->backend, suite->inject, suite->precision, suite->runtime};
+                     suite->backend, suite->inject, suite->precision, suite->runtime,  suite->mask};
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
         g_free(texts[i]);
     clear_weights(&suite->weights);
@@ -78,6 +78,12 @@ static bool read_keep(const QcSetting *setting, int64_t *keep, GError **error) {
     return true;
 }
 
+static bool read_count(const QcSetting *setting, int64_t least, int64_t most, int64_t *count,
+                       GError **error) {
+    *count = 0;
+    return qc_setting_int(setting, least, most, count, error);
+}
+
 static bool read_preprocess(const QcSetting *setting, QcPreprocess **preprocess, GError **error) {
     qc_preprocess_free(*preprocess);
     *preprocess = setting ? qc_preprocess_new() : NULL;
@@ -111,6 +117,12 @@ static bool read_key(QcSuite *suite, const char *key, const QcSetting *written, 
         return read_name(setting, NULL, &suite->runtime, error);
     if (g_str_equal(key, "inject"))
         return read_name(setting, NULL, &suite->inject, error);
+    if (g_str_equal(key, "mask"))
+        return read_name(setting, NULL, &suite->mask, error);
+    if (g_str_equal(key, "decode"))
+        return read_count(setting, 0, MOST_STEPS, &suite->decode, error);
+    if (g_str_equal(key, "batch"))
+        return read_count(setting, 1, LARGEST_BATCH, &suite->batch, error);
     if (g_str_equal(key, "keep"))
         return read_keep(setting, &suite->keep, error);
     if (g_str_equal(key, "expect"))
@@ -328,6 +340,9 @@ json_t *qc_suite_to_json(const QcSuite *suite) {
     json_object_set_new(json, "precision", json_string(suite->precision));
     json_object_set_new(json, "runtime", json_string(suite->runtime));
     json_object_set_new(json, "inject", json_string(suite->inject));
+    json_object_set_new(json, "mask", json_string(suite->mask));
+    json_object_set_new(json, "decode", suite->decode ? json_integer(suite->decode) : NULL);
+    json_object_set_new(json, "batch", suite->batch ? json_integer(suite->batch) : NULL);
     json_object_set_new(json, "leaf", list_json(suite->leaf));
     json_object_set_new(json, "allow", list_json(suite->allow));
     json_object_set_new(json, "keep",

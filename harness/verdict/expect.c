@@ -14,6 +14,23 @@ const QcCause QC_EXPECTATION = {
     "if the new figure is right, change `expect` in suite.yaml",
 };
 
+/* Bounds on figures that only some outputs have. One that names no output holds for all of those. */
+static const struct {
+    const char *key;
+    size_t bounds, figure;
+} SEQUENCE_BOUNDS[] = {
+    {"max_kl_divergence", offsetof(QcExpectations, max_kl_divergence),
+     offsetof(QcOutputResult, kl_divergence)},
+    {"min_top1_agreement", offsetof(QcExpectations, min_top1_agreement),
+     offsetof(QcOutputResult, top1_agreement)},
+    {"max_perplexity", offsetof(QcExpectations, max_perplexity), offsetof(QcOutputResult, perplexity)},
+    {"min_pooled_cosine", offsetof(QcExpectations, min_pooled_cosine),
+     offsetof(QcOutputResult, pooled_cosine)},
+};
+
+#define BOUNDS_OF(expect, k) G_STRUCT_MEMBER(GArray *, expect, SEQUENCE_BOUNDS[k].bounds)
+#define FIGURE_OF(output, k) G_STRUCT_MEMBER(double, output, SEQUENCE_BOUNDS[k].figure)
+
 static bool validate_outputs(const GArray *bounds, const char *key, const QcGraph *model, GError **error) {
     for (guint b = 0; b < bounds->len; b++) {
         const char *name = g_array_index(bounds, QcBound, b).output;
@@ -57,6 +74,9 @@ bool qc_expectations_validate(const QcExpectations *expect, const QcGraph *model
             error,
             "expect: top-1 is taken from one output, and both '%s' and '%s' are named for it; keep one",
             first, second);
+    for (size_t k = 0; k < G_N_ELEMENTS(SEQUENCE_BOUNDS); k++)
+        if (!validate_outputs(BOUNDS_OF(expect, k), SEQUENCE_BOUNDS[k].key, model, error))
+            return false;
     return validate_outputs(expect->max_abs_error, "max_abs_error", model, error) &&
            validate_outputs(expect->min_sqnr_db, "min_sqnr_db", model, error) &&
            validate_outputs(expect->min_agreement, "min_agreement", model, error) &&
@@ -72,9 +92,14 @@ static const QcBound *bound_on(const GArray *bounds, const char *output, bool un
     return NULL;
 }
 
-bool qc_expectations_bound(const QcExpectations *expect, const char *output, bool only, double *floor_db) {
+bool qc_expectations_bound(const QcExpectations *expect, const QcOutputResult *result, bool only,
+                           double *floor_db) {
+    const char *output = result->tensor;
     const QcBound *floor = bound_on(expect->min_sqnr_db, output, true);
     *floor_db = floor ? floor->value : NAN;
+    for (size_t k = 0; k < G_N_ELEMENTS(SEQUENCE_BOUNDS); k++)
+        if (!isnan(FIGURE_OF(result, k)) && bound_on(BOUNDS_OF(expect, k), output, true))
+            return true;
     return floor || bound_on(expect->max_abs_error, output, true) ||
            bound_on(expect->min_agreement, output, only) || bound_on(expect->max_top1_drop, output, only);
 }
@@ -110,7 +135,8 @@ static void hold_to_bound(QcResult *result, const char *key, const char *tensor,
         return;
     QcFinding *finding =
         describe_miss(qc_report_general(result, &QC_EXPECTATION, "missed"), key, tensor, measured, bound);
-    if (isnan(measured) && !tensor)
+    if (isnan(measured) && !tensor &&
+        g_strv_contains((const char *[]){"min_agreement", "max_top1_drop", NULL}, key))
         qc_finding_help(finding, "top-1 needs labels, and an output that holds one score per class");
 }
 
@@ -126,6 +152,20 @@ void qc_expectations_hold_sqnr(const QcExpectations *expect, QcResult *result) {
 
 static double largest_error(const QcErrorStats *stats) {
     return stats->count > 0 && stats->non_finite == 0 ? stats->max_abs_error : NAN;
+}
+
+static void hold_sequence_figures(const QcExpectations *expect, size_t k, QcResult *result) {
+    const GArray *bounds = BOUNDS_OF(expect, k);
+    bool held = bounds->len == 0;
+    for (guint i = 0; i < result->outputs->len; i++) {
+        const QcOutputResult *output = result->outputs->pdata[i];
+        const QcBound *bound = bound_on(bounds, output->tensor, !isnan(FIGURE_OF(output, k)));
+        if (bound)
+            hold_to_bound(result, SEQUENCE_BOUNDS[k].key, output->tensor, FIGURE_OF(output, k), bound->value);
+        held |= bound != NULL;
+    }
+    if (!held)
+        hold_to_bound(result, SEQUENCE_BOUNDS[k].key, NULL, NAN, g_array_index(bounds, QcBound, 0).value);
 }
 
 static void hold_fusions(QcResult *result, const QcFusedCount *wanted) {
@@ -153,6 +193,8 @@ static bool mark_expected(QcResult *result, const QcExpectedFinding *wanted) {
 
 void qc_expectations_apply(const QcExpectations *expect, QcResult *result) {
 
+    for (size_t k = 0; k < G_N_ELEMENTS(SEQUENCE_BOUNDS); k++)
+        hold_sequence_figures(expect, k, result);
     for (guint i = 0; i < expect->fused->len; i++)
         hold_fusions(result, &g_array_index(expect->fused, QcFusedCount, i));
     for (guint i = 0; i < result->outputs->len; i++) {

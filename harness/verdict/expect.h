@@ -9,7 +9,8 @@ bool qc_expectations_validate(const QcExpectations *expect, const QcGraph *model
 bool qc_expectations_allow_classifier(const QcExpectations *expect, const char *output);
 /* Whether a bound of the suite's holds for this output, which may be the `only` one. *floor_db receives that
  * on its SQNR, if there is one. */
-bool qc_expectations_bound(const QcExpectations *expect, const char *output, bool only, double *floor_db);
+bool qc_expectations_bound(const QcExpectations *expect, const QcOutputResult *result, bool only,
+                           double *floor_db);
 QcObservation *qc_observe_min_sqnr(const QcCheck *check,
                                    const QcOutputResult *output);           /* NULL if it is met */
 void qc_expectations_apply(const QcExpectations *expect, QcResult *result); /* all the other keys */

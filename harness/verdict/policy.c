@@ -55,6 +55,9 @@ const QcThreshold QC_POLICY[QC_POLICY_COUNT] = {
     [QC_LOST_SIGN_DB] = {"lost-sign-db", 25,
                          "A range that cuts off every negative value is an error if it alone leaves the "
                          "outputs less. No observer chooses that."},
+    [QC_ABSORBED_RISE] = {"absorbed-rise", 4,
+                          "An overflow is only a warning if the node at which it vanishes has at most "
+                          "this many times the noise that its inputs and its own rounding give it."},
     [QC_ARITHMETIC_STEPS] =
         {"arithmetic-steps", 0.5,
          "A device may add this to sums, products, averages and Concat, which it computes in fixed point."},

@@ -46,7 +46,7 @@ static Grade grade(const QcCheck *check, const QcPart *part, const QcPartSums *s
     const QcGraph *graph = check->pipeline->reference;
     double floor = NAN, db = qc_part_db(sums), ruined_db = policy[QC_RUINED_DB].value;
     bool bounded =
-        qc_expectations_bound(&check->job->suite->expect, graph->values[graph->outputs[part->output]]->name,
+        qc_expectations_bound(&check->job->suite->expect, check->result->outputs->pdata[part->output],
                               graph->n_outputs == 1, &floor);
     if (part->kind != QC_PART_VALUES) {
         if (!bounded && 100 * sums->agreed < policy[QC_TOKEN_AGREEMENT].value * sums->positions)
@@ -108,7 +108,7 @@ static QcObservation *observe_output(QcCheck *check, const QcGauge *gauge, int p
         return NULL;
     seen->account->impact = qc_part_loss(part, sums);
     qc_figure(seen, "sqnr_db", qc_part_db(sums));
-    if (part->whole && sums->count < output->error.count)
+    if (check->padded)
         qc_detail(seen, "padding is left out of that figure");
     return seen;
 }
@@ -144,10 +144,6 @@ static void weigh_outputs(QcCheck *check, const QcPartSums *sums, QcBench *bench
             worst[slot].seen = seen, worst[slot].part = part;
         if (missed && whole != QC_NONE && !worst[2].seen)
             worst[2].seen = missed, worst[2].part = whole;
-        if (part != QC_NONE && gauge->parts[part].kind == QC_PART_TOKENS) {
-            output->kl_divergence = sums[part].divergence / sums[part].positions;
-            output->top1_agreement = 100 * sums[part].agreed / sums[part].positions;
-        }
     }
     for (size_t i = 0; i < G_N_ELEMENTS(worst); i++)
         if (worst[i].seen && !explained && !runtime_is_to_blame(check, worst[i].seen))
@@ -232,7 +228,23 @@ static void weigh_choices(const QcCheck *check, const QcPartSums *measured, QcBe
         weigh_choice(choices->pdata[i], measured, together, bench);
 }
 
+/* With nothing to count, each is 0 / 0, and so undefined. */
+static void publish_figures(const QcPart *part, const QcPartSums *sums, QcOutputResult *output) {
+    output->pooled_cosine = sums->cosines / sums->pooled;
+    if (part->kind != QC_PART_TOKENS)
+        return;
+    output->kl_divergence = sums->divergence / sums->positions;
+    output->top1_agreement = 100 * sums->agreed / sums->positions;
+    output->perplexity = exp(sums->surprise / sums->foretold);
+    output->float_perplexity = exp(sums->float_surprise / sums->foretold);
+}
+
 void qc_weigh(QcCheck *check, const QcPartSums *sums, QcBench *bench) {
+    for (int p = 0; p < bench->gauge->n_parts; p++) {
+        const QcPart *part = &bench->gauge->parts[p];
+        if (part->whole)
+            publish_figures(part, &sums[p], check->result->outputs->pdata[part->output]);
+    }
     bool explained = false;
     for (guint i = 0; i < check->seen->len; i++)
         explained |= ((const QcObservation *)check->seen->pdata[i])->kind == QC_MISTAKE;

@@ -211,14 +211,25 @@ static bool import_requantized_parameter(QcExpansion *e) {
 /* An embedding. This runs on the imported graph, since only there does every reader have a DequantizeLinear.
  */
 static bool import_table(QcExpansion *e) {
+    enum { MOST_MOVERS = 4 };
     QcQparams qparams;
-    const QcNode *reader = e->node, *gather = qc_graph_producer(e->graph, qc_expand_input(e, 0));
+    const QcNode *reader = e->node,
+                 *chain[MOST_MOVERS + 1] = {qc_graph_producer(e->graph, qc_expand_input(e, 0))};
+    int length = 0;
+    for (; length < MOST_MOVERS && qc_node_has(chain[length], QC_OP_MOVER); length++)
+        chain[length + 1] = qc_graph_producer(e->graph, chain[length]->inputs[0]);
+    const QcNode *gather = chain[length];
     if (!qc_node_is(reader, "DequantizeLinear") || !qc_node_is(gather, "Gather") ||
         !qc_graph_constant(e->graph, gather->inputs[0]) || !qc_qparams_of_node(e->graph, reader, &qparams))
         return false;
     e->node = gather;
-    int table = qc_expand_dequantize(e, gather->inputs[0], reader->inputs[1], qc_node_input(reader, 2), 1);
-    copy_as(e, "Gather", reader->outputs[0], QC_IDS(table, gather->inputs[1]));
+    int real = qc_expand_dequantize(e, gather->inputs[0], reader->inputs[1], qc_node_input(reader, 2), 1);
+    for (int i = length; i >= 0; i--) {
+        e->node = chain[i];
+        real = copy_as(e, chain[i]->op, i == 0 ? reader->outputs[0] : QC_NONE,
+                       QC_IDS(real, qc_node_input(chain[i], 1)))
+                   ->outputs[0];
+    }
     return true;
 }
 

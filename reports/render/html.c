@@ -107,7 +107,10 @@ static void append_outputs(const Report *report) {
                         "tensor|>SQNR dB|>mean removed dB|>max error|>worst channel|>worst sample");
     for (guint i = 0; i < report->result->outputs->len; i++) {
         const QcOutputResult *output = report->result->outputs->pdata[i];
-        qc_markup_append(page, "<tr><td class=\"name\">%s</td>", output->tensor);
+        g_autofree char *label = qc_word_output(report->result, output);
+        if (!label)
+            continue;
+        qc_markup_append(page, "<tr><td class=\"name\">%s</td>", label);
         append_db_cell(page, qc_error_stats_sqnr_db(&output->error));
         append_db_cell(page, qc_error_stats_mean_removed_sqnr_db(&output->error));
         append_real_cell(page, qc_error_stats_max_abs(&output->error));
@@ -116,6 +119,11 @@ static void append_outputs(const Report *report) {
         g_string_append(page, "</tr>\n");
     }
     qc_html_end_table(page);
+    for (guint i = 0; i < report->result->outputs->len; i++) {
+        g_autofree char *figures = qc_word_sequence_figures(report->result->outputs->pdata[i]);
+        if (figures)
+            qc_markup_append(page, "<p>%s</p>\n", figures);
+    }
     g_autofree char *accuracy = qc_word_accuracy(report->result);
     if (accuracy)
         qc_markup_append(page, "<p>Top-1: %s</p>\n", accuracy);
@@ -239,8 +247,11 @@ static void append_inputs(const Report *report) {
     g_string_append(report->page, "<h2>Inputs, as the model saw them</h2>\n");
     for (guint i = 0; i < report->result->inputs->len; i++) {
         const QcInputResult *input = report->result->inputs->pdata[i];
-        g_autofree char *range = qc_word_range(&input->range);
-        qc_markup_append(report->page, "<p><span class=\"name\">%s</span>: %s</p>\n", input->tensor, range);
+        g_autofree char *range = NULL;
+        g_autofree char *label = qc_word_input(report->result, input, &range);
+        if (!label)
+            continue;
+        qc_markup_append(report->page, "<p><span class=\"name\">%s</span>: %s</p>\n", label, range);
         if (input->picture)
             append_picture(report->page, input->picture);
     }

@@ -48,7 +48,8 @@ static int count_states(const QcSuiteOutcome *outcomes, int count, GString *text
 static double lowest_output_db(const QcResult *result) {
     double lowest = NAN;
     for (guint i = 0; result && i < result->outputs->len; i++)
-        lowest = fmin(lowest, qc_result_output_db(result, (int)i));
+        if (!((const QcOutputResult *)result->outputs->pdata[i])->is_cache)
+            lowest = fmin(lowest, qc_result_output_db(result, (int)i));
     return lowest;
 }
 

@@ -35,8 +35,11 @@ static void append_heading(const Page *page) {
     g_string_append_printf(page->out, ": %s\n", setup);
     for (guint i = 0; i < page->result->inputs->len; i++) {
         const QcInputResult *input = page->result->inputs->pdata[i];
-        g_autofree char *name = qc_text_shorten(input->tensor, 44);
-        g_autofree char *range = qc_word_range(&input->range);
+        g_autofree char *range = NULL;
+        g_autofree char *label = qc_word_input(page->result, input, &range);
+        if (!label)
+            continue;
+        g_autofree char *name = qc_text_shorten(label, 44);
         g_string_append_printf(page->out, "input %s, as the model saw it: %s\n", name, range);
     }
 }
@@ -85,17 +88,25 @@ static void append_outputs(const Page *page) {
     for (guint i = 0; i < page->result->outputs->len; i++) {
         const QcOutputResult *output = page->result->outputs->pdata[i];
         const QcErrorStats *error = &output->error;
+        g_autofree char *label = qc_word_output(page->result, output);
+        if (!label)
+            continue;
         double channel_db = NAN;
         int64_t worst = qc_error_stats_worst_channel(error, &channel_db);
         g_autofree char *channel = qc_word_worst(worst, channel_db);
         g_autofree char *sample = qc_word_worst(output->worst_sample, output->worst_sample_sqnr_db);
-        qc_table_add(table, NULL, output->tensor, qc_figure_db(qc_error_stats_sqnr_db(error)).text,
+        qc_table_add(table, NULL, label, qc_figure_db(qc_error_stats_sqnr_db(error)).text,
                      qc_figure_db(qc_error_stats_mean_removed_sqnr_db(error)).text,
                      qc_figure_real(qc_error_stats_max_abs(error)).text, channel, sample,
                      qc_figure_fixed(error->non_finite > 0 ? error->non_finite : NAN, 0).text, NULL);
     }
     g_string_append(page->out, page->result->outputs->len ? "\n" : "");
     qc_table_append_to(table, page->out, page->colour);
+    for (guint i = 0; i < page->result->outputs->len; i++) {
+        g_autofree char *figures = qc_word_sequence_figures(page->result->outputs->pdata[i]);
+        if (figures)
+            g_string_append_printf(page->out, "%s\n", figures);
+    }
     g_autofree char *accuracy = qc_word_accuracy(page->result);
     if (accuracy)
         g_string_append_printf(page->out, "top-1: %s\n", accuracy);

@@ -38,6 +38,11 @@ char *qc_word_answer(const QcResult *result) {
 char *qc_word_setup(const QcResult *result) {
     GString *text = g_string_new(NULL);
     g_string_printf(text, "%" PRId64 " sample%s", result->samples, qc_plural(result->samples));
+    if (result->batch_size)
+        g_string_append_printf(text, ", %" PRId64 " at a time", result->batch_size);
+    if (result->decode_steps)
+        g_string_append_printf(text, ", %" PRId64 " more token%s decoded", result->decode_steps,
+                               qc_plural(result->decode_steps));
     if (result->calibration_samples)
         g_string_append_printf(text, ", calibrated on %" PRId64, result->calibration_samples);
     const char *keys[] = {"backend", "candidate", "recorded", "runtime", "precision", "inject"};
@@ -55,6 +60,64 @@ char *qc_word_accuracy(const QcResult *result) {
     if (!isnan(result->agreement))
         return g_strdup_printf("agreement %s%%", qc_figure_fixed(result->agreement, 1).text);
     return NULL;
+}
+
+char *qc_word_output(const QcResult *result, const QcOutputResult *output) {
+    const QcOutputResult *worst = NULL;
+    int count = 0;
+    for (guint i = 0; output->is_cache && i < result->outputs->len; i++) {
+        const QcOutputResult *other = result->outputs->pdata[i];
+        count += other->is_cache;
+        if (other->is_cache &&
+            (!worst || qc_error_stats_sqnr_db(&other->error) < qc_error_stats_sqnr_db(&worst->error) ||
+             other->error.non_finite > worst->error.non_finite))
+            worst = other;
+    }
+    if (count < 2)
+        return g_strdup(output->tensor);
+    return output == worst ? g_strdup_printf("cache, the worst of %d: %s", count, output->tensor) : NULL;
+}
+
+char *qc_word_sequence_figures(const QcOutputResult *output) {
+    g_autoptr(GString) text = g_string_new(NULL);
+    if (!isnan(output->top1_agreement))
+        g_string_append_printf(text, ", KL divergence %s, top-1 agreement %s%%",
+                               qc_figure_real(output->kl_divergence).text,
+                               qc_figure_fixed(output->top1_agreement, 1).text);
+    if (!isnan(output->float_perplexity))
+        g_string_append_printf(text, ", perplexity %s against %s in float",
+                               qc_figure_real(output->perplexity).text,
+                               qc_figure_real(output->float_perplexity).text);
+    if (!isnan(output->pooled_cosine))
+        g_string_append_printf(text, ", cosine of the mean over tokens %s",
+                               qc_figure_fixed(output->pooled_cosine, 4).text);
+    g_autofree char *name = qc_text_printable(output->tensor);
+    return text->len ? g_strconcat(name, ":", text->str + 1, NULL) : NULL;
+}
+
+char *qc_word_input(const QcResult *result, const QcInputResult *input, char **range) {
+    QcRangeStats all = {.min = INFINITY, .max = -INFINITY};
+    const QcInputResult *first = NULL;
+    int count = 0;
+    for (guint i = 0; input->is_cache && i < result->inputs->len; i++) {
+        const QcInputResult *other = result->inputs->pdata[i];
+        const QcRangeStats *own = &other->range;
+        if (!other->is_cache)
+            continue;
+        first = count++ ? first : other;
+        all = (QcRangeStats){all.count + own->count,
+                             all.signal + own->signal,
+                             own->count > 0 ? fmin(all.min, own->min) : all.min,
+                             own->count > 0 ? fmax(all.max, own->max) : all.max,
+                             all.nans + own->nans,
+                             all.infinities + own->infinities};
+    }
+    if (first && first != input)
+        return NULL;
+    *range = first && all.count + all.nans + all.infinities == 0
+                 ? g_strdup("empty")
+                 : qc_word_range(first ? &all : &input->range);
+    return count > 1 ? g_strdup_printf("cache of %d tensors", count) : g_strdup(input->tensor);
 }
 
 char *qc_word_range(const QcRangeStats *range) {

@@ -12,6 +12,10 @@ char *qc_word_coverage(const QcResult *result);
 char *qc_word_answer(const QcResult *result);
 char *qc_word_setup(const QcResult *result);    /* the backend and the samples */
 char *qc_word_accuracy(const QcResult *result); /* NULL without a figure */
+/* The label of its row. The tensors of a key-value cache share one, so all but one of them give NULL. */
+char *qc_word_output(const QcResult *result, const QcOutputResult *output);
+char *qc_word_input(const QcResult *result, const QcInputResult *input, char **range);
+char *qc_word_sequence_figures(const QcOutputResult *output); /* or NULL */
 char *qc_word_range(const QcRangeStats *range); /* "-2.118 to 2.64", and any NaNs or infinities */
 char *qc_word_qparams(QcQparams qparams);
 const char *

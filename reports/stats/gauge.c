@@ -14,19 +14,14 @@ static const QcNode *behind_movers(const QcGraph *graph, int value) {
     return node;
 }
 
-static bool is_lookup(const QcGraph *graph, const QcNode *node) {
-    return qc_node_is(node, "Gather") && graph->values[node->inputs[0]]->shape.rank == 2 &&
-           qc_graph_constant(graph, node->inputs[0]);
-}
-
 /* Its last axis runs over the rows of an embedding table, and its values come from a layer. */
 static bool scores_tokens(const QcGraph *graph, int value) {
     QcShape shape = graph->values[value]->shape;
     bool fits = false, is_width = false;
     for (int n = 0; shape.rank == 3 && n < graph->n_nodes; n++) {
-        const QcNode *node = graph->nodes[n];
-        fits |= is_lookup(graph, node) && graph->values[node->inputs[0]]->shape.dims[0] == shape.dims[2];
-        is_width |= is_lookup(graph, node) && graph->values[node->inputs[0]]->shape.dims[1] == shape.dims[2];
+        const QcValue *table = qc_lookup_table(graph, graph->nodes[n]);
+        fits |= table && table->shape.dims[0] == shape.dims[2];
+        is_width |= table && table->shape.dims[1] == shape.dims[2];
     }
     return fits && !is_width && !qc_node_has(behind_movers(graph, value), QC_OP_SOFTMAX);
 }
@@ -49,21 +44,9 @@ static void add_joined_parts(const QcGraph *graph, int output, GArray *parts, bo
             g_array_append_vals(parts, &(QcPart){output, value, QC_PART_VALUES}, 1);
 }
 
-static GArray *find_masks(const QcGraph *graph, const QcReaders *readers) {
-    GArray *masks = g_array_new(FALSE, FALSE, sizeof(int));
-    for (const int *input = graph->inputs; input < graph->inputs + graph->n_inputs; input++) {
-        bool may = graph->values[*input]->shape.rank == 2 && !qc_dtype_is_float(graph->values[*input]->dtype);
-        for (int r = readers->first[*input]; may && r < readers->first[*input + 1]; r++)
-            may = !is_lookup(graph, graph->nodes[readers->nodes[r]]);
-        if (may)
-            g_array_append_vals(masks, input, 1);
-    }
-    return masks;
-}
-
 QcGauge *qc_gauge_new(const QcGraph *graph) {
-    g_autoptr(QcReaders) readers = qc_readers_new(graph);
-    g_autoptr(GArray) caches = qc_graph_caches(graph);
+
+    GArray *caches = qc_graph_caches(graph);
     g_autofree bool *joins = g_new0(bool, graph->n_nodes + 1);
     GArray *parts = g_array_new(FALSE, FALSE, sizeof(QcPart));
     for (int i = 0; i < graph->n_outputs; i++) {
@@ -80,8 +63,8 @@ QcGauge *qc_gauge_new(const QcGraph *graph) {
         if (whole.kind == QC_PART_VALUES)
             add_joined_parts(graph, i, parts, joins);
     }
-    QcGauge gauge = {graph, (int)parts->len, NULL, g_array_new(FALSE, FALSE, sizeof(int)),
-                     find_masks(graph, readers)};
+    QcGauge gauge = {graph, (int)parts->len, NULL, g_array_new(FALSE, FALSE, sizeof(int)), caches};
+    qc_sequences_find(graph, NULL, &gauge.sequences, NULL);
     gauge.parts = (QcPart *)(void *)g_array_free(parts, FALSE);
     for (int n = 0; n < graph->n_nodes; n++)
         if (joins[n])
@@ -91,7 +74,7 @@ QcGauge *qc_gauge_new(const QcGraph *graph) {
 
 void qc_gauge_free(QcGauge *gauge) {
     g_array_unref(gauge->joins);
-    g_array_unref(gauge->masks);
+    g_array_unref(gauge->caches);
     g_free(gauge->parts);
     g_free(gauge);
 }
@@ -124,37 +107,29 @@ static QcFrame *trace_origins(const QcGauge *gauge, const QcFrame *values) {
     return traced;
 }
 
-/* Zeros and ones, with a one in every row. */
-static bool is_mask(const QcTensor *tensor) {
-    size_t width = (size_t)tensor->shape.dims[1], ones = 0;
-    for (size_t i = 0; i < tensor->count; i++) {
-        double value = qc_tensor_get(tensor, i);
-        ones = (i % width ? ones : 0) + (value == 1);
-        if ((value != 0 && value != 1) || (i % width == width - 1 && ones == 0))
-            return false;
-    }
-    return tensor->count > 0;
-}
-
 QcTargets qc_targets_of(const QcGauge *gauge, const QcFrame *values, int64_t samples, int64_t rows) {
     const QcGraph *graph = gauge->graph;
-    QcTargets targets = {qc_frame_new(graph->n_outputs), qc_frame_new(graph->n_outputs), NULL, samples, rows};
+    QcTargets targets = {qc_frame_new(graph->n_outputs),
+                         qc_frame_new(graph->n_outputs),
+                         qc_padding_of(&gauge->sequences, values),
+                         NULL,
+                         samples,
+                         rows};
     g_autoptr(QcFrame) traced = gauge->joins->len ? trace_origins(gauge, values) : NULL;
     for (int i = 0; i < graph->n_outputs; i++) {
         targets.expected->at[i] = qc_tensor_ref(values->at[graph->outputs[i]]);
         targets.origins->at[i] = traced ? qc_tensor_ref(traced->at[graph->outputs[i]]) : NULL;
     }
-    for (guint i = 0; !targets.mask && i < gauge->masks->len; i++) {
-        const QcTensor *input = values->at[g_array_index(gauge->masks, int, i)];
-        targets.mask = is_mask(input) ? qc_tensor_ref(input) : NULL;
-    }
+    if (targets.padding.causal)
+        targets.tokens = qc_tensor_ref(values->at[gauge->sequences.tokens]);
     return targets;
 }
 
 void qc_targets_clear(QcTargets *targets) {
     qc_frame_free(targets->expected);
     qc_frame_free(targets->origins);
-    qc_tensor_unref(targets->mask);
+    qc_tensor_unref(targets->tokens);
+    qc_padding_clear(&targets->padding);
 }
 
 /* What both sides share of infinities is left out, and what only the subject has ruins the part. */
@@ -178,9 +153,24 @@ static double log_sum_exp(const double *scores, size_t count, size_t *best) {
     return scores[*best] + log(total);
 }
 
-static void add_position(QcPartSums *sums, const double *expected, const double *actual, size_t count) {
+/* The token after that at `index`, if both are real; else QC_NONE. */
+static int64_t token_after(const QcTargets *targets, QcShape scores, size_t index) {
+    const QcTensor *tokens = targets->tokens;
+    int64_t length = scores.dims[1], row = (int64_t)index / length, next = (int64_t)index % length + 1;
+    bool known = tokens && qc_shape_equal(tokens->shape, QC_SHAPE(scores.dims[0], length)) && next < length &&
+                 qc_padding_is_real(&targets->padding, row, next);
+    return known ? qc_tensor_get_int(tokens, index + 1) : QC_NONE;
+}
+
+static void add_position(QcPartSums *sums, const double *expected, const double *actual, size_t count,
+                         int64_t next) {
     size_t ours = 0, theirs = 0;
     double our_total = log_sum_exp(expected, count, &ours), their_total = log_sum_exp(actual, count, &theirs);
+    if (next >= 0 && (size_t)next < count) {
+        sums->foretold++;
+        sums->float_surprise += our_total - expected[next];
+        sums->surprise += their_total - actual[next];
+    }
     sums->positions++;
     sums->agreed += expected[theirs] == expected[ours] && !isnan(their_total);
     for (size_t i = 0; i < count; i++)
@@ -189,10 +179,32 @@ static void add_position(QcPartSums *sums, const double *expected, const double 
                 exp(expected[i] - our_total) * (expected[i] - our_total - actual[i] + their_total);
 }
 
+/* A sentence's embedding is the mean of its tokens' hidden states. */
+static void add_pooled(QcPartSums *sums, const QcTargets *targets, const QcTensor *expected,
+                       const QcTensor *actual) {
+    int64_t length = expected->shape.dims[1], width = expected->shape.dims[2];
+    for (int64_t row = 0; row < MIN(targets->samples, expected->shape.dims[0]); row++) {
+        double product = 0, our_squares = 0, their_squares = 0;
+        for (int64_t feature = 0; feature < width; feature++) {
+            double ours = 0, theirs = 0;
+            for (int64_t position = 0; position < length; position++) {
+                bool real = qc_padding_is_real(&targets->padding, row, position);
+                ours += real ? qc_tensor_get(expected, (row * length + position) * width + feature) : 0;
+                theirs += real ? qc_tensor_get(actual, (row * length + position) * width + feature) : 0;
+            }
+            product += ours * theirs;
+            our_squares += ours * ours;
+            their_squares += theirs * theirs;
+        }
+        sums->pooled += our_squares > 0;
+        sums->cosines +=
+            our_squares > 0 && their_squares != 0 ? product / sqrt(our_squares * their_squares) : 0;
+    }
+}
+
 void qc_gauge_add(const QcGauge *gauge, const QcTargets *targets, int output, const QcTensor *actual,
                   QcPartSums *sums) {
-    const QcTensor *expected = targets->expected->at[output], *origins = targets->origins->at[output],
-                   *mask = targets->mask;
+    const QcTensor *expected = targets->expected->at[output], *origins = targets->origins->at[output];
     QcShape shape = expected->shape;
     int whole = 0;
     while (whole < gauge->n_parts && gauge->parts[whole].output != output)
@@ -200,8 +212,10 @@ void qc_gauge_add(const QcGauge *gauge, const QcTargets *targets, int output, co
     if (whole == gauge->n_parts || !qc_shape_equal(shape, actual->shape) || expected->count == 0)
         return;
     QcPartKind kind = gauge->parts[whole].kind;
-    bool masked = mask && shape.rank >= (kind == QC_PART_CLASSES ? 2 : 3) &&
-                  shape.dims[0] == mask->shape.dims[0] && shape.dims[1] == mask->shape.dims[1];
+    bool by_position = qc_padding_has_positions(&targets->padding, gauge->parts[whole].value, shape),
+         masked = by_position && targets->padding.any;
+    if (by_position && kind == QC_PART_VALUES && shape.rank == 3 && !targets->decoded)
+        add_pooled(&sums[whole], targets, expected, actual);
     size_t run = masked || kind == QC_PART_TOKENS ? qc_shape_product(shape, 2, shape.rank) : 4096,
            count = expected->count;
     if (shape.rank > 0 && shape.dims[0] == targets->rows)
@@ -209,12 +223,13 @@ void qc_gauge_add(const QcGauge *gauge, const QcTargets *targets, int output, co
     g_autofree double *ours = g_new(double, 2 * run);
     for (size_t first = 0, part = (size_t)whole; first < count; first += run) {
         size_t length = MIN(run, count - first);
-        if (masked && qc_tensor_get(mask, first / run) == 0)
+        if (masked && !qc_padding_is_real(&targets->padding, (int64_t)(first / run) / shape.dims[1],
+                                          (int64_t)(first / run) % shape.dims[1]))
             continue;
         qc_tensor_read(expected, first, length, ours);
         qc_tensor_read(actual, first, length, ours + run);
         if (kind == QC_PART_TOKENS)
-            add_position(&sums[whole], ours, ours + run, length);
+            add_position(&sums[whole], ours, ours + run, length, token_after(targets, shape, first / run));
         for (size_t i = 0; i < length; i++) {
             add_element(&sums[whole], ours[i], ours[run + i]);
             sums[whole].positions += kind == QC_PART_CLASSES;

@@ -2,7 +2,7 @@
  * and then each tensor that a Concat brought in: a detector's scores drown beside its boxes. */
 #pragma once
 
-#include "reference/graph/graph.h"
+#include "reports/stats/padding.h"
 
 typedef enum {
     QC_PART_VALUES,
@@ -20,8 +20,9 @@ typedef struct {
     const QcGraph *graph;
     int n_parts; /* a key-value cache has none, nor has an output of other integers */
     QcPart *parts;
-    GArray *joins; /* the nodes between the parts and the outputs */
-    GArray *masks; /* the graph inputs that may tell tokens from padding */
+    GArray *joins;  /* the nodes between the parts and the outputs */
+    GArray *caches; /* of QcCache */
+    QcSequences sequences;
 } QcGauge;
 
 QcGauge *qc_gauge_new(const QcGraph *graph);
@@ -33,8 +34,10 @@ const char *qc_part_name(const QcGauge *gauge, int part);
 typedef struct {
     QcFrame *expected;
     QcFrame *origins; /* the value from which each element came; NULL for an output of one part */
-    QcTensor *mask;   /* or NULL */
+    QcPadding padding;
+    QcTensor *tokens; /* that the scores should foretell, each from those before it; or NULL */
     int64_t samples, rows;
+    bool decoded; /* its tokens were not given, and so make no sentence to be pooled */
 } QcTargets;
 
 /* `values` holds the graph's tensors. Rows past `samples` only fill the batch. */
@@ -45,7 +48,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcTargets, qc_targets_clear)
 typedef struct {
     double count, signal, noise;
     double sum, actual_sum, actual_squares;
-    double positions, agreed, divergence; /* of tokens or classes */
+    double positions, agreed, divergence;      /* of tokens or classes */
+    double foretold, float_surprise, surprise; /* the given tokens, and their negative log likelihoods */
+    double pooled, cosines; /* the samples of hidden states, and the cosines of their means */
 } QcPartSums;
 
 /* `sums` goes by part. */

@@ -125,8 +125,9 @@ QcNodeResult *qc_result_add_node(QcResult *result, const char *tensor) {
 
 QcOutputResult *qc_result_add_output(QcResult *result, const char *tensor) {
     QcOutputResult *output = g_new(QcOutputResult, 1);
-    *output = (QcOutputResult){g_strdup(tensor), .worst_sample = QC_NONE, .worst_sample_sqnr_db = NAN,
-                               .kl_divergence = NAN, .top1_agreement = NAN};
+    *output = (QcOutputResult){g_strdup(tensor),        .worst_sample = QC_NONE, .worst_sample_sqnr_db = NAN,
+                               .kl_divergence = NAN,    .top1_agreement = NAN,   .perplexity = NAN,
+                               .float_perplexity = NAN, .pooled_cosine = NAN};
     g_ptr_array_add(result->outputs, output);
     return output;
 }

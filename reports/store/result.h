@@ -79,6 +79,9 @@ typedef struct {
     int64_t worst_sample; /* QC_NONE if the output has no axis of samples */
     double worst_sample_sqnr_db;
     double kl_divergence, top1_agreement; /* of scores over tokens: in nats, and in percent */
+    double perplexity, float_perplexity;  /* of the given tokens, under those scores */
+    double pooled_cosine;                 /* of hidden states: between the means over each sample's tokens */
+    bool is_cache;
 } QcOutputResult;
 
 typedef struct {
@@ -86,6 +89,7 @@ typedef struct {
     QcRangeStats range; /* after preprocessing */
     /* For an image, its first sample as the model saw it: uint8 [height, width, 1 or 3]; else NULL. */
     QcTensor *picture;
+    bool is_cache;
 } QcInputResult;
 
 typedef struct {
@@ -99,6 +103,8 @@ typedef struct {
     json_t *environment;
     json_t *settings; /* an object: the suite as it ran, from which the run can be repeated */
     int64_t samples, calibration_samples, samples_replayed, samples_kept;
+    int64_t batch_size; /* where the figures depend on it, or the suite sets it; else 0 */
+    int64_t decode_steps;
     int64_t unpaired_nodes, unpaired_candidate_nodes, unpaired_candidate_outputs;
     bool synthetic;                               /* the data or the weights come from a seed */
     double float_top1, quantized_top1, agreement; /* in percent */

@@ -162,6 +162,10 @@ static json_t *output_row(const void *pointer) {
     set(row, "worst_sample_sqnr_db", qc_json_real(output->worst_sample_sqnr_db));
     set(row, "kl_divergence", qc_json_real(output->kl_divergence));
     set(row, "top1_agreement", qc_json_real(output->top1_agreement));
+    set(row, "perplexity", qc_json_real(output->perplexity));
+    set(row, "float_perplexity", qc_json_real(output->float_perplexity));
+    set(row, "pooled_cosine", qc_json_real(output->pooled_cosine));
+    set(row, "cache", json_boolean(output->is_cache));
     return add_error(row, &output->error);
 }
 
@@ -169,6 +173,7 @@ static json_t *input_row(const void *pointer) {
     const QcInputResult *input = pointer;
     json_t *row = json_object();
     set(row, "tensor", qc_json_text(input->tensor));
+    set(row, "cache", json_boolean(input->is_cache));
     return add_range(row, &input->range);
 }
 
@@ -195,6 +200,8 @@ static json_t *coverage(const QcResult *result) {
     set(object, "calibration_samples", json_integer(result->calibration_samples));
     set(object, "samples_replayed", json_integer(result->samples_replayed));
     set(object, "samples_kept", json_integer(result->samples_kept));
+    set(object, "batch_size", result->batch_size ? json_integer(result->batch_size) : json_null());
+    set(object, "decode_steps", json_integer(result->decode_steps));
     return object;
 }
 

@@ -163,12 +163,18 @@ static void add_output(QcResult *result, const char *tensor, const json_t *row) 
     output->error = error_stats(row);
     output->kl_divergence = real(row, "kl_divergence");
     output->top1_agreement = real(row, "top1_agreement");
+    output->perplexity = real(row, "perplexity");
+    output->float_perplexity = real(row, "float_perplexity");
+    output->pooled_cosine = real(row, "pooled_cosine");
+    output->is_cache = json_is_true(json_object_get(row, "cache"));
     output->worst_sample = integer_or(row, "worst_sample", QC_NONE);
     output->worst_sample_sqnr_db = real(row, "worst_sample_sqnr_db");
 }
 
 static void add_input(QcResult *result, const char *tensor, const json_t *row) {
-    qc_result_add_input(result, tensor)->range = range_stats(row);
+    QcInputResult *input = qc_result_add_input(result, tensor);
+    input->range = range_stats(row);
+    input->is_cache = json_is_true(json_object_get(row, "cache"));
 }
 
 static bool add_rows(QcResult *result, const json_t *root, const char *list, const char *key,
@@ -214,6 +220,8 @@ static bool read_heading(QcResult *result, const json_t *root, GError **error) {
     result->unpaired_candidate_nodes = integer_or(coverage, "unpaired_candidate_nodes", 0);
     result->unpaired_candidate_outputs = integer_or(coverage, "unpaired_candidate_outputs", 0);
     result->samples_kept = integer_or(coverage, "samples_kept", 0);
+    result->batch_size = integer_or(coverage, "batch_size", 0);
+    result->decode_steps = integer_or(coverage, "decode_steps", 0);
     result->float_top1 = real(accuracy, "float_top1");
     result->quantized_top1 = real(accuracy, "quantized_top1");
     result->agreement = real(accuracy, "agreement");

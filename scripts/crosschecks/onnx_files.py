@@ -109,18 +109,22 @@ g (float[2,3,8] x, float[2,3,4] y, float[2,2,4,4] keys, float[2,2,4,4] values, f
     c, d, e = com.microsoft.MultiHeadAttention <num_heads = 2, unidirectional = 1>
         (x, a, x, C, mask, bias, keys, values)
     f = com.microsoft.MultiHeadAttention <num_heads = 2, scale = 0.3> (x, keys, values)
-    h, i, j = Attention <q_num_heads = 2, kv_num_heads = 1, is_causal = 1, softcap = 0.9> (x, y, y, bias, few, few)
+    h, i, j = Attention <q_num_heads = 2, kv_num_heads = 1, is_causal = 1, softcap = 0.9>
+        (x, y, y, bias, few, few)
 }"""
 # A first prompt, a later one, and a step whose samples have pasts of different lengths.
 GROUPED = """
-g (float[{batch},{new},64] q, float[{batch},{new},32] k, float[{batch},{new},32] v, float[{batch},{new},128] qkv,
-   float[{batch},2,{past},16] keys, float[{batch},2,{past},16] values, float[1,4,{new},{total}] bias,
+g (float[{batch},{new},64] q, float[{batch},{new},32] k, float[{batch},{new},32] v,
+   float[{batch},{new},128] qkv, float[1,4,{new},{total}] bias,
+   float[{batch},2,{past},16] keys, float[{batch},2,{past},16] values,
    float[12,8] C, float[12,8] S, float[4] H) => (a, b, c, d, e, f, h, i, j, l)
-   <int32[{batch}] last = {{{last}}}, int32 total = {{{total}}}, int64[{batch},{new}] places = {{{places}}}> {{
+   <int32[{batch}] last = {{{last}}}, int32 total = {{{total}}},
+    int64[{batch},{new}] places = {{{places}}}> {{
     a, b, c = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2, do_rotary = 1>
         (q, k, v, keys, values, last, total, C, S)
     d, e, f = com.microsoft.GroupQueryAttention
-        <num_heads = 4, kv_num_heads = 2, do_rotary = 1, rotary_interleaved = 1, local_window_size = 3, scale = 0.4>
+        <num_heads = 4, kv_num_heads = 2, do_rotary = 1, rotary_interleaved = 1,
+         local_window_size = 3, scale = 0.4>
         (qkv, "", "", keys, values, last, total, C, S)
     h, k1, v1 = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2, softcap = 0.8>
         (q, k, v, keys, values, last, total, "", "", "", bias)

@@ -204,8 +204,10 @@ static bool constant_agrees(const QcParameter *actual, const QcTensor *expected,
         double allowed = step * (any_rule ? 1 : 0.5) +
                          relative_tolerance(format) * (fabs(ours) + levels * step) +
                          absolute_tolerance(format);
-        /* A mask constant that does not fit float16 is replaced by some large number. */
-        bool stands_for_mask = fabs(ours) > format->max && ours * theirs > 0 && fabs(theirs) >= 1e4;
+        /* A mask constant that does not fit float16 is replaced by some large number, and tools swap the
+         * lowest float for -10000 and back. */
+        bool stands_for_mask = (fabs(ours) > format->max && ours * theirs > 0 && fabs(theirs) >= 1e4) ||
+                               (fmin(ours, theirs) < -1e30 && fmax(ours, theirs) <= -1e4);
         double difference = ours == theirs || stands_for_mask || constant_is_pinned(actual, i, ours, theirs)
                                 ? 0
                                 : fabs(ours - theirs);

@@ -25,6 +25,17 @@ QcFrame *qc_replay_values(const QcProbe *probe, const QcGraph *graph) {
     return qc_graph_eval(graph, inputs->at, QC_IN_DOUBLE, NULL);
 }
 
+/* Outside of attention a padded position is one more input, on which a faithful node agrees. And what a node
+ * does there may reach the real ones, as when a mean over the tokens loses its mask. */
+static QcTensor *comparable(const QcProbe *probe, const QcTensor *output) {
+    int value = probe->node->segment->reference_value;
+    QcAttentionRole role = probe->check->roles[value];
+    g_autoptr(QcTensor) real =
+        role.is_scores ? qc_scores_with_keys_hidden(output) : qc_tensor_cast(output, QC_F64);
+    return role.is_scores || role.is_result ? qc_padding_clear_queries(&probe->check->padding, value, real)
+                                            : g_steal_pointer(&real);
+}
+
 QcTensor *qc_replay(const QcProbe *probe, const QcGraph *graph, GError **error) {
     g_autoptr(QcFrame) inputs = inputs_for(probe, graph);
     g_autoptr(QcFrame) values = qc_graph_bind(graph, inputs->at);
@@ -37,7 +48,7 @@ QcTensor *qc_replay(const QcProbe *probe, const QcGraph *graph, GError **error) 
             if (node->inputs[i] != QC_NONE && qc_readers_sole(readers, node->inputs[i]) == n)
                 qc_frame_take(values, node->inputs[i], NULL);
     }
-    return qc_tensor_cast(values->at[graph->outputs[0]], QC_F64);
+    return comparable(probe, values->at[graph->outputs[0]]);
 }
 
 bool qc_probe_begin(QcProbe *probe, GError **error) {

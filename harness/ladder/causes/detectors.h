@@ -14,15 +14,18 @@ int qc_input_named(QcGraph *graph, const QcValue *wanted);
 
 /* Of a form. Each reports what a replay confirms, and says whether it did. */
 bool qc_explain_approximation(const QcForm *form); /* approximation.c */
-bool qc_explain_structure(const QcForm *form);     /* structure.c */
-bool qc_explain_wiring(const QcForm *form);        /* wiring.c */
-bool qc_explain_weights(const QcForm *form);       /* weights.c */
-bool qc_explain_blocks(const QcForm *form);        /* blocks.c */
-bool qc_explain_bias(const QcForm *form);          /* bias.c */
-bool qc_explain_constant(const QcForm *form);      /* constants.c */
-void qc_check_bias_scale(const QcForm *form);      /* bias.c */
-void qc_check_collapse(const QcForm *form);        /* collapse.c */
-void qc_check_vacuous_norm(const QcForm *form);    /* vacuous.c */
+bool qc_explain_attention(const QcForm *form);     /* attention.c */
+bool qc_check_window(const QcForm *form);      /* attention.c; like the next, it needs no sample to show it */
+bool qc_check_epsilon(const QcForm *form);     /* epsilon.c */
+bool qc_explain_structure(const QcForm *form); /* structure.c */
+bool qc_explain_wiring(const QcForm *form);    /* wiring.c */
+bool qc_explain_weights(const QcForm *form);   /* weights.c */
+bool qc_explain_blocks(const QcForm *form);    /* blocks.c */
+bool qc_explain_bias(const QcForm *form);      /* bias.c */
+bool qc_explain_constant(const QcForm *form);  /* constants.c */
+void qc_check_bias_scale(const QcForm *form);  /* bias.c */
+void qc_check_collapse(const QcForm *form);    /* collapse.c */
+void qc_check_vacuous_norm(const QcForm *form); /* vacuous.c */
 /* Input scale times weight scale, and the bias's own scale, if the bias is stored as int32. */
 bool qc_bias_scales(const QcForm *form, int64_t channel, double *product, double *declared);
 /* Adds "weights differ in 3 of 8 channels, by up to ...", and those figures. */
@@ -46,4 +49,5 @@ void qc_check_varying_quantizers(const QcProbe *probe);
 void qc_check_fusion_missed(QcCheck *check, QcNodeCheck *node);  /* config.c */
 void qc_check_ranges(QcCheck *check, QcNodeCheck *node);         /* ranges.c */
 void qc_check_vacuous_output(QcCheck *check, QcNodeCheck *node); /* vacuous.c */
+void qc_check_vacuous_mask(QcCheck *check);                      /* vacuous.c */
 void qc_check_non_finite(QcCheck *check);                        /* non_finite.c */

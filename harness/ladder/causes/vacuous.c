@@ -34,17 +34,28 @@ void qc_check_vacuous_norm(const QcForm *form) {
         qc_detail(seen, "gamma/sqrt(var+eps) is 1 in every channel, so losing it would change nothing");
 }
 
+void qc_check_vacuous_mask(QcCheck *check) {
+    const QcSequences *sequences = check->padding.sequences;
+    if (check->masked && !check->padded)
+        qc_help(
+            qc_report(check, NULL, &QC_VACUOUS_CHECK,
+                      "'%s' masks no position, so a subject that ignores it would pass",
+                      sequences->graph->values[sequences->mask]->name),
+            "use texts of different lengths, padded to the longest; or pass --mask none if you never pad");
+}
+
 static bool is_all_zero(const QcNodeCheck *node) {
     return node && node->row->range.count > 0 && node->row->range.signal == 0;
 }
 
 void qc_check_vacuous_output(QcCheck *check, QcNodeCheck *node) {
+    QcAttentionRole role = check->roles[node->segment->reference_value];
     bool inherited = false, is_mask = true;
     for (guint i = 0; i < node->segment->inputs->len; i++)
         inherited |= is_all_zero(qc_check_input_node(check, node, i));
     for (int i = 0; i < node->segment->source->n_inputs; i++)
         is_mask &= !qc_dtype_is_float(node->segment->source->values[node->segment->source->inputs[i]]->dtype);
-    if (is_all_zero(node) && !inherited && !is_mask)
+    if (is_all_zero(node) && !inherited && !is_mask && !(role.is_mask && role.attention != QC_NONE))
         qc_help(qc_report(check, node, &QC_VACUOUS_CHECK, "the output is zero for every sample"),
                 "use samples that make this tensor vary");
 }

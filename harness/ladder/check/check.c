@@ -96,6 +96,7 @@ QcCheck *qc_check_new(const QcJob *job, const QcPipeline *pipeline, const QcPair
     int count = (int)pairing->segments->len;
     *check = (QcCheck){job, pipeline, pairing, result, policy, count, g_new0(QcNodeCheck, count + 1)};
     check->seen = g_ptr_array_new_with_free_func((GDestroyNotify)qc_observation_free);
+    check->roles = qc_attention_roles(pipeline->reference);
     check->scratch = qc_frame_new(pipeline->reference->n_values);
     for (int i = 0; i < count; i++) {
         QcNodeCheck *node = &check->nodes[i];
@@ -124,6 +125,7 @@ void qc_check_free(QcCheck *check) {
     g_ptr_array_unref(check->seen);
     qc_frame_free(check->scratch);
     g_free(check->breakdown);
+    g_free(check->roles);
     g_free(check->nodes);
     g_free(check);
 }

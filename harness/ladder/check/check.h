@@ -4,6 +4,8 @@
 #include "harness/ladder/check/observation.h"
 #include "harness/ladder/check/policy.h"
 #include "harness/pairing.h"
+#include "reports/stats/attention.h"
+#include "reports/stats/padding.h"
 
 /* Sums of squares over the replayed samples. */
 typedef struct {
@@ -54,10 +56,13 @@ typedef struct {
     QcNodeCheck *nodes; /* by segment */
     GPtrArray *seen;    /* every QcObservation */
     QcSaturationWatch *saturation;
-    char *breakdown;  /* why a candidate could not run end to end; or NULL */
-    QcFrame *scratch; /* of the reference's values, and empty between replays */
-    QcFrame *own;     /* qc_check_own_run of the batch that is being replayed, once it is needed */
-    QcLeaves *leaves; /* NULL if the suite has none */
+    char *breakdown;        /* why a candidate could not run end to end; or NULL */
+    QcFrame *scratch;       /* of the reference's values, and empty between replays */
+    QcFrame *own;           /* qc_check_own_run of the batch that is being replayed, once it is needed */
+    QcLeaves *leaves;       /* NULL if the suite has none */
+    QcAttentionRole *roles; /* by value of the reference */
+    QcPadding padding;      /* of the batch at hand */
+    bool masked, padded;    /* some batch has had a mask, and some mask a padded position */
 } QcCheck;
 
 QcCheck *qc_check_new(const QcJob *job, const QcPipeline *pipeline, const QcPairing *pairing,

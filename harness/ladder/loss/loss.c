@@ -119,6 +119,17 @@ static QcQparams qparams_if_fused(const QcProbe *probe, QcWindow limits) {
                    : qparams;
 }
 
+static QcTensor *without_padding(const QcProbe *probe, const QcTensor *tensor) {
+    return tensor ? qc_padding_fill(&probe->check->padding, probe->node->segment->reference_value, tensor, 0)
+                  : NULL;
+}
+
+static double distance(const QcProbe *probe, const QcTensor *a, const QcTensor *b) {
+    g_autoptr(QcTensor) first = without_padding(probe, a);
+    g_autoptr(QcTensor) second = without_padding(probe, b);
+    return qc_distance(first, second);
+}
+
 static void itemise_output(const QcProbe *probe, const QcTensor *unrounded, const QcTensor *actual) {
     QcLossSums *loss = &probe->node->loss;
     QcQparams qparams = probe->node->segment->view.qparams;
@@ -128,10 +139,10 @@ static void itemise_output(const QcProbe *probe, const QcTensor *unrounded, cons
     g_autoptr(QcTensor) exact = through_quantizer(inside, qparams);
     g_autoptr(QcTensor) real =
         quantized ? qc_dequantize(actual, qparams, QC_F64) : qc_tensor_cast(actual, QC_F64);
-    loss->clipping += qc_distance(inside, unrounded);
-    loss->output += qc_distance(exact, inside);
-    loss->kernel += qc_distance(real, exact);
-    loss->total += qc_distance(real, probe->expected);
+    loss->clipping += distance(probe, inside, unrounded);
+    loss->output += distance(probe, exact, inside);
+    loss->kernel += distance(probe, real, exact);
+    loss->total += distance(probe, real, probe->expected);
 }
 
 void qc_itemise_loss(const QcProbe *probe, const QcTensor *unrounded, const QcTensor *actual) {
@@ -147,15 +158,16 @@ void qc_itemise_loss(const QcProbe *probe, const QcTensor *unrounded, const QcTe
     g_autoptr(QcTensor) rounded = reference_on_rounded_inputs(probe, false, &clipped);
     g_autoptr(QcTensor) fed =
         clipped ? reference_on_rounded_inputs(probe, true, &clipped) : qc_tensor_ref(rounded);
-    loss->signal += qc_energy(probe->expected);
-    loss->input += qc_distance(rounded, probe->expected);
-    loss->clipping += qc_distance(fed, rounded);
-    loss->weight += qc_distance(weighted, fed);
+    g_autoptr(QcTensor) unpadded = without_padding(probe, probe->expected);
+    loss->signal += qc_energy(unpadded);
+    loss->input += distance(probe, rounded, probe->expected);
+    loss->clipping += distance(probe, fed, rounded);
+    loss->weight += distance(probe, weighted, fed);
     if (probe->node->inner->len > 0)
-        loss->inner += qc_distance(limited, weighted);
+        loss->inner += distance(probe, limited, weighted);
     g_autoptr(QcTensor) fused =
         probe->node->inner->len > 0 ? through_quantizer(weighted, qparams_if_fused(probe, limits)) : NULL;
-    loss->if_fused = fused ? loss->if_fused + qc_distance(fused, probe->expected) : loss->total;
+    loss->if_fused = fused ? loss->if_fused + distance(probe, fused, probe->expected) : loss->total;
 }
 
 void qc_publish_loss(QcNodeCheck *node) {

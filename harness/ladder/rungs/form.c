@@ -86,6 +86,8 @@ static QcRungEnd diagnose(QcForm *form, QcResidual restored) {
     form->sound |= approximate;
     if (approximate && qc_parameters_agree(comparison))
         return QC_RUNG_EXCUSED;
+    if (!known && !(form->sound && qc_parameters_agree(comparison)) && qc_explain_attention(form))
+        return QC_RUNG_BROKEN;
     /* A changed attribute, such as Gemm's alpha, may show as changed parameters. */
     if (!known && !(form->sound && qc_parameters_agree(comparison)) && qc_explain_structure(form))
         return QC_RUNG_BROKEN;
@@ -160,7 +162,8 @@ static void judge(const QcProbe *probe, const QcGraph *graph, QcRung rung) {
         node->row->weight_sqnr_db = qc_sqnr_db(comparison->weight_signal, comparison->weight_noise);
     bool agrees =
         form.sound && qc_parameters_agree(comparison) && !(first_look && comparison->clipped_share > 0);
-    QcRungEnd end = agrees ? QC_RUNG_HELD : diagnose(&form, restored);
+    bool mistaken = first_look && (qc_check_epsilon(&form) || (agrees && qc_check_window(&form)));
+    QcRungEnd end = mistaken ? QC_RUNG_BROKEN : agrees ? QC_RUNG_HELD : diagnose(&form, restored);
     if (first_look && form.sound && end != QC_RUNG_BROKEN && !(is_subject && segment->floored) &&
         !spelled_alike(segment->source, comparison)) {
         QcRungEnd elsewhere = judge_on_any_input(form);

@@ -60,7 +60,9 @@ void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats,
     qc_judge_forms(&probe);
     qc_check_varying_quantizers(&probe);
     g_autoptr(QcTensor) unrounded = shadow ? descend_kernels(&probe, shadow) : NULL;
-    qc_quantizer_see(&node->output, expected);
+    g_autoptr(QcTensor) unpadded =
+        qc_padding_fill(&check->padding, node->segment->reference_value, expected, 0);
+    qc_quantizer_see(&node->output, unpadded);
     if (unrounded && qc_shape_equal(unrounded->shape, expected->shape))
         qc_itemise_loss(&probe, unrounded, actual);
     node->replays++;
@@ -89,12 +91,22 @@ static void settle_coverage(QcCheck *check, QcNodeCheck *node) {
     if (!node->row->checked)
         qc_report(check, node, &QC_UNCHECKED, "nothing checked this node: %s",
                   node->unchecked ? node->unchecked : "its kernel did not run, or has no usable scale");
-    else if (node->by_output)
+}
+
+static void note_rewrites(QcCheck *check) {
+    const QcNodeCheck *first = NULL;
+    int count = 0;
+    for (const QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++)
+        if (node->by_output && node->row->checked && count++ == 0)
+            first = node;
+    g_autofree char *others =
+        count > 1 ? g_strdup_printf("; the same holds for %d more", count - 1) : g_strdup("");
+    if (first)
         g_ptr_array_add(
             check->result->notes,
             g_strdup_printf("'%s' (%s) is rewritten in the candidate, and its inner tensors are unpaired; "
-                            "its output agrees within the parameters' rounding",
-                            node->segment->tensor, node->ops));
+                            "its output agrees within the parameters' rounding%s",
+                            first->segment->tensor, first->ops, others));
 }
 
 void qc_ladder_finish(QcCheck *check) {
@@ -106,5 +118,7 @@ void qc_ladder_finish(QcCheck *check) {
         qc_check_vacuous_output(check, node);
         settle_coverage(check, node);
     }
+    note_rewrites(check);
     qc_check_non_finite(check);
+    qc_check_vacuous_mask(check);
 }
