@@ -20,8 +20,8 @@ static int hunt_main(const QcCommand *command, char **argv, GError **error) {
     g_auto(QcSuiteFlags) flags = {""};
     g_autofree char *name = NULL, *seconds = NULL, *graphs = NULL, *seed = NULL, *out = NULL;
     const GOptionEntry entries[] = {
-        {"runtime", 0, 0, G_OPTION_ARG_FILENAME, &name, "The runtime to test: onnxruntime, openvino or cmd:PROGRAM",
-         "NAME[:OPTION=VALUE,...]"},
+        {"runtime", 0, 0, G_OPTION_ARG_FILENAME, &name,
+         "The runtime to test: onnxruntime, openvino or cmd:PROGRAM", "NAME[:OPTION=VALUE,...]"},
         {"out", 0, 0, G_OPTION_ARG_FILENAME, &out, "Where to write a folder for each fault", "DIR"},
         {"seconds", 0, 0, G_OPTION_ARG_FILENAME, &seconds,
          "How long to hunt (default: " G_STRINGIFY(USUAL_SECONDS) ", unless --graphs is given)", "N"},

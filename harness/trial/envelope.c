@@ -112,7 +112,8 @@ static int ascending(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-/* The median, since a few elements near a pole must not excuse the rest. */
+/* The upper decile. A few elements near a pole must not excuse the rest, and the many on an activation's flat
+ * side say nothing of one that crosses its kink. */
 static double typical_reach(const Spread *spread) {
     double sample[SAMPLED];
     size_t count = 0;
@@ -120,7 +121,7 @@ static double typical_reach(const Spread *spread) {
         if (counts(spread, i) && spread->reach[i] > 0)
             sample[count++] = spread->reach[i];
     qsort(sample, count, sizeof *sample, ascending);
-    return count ? sample[count / 2] : 0;
+    return count ? sample[count * 9 / 10] : 0;
 }
 
 /* An output with few independent elements scatters much from run to run, and the pairs tell how much. */

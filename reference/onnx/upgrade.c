@@ -9,8 +9,9 @@
 #include "reference/passes.h"
 
 static const QcExpansionRule *find_rule(const QcNode *node, int64_t opset) {
-    const QcExpansionRule *const tables[] = {QC_OPSET_RULES,           QC_RUNTIME_RULES, QC_ATTENTION_RULES,
-                                             QC_GROUP_ATTENTION_RULES, QC_ROTARY_RULES,  QC_SELECT_RULES, QC_BLOCK_RULES};
+    const QcExpansionRule *const tables[] = {
+        QC_OPSET_RULES,  QC_RUNTIME_RULES, QC_ATTENTION_RULES, QC_GROUP_ATTENTION_RULES,
+        QC_ROTARY_RULES, QC_SELECT_RULES,  QC_BLOCK_RULES};
     for (size_t t = 0; t < G_N_ELEMENTS(tables); t++)
         for (const QcExpansionRule *rule = tables[t]; rule->ops; rule++)
             if (opset >= rule->since && (!rule->until || opset < rule->until) &&

@@ -82,7 +82,9 @@ static bool run_quantize(QcCall *call) {
     QcTensor *y = call->y[0];
     const QcFormat *format = qc_format(y->dtype);
     if (call->x[1]->count == 1 && format->epsilon == 0)
-        return qc_replace_result(call, qc_quantize(x, qc_qparams_narrowed(qparams_of(y->dtype, call->x[1], call->x[2]), call->node)));
+        return qc_replace_result(
+            call,
+            qc_quantize(x, qc_qparams_narrowed(qparams_of(y->dtype, call->x[1], call->x[2]), call->node)));
     QcParameter grid = grid_of(call, y);
     double top = qc_node_int(call->node, "saturate", 1) ? format->max : INFINITY;
 #pragma omp parallel for if (x->count > QC_PARALLEL_ELEMENTS)

@@ -128,7 +128,8 @@ static QcDrawn finish(QcSketch *s, const QcFamily *family) {
         return (QcDrawn){0};
     int64_t opset = (int64_t)qc_pick(s, "12|13|13|17|17|18|19|21|21|21|22|23");
     QcGraph *stated = qc_restate(graph, opset);
-    return (QcDrawn){stated ? stated : qc_graph_copy(graph), stated ? opset : QC_OPSET, inputs_of(s, graph), family->name};
+    return (QcDrawn){stated ? stated : qc_graph_copy(graph), stated ? opset : QC_OPSET, inputs_of(s, graph),
+                     family->name};
 }
 
 static QcDrawn attempt(QcRandom *random, const QcFamily *family) {
@@ -136,6 +137,9 @@ static QcDrawn attempt(QcRandom *random, const QcFamily *family) {
     add_neighbour(s);
     s->tip = family->draw(s);
     add_neighbour(s);
+    /* Many rewrites leave alone a node that writes an output. */
+    if (s->values->at[s->tip]->dtype == QC_F32 && qc_odds(s, 40))
+        s->tip = qc_put(s, QC_IDS(s->tip), "Neg");
     qc_graph_mark_output(s->graph, s->tip);
     if (s->graph->n_nodes > 1 && qc_odds(s, 20))
         add_reader(s);

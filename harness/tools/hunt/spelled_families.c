@@ -186,7 +186,8 @@ static int token_mask(QcSketch *s, QcShape tokens) {
     for (int64_t row = 0; row < tokens.dims[0]; row++)
         qc_tensor_set(s->values->at[mask], row * tokens.dims[1], 1);
     for (int axis = 1; axis <= 2; axis++)
-        mask = qc_put(s, QC_IDS(mask, qc_put_ints(s, QC_SHAPE(axis + (axis == 2 && qc_slip(s))))), "Unsqueeze");
+        mask =
+            qc_put(s, QC_IDS(mask, qc_put_ints(s, QC_SHAPE(axis + (axis == 2 && qc_slip(s))))), "Unsqueeze");
     int kept = qc_put(s, QC_IDS(mask), "Cast to=%d", QC_F32);
     int masked = qc_put(s, QC_IDS(qc_put_number(s, 1), kept), "Sub");
     return qc_put(s, QC_IDS(masked, qc_put_number(s, qc_pick(s, "-10000|-30|-2"))), "Mul");
@@ -209,16 +210,8 @@ static int encoder(QcSketch *s) {
 }
 
 const QcFamily QC_SPELLED_FAMILIES[] = {
-    {"layer-norm", layer_norm, 0},
-    {"rms-norm", rms_norm, 0},
-    {"unit-length", unit_length, 0},
-    {"skip-norm", skip_norm, 5},
-    {"erf-gelu", erf_gelu, 5},
-    {"tanh-gelu", tanh_gelu, 0},
-    {"sigmoid-gate", sigmoid_gate, 20},
-    {"hard-gate", hard_gate, 10},
-    {"softmax", softmax, 0},
-    {"attention", attention, 20},
-    {"encoder", encoder, 0},
-    {0},
+    {"layer-norm", layer_norm, 0},      {"rms-norm", rms_norm, 0},    {"unit-length", unit_length, 0},
+    {"skip-norm", skip_norm, 5},        {"erf-gelu", erf_gelu, 5},    {"tanh-gelu", tanh_gelu, 0},
+    {"sigmoid-gate", sigmoid_gate, 20}, {"hard-gate", hard_gate, 10}, {"softmax", softmax, 0},
+    {"attention", attention, 20},       {"encoder", encoder, 0},      {0},
 };

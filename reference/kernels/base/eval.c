@@ -16,8 +16,10 @@ bool qc_node_eval(const QcNode *node, QcFrame *values, QcPrecision precision, GE
     g_autoptr(QcFrame) outputs = qc_frame_new(node->n_outputs);
     for (int i = 0; i < node->n_inputs; i++) {
         const QcTensor *input = node->inputs[i] == QC_NONE ? NULL : values->at[node->inputs[i]];
-        /* A layer computes in its widest operand's type, and widens its weight a tile at a time. Small floats are the levels of a quantizer. */
-        bool widen = input && precision == QC_IN_DOUBLE && qc_dtype_is_float(input->dtype) && !(qc_node_has(node, QC_OP_QDQ) && qc_format(input->dtype)->bits <= 8) &&
+        /* A layer computes in its widest operand's type, and widens its weight a tile at a time. Small floats
+         * are the levels of a quantizer. */
+        bool widen = input && precision == QC_IN_DOUBLE && qc_dtype_is_float(input->dtype) &&
+                     !(qc_node_has(node, QC_OP_QDQ) && qc_format(input->dtype)->bits <= 8) &&
                      !(i == 1 && qc_node_has(node, QC_OP_LAYER));
         inputs->at[i] = widen ? qc_tensor_cast(input, QC_F64) : qc_tensor_ref(input);
     }

@@ -134,14 +134,14 @@ static void a_transpose_may_move_past_a_residual(G_GNUC_UNUSED void **state) {
         "(s) c = Conv(t, w) u = " LAST "(c) m = MatMul(u, v) %s y = Softmax(r) }";
     g_autoptr(QcGraph) model = test_seeded_graph(GRAPH, "b = " FIRST "(m) a = Add(b, t) r = " LAST "(a)");
     test_expect(model, test_seeded_graph(GRAPH, "r = Add(m, s)"), "", NULL);
-    test_expect(model, test_seeded_graph(GRAPH, "r = Add(m, x)"), "@r", NULL);
+    test_expect(model, test_seeded_graph(GRAPH, "r = Add(m, x)"), "@y", NULL);
 }
 
 static void folds_a_norm_that_only_the_candidate_keeps(G_GNUC_UNUSED void **state) {
     static const char GRAPH[] =
         "g (float[N,3,6,6] x, " WEIGHTS ") => (y) <float[4] var = {4, 0.25, 9, 0.5}, int64[3] rows = {1, 2, "
-                                        "3}> { root = Sqrt(var) f = Div(gain, root) fs = Unsqueeze(f, rows) "
-                                        "w = Mul(w1, fs) off = Mul(b1, f) b = Sub(b1, off) %s y = Relu(n) }";
+        "3}> { root = Sqrt(var) f = Div(gain, root) fs = Unsqueeze(f, rows) "
+        "w = Mul(w1, fs) off = Mul(b1, f) b = Sub(b1, off) %s y = Relu(n) }";
     static const char KEPT[] = "c = Conv(x, w1) n = BatchNormalization <epsilon = %g> (c, gain, b1, b1, var)";
     g_autoptr(QcGraph) model = test_seeded_graph(GRAPH, "n = Conv(x, w, b)");
     g_autofree char *sound = g_strdup_printf(KEPT, 0.0), *faulty = g_strdup_printf(KEPT, 0.01);

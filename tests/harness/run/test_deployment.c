@@ -49,12 +49,12 @@ static void a_healthy_file_is_opened_once(G_GNUC_UNUSED void **state) {
             1);
     }
     assert_qcheck(0, "PASS", "show run");
-    assert_qcheck(1, "min_sqnr_db", RUN " --min-sqnr 199");
+    assert_qcheck(1, "min_sqnr_db", RUN ",bug=kernel --allow unexplained --min-sqnr 40");
 }
 
 static void a_fault_that_a_tap_hides_names_its_nodes_and_optimizer(G_GNUC_UNUSED void **state) {
     assert_qcheck(1, "c (Pad + MaxPool)", RUN ",bug=pad");
- assert_string_equal(test_findings("run", "error"), "attribute-changed@d");
+    assert_string_equal(test_findings("run", "error"), "attribute-changed@d");
     assert_evidence("optimizers", "[\"PadFusion\"]");
     assert_evidence("workaround", "\"switch_off(1)\"");
     assert_qcheck(0, "PASS", RUN ",bug=pad,off=PadFusion");

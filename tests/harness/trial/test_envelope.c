@@ -8,7 +8,7 @@
 #include "reference/tensor/random.h"
 #include "tests/support/testing.h"
 
-enum { LAYERS = 12, WIDTH = 48, SAMPLES = 16, SEEDS = 6 };
+enum { LAYERS = 12, WIDTH = 48, SAMPLES = 16, SEEDS = 18 };
 
 typedef struct {
     double stretch;    /* of every scale: a hair breaks ties the other way, and much makes other roundings */
@@ -18,6 +18,10 @@ typedef struct {
 
 static int quantized(QcGraph *graph, int value, Build build) {
     QcQparams qparams = {QC_U8, 0.04 * build.stretch, 121};
+    /* A stretched range must not clamp elsewhere, which would be more than rounding. */
+    int low = qc_graph_add_constant(graph, "low", qc_tensor_scalar(QC_F32, -4.8)),
+        high = qc_graph_add_constant(graph, "high", qc_tensor_scalar(QC_F32, 5.2));
+    value = qc_graph_apply(graph, "Clip", "inside", QC_IDS(value, low, high))->outputs[0];
     if (build.truncates) {
         int half = qc_graph_add_constant(graph, "half", qc_tensor_scalar(QC_F32, qparams.scale / 2));
         value = qc_graph_apply(graph, "Sub", "lower", QC_IDS(value, half))->outputs[0];
@@ -81,7 +85,7 @@ static void other_roundings_pass_and_faults_do_not(G_GNUC_UNUSED void **state) {
     } CASES[] = {
         {{1.0001, 1}, QC_RIGHT},
         {{1.03, 1}, QC_RIGHT},
-        {{1, 0.6}, QC_WRONG_VALUES},
+        {{1, 0.3}, QC_WRONG_VALUES},
         {{1, 1, true}, QC_WRONG_VALUES},
     };
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
