@@ -86,6 +86,7 @@ json_t *qc_suite_to_json(const QcSuite *suite);
 /* A runtime that is a program is left out on the way back, since a file must not choose what is run. */
 QcSuite *qc_suite_from_json(const json_t *settings, const char *name, GError **error);
 
+bool qc_suite_gives_weights(const QcSuite *suite);
 QcConditions qc_suite_conditions(const QcSuite *suite); /* as its data sets them */
 /* The suite's model with its weights bound, then folded. */
 QcGraph *qc_suite_load_model(const QcSuite *suite, GError **error);

@@ -41,7 +41,10 @@ bool qc_stated_save(QcStated model, const char *path, GError **error); /* in the
 typedef struct {
     bool groups_as_functions; /* each group becomes one call of a local function named after its group_op */
     bool elide_weights;       /* text only: large constants are declared as inputs, without their values */
+    bool external_data;       /* binary only: large constants go to PATH.data, as they do anyway near 2 GiB */
 } QcOnnxStyle;
+
+#define QC_EXTERNAL_SUFFIX ".data"
 
 char *qc_onnx_print(const QcGraph *graph, QcOnnxStyle style);
 /* Text for a path that ends in .onnxtxt, else binary. The file appears whole or not at all. */

@@ -17,8 +17,9 @@ static int show_main(const QcCommand *command, char **argv, GError **error) {
 
 const QcCommand QC_SHOW_COMMAND = {
     .name = "show",
-    .operands = "RUN [TENSOR]",
-    .summary = "Print a stored run, or one node's loss, worst channels, worst elements and histogram",
+    .operands = "RUN [TENSOR|LAYER]",
+    .summary = "Print a stored run, a layer's nodes, or one node's loss, worst channels, worst elements and "
+               "histogram",
     .example = "  qcheck show reports/runs/resnet18\n  qcheck show reports/runs/resnet18 '#3'",
     .min_operands = 1,
     .max_operands = 2,

@@ -34,10 +34,9 @@ struct QcDeployment {
 static bool load_file(QcDeployment *self, GError **error) {
     const QcJob *job = self->job;
     const QcSuite *suite = job->suite;
-    const QcWeightsSpec *weights = &suite->weights;
-    const char *path = job->candidate                                     ? suite->candidate
-                       : weights->seeded || weights->path || weights->url ? NULL
-                                                                          : suite->model;
+    const char *path = job->candidate ? suite->candidate : suite->model;
+    if (job->candidate ? job->shares_weights : qc_suite_gives_weights(suite))
+        path = NULL;
     self->opset = QC_OPSET;
     self->graph = path ? qc_onnx_load_stated(path, qc_suite_conditions(suite), &self->opset, error)
                        : qc_graph_copy(job->candidate ? job->candidate : job->model);

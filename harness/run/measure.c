@@ -35,6 +35,7 @@ typedef struct {
     int64_t number, first;
     bool logged;
     int64_t step;                      /* of decoding; 0 for the given tokens */
+    int64_t earlier;                   /* the tokens of the steps before it */
     QcFrame *own_outputs, *own_inputs; /* the subject's, while it decodes */
     QcFrame *floats;
     QcFrame *fed;    /* the reference's tensors in the subject's forms */
@@ -267,6 +268,8 @@ static bool measure_outputs(Measurement *run, const QcFrame *quantized, GError *
         if (!qc_outputs_add(run->outputs, i, ours, theirs, node ? node->row->channel_axis : QC_NONE,
                             &run->batch, run->first, error))
             return false;
+        if (qc_padding_has_positions(&run->check->padding, graph->outputs[i], expected->shape))
+            qc_outputs_add_positions(run->outputs, i, ours, theirs, &run->check->padding, run->earlier);
         qc_gauge_add(run->bench->gauge, &targets, i, real, run->sums);
         qc_chooser_see_error(run->chooser, QC_NONE, ours, theirs, QC_UNQUANTIZED,
                              stats->noise - noise_before);
@@ -300,6 +303,7 @@ static bool begin_step(Measurement *run, GError **error) {
     QcFrame *own = inputs && run->own_outputs
                        ? qc_decode_inputs(run->bench->gauge, run->floats, run->own_outputs, NULL)
                        : NULL;
+    run->earlier += run->check->padding.length;
     end_batch(run);
     run->batch.inputs = inputs;
     run->own_inputs = own;
@@ -386,6 +390,7 @@ static bool measure_all(Measurement *run, int64_t size, GError **error) {
     result->decode_steps = job->suite->decode;
     for (; run->first < total; run->first += run->batch.samples, run->number++) {
         run->logged = run->first < keep;
+        run->earlier = 0;
         int64_t wanted = MIN(size, run->logged && !job->suite->batch ? keep - run->first : size);
         bool measured = qc_dataset_read(data, run->first, at_once ? total : wanted, &run->batch, error) &&
                         begin_batch(run, error) && measure_steps(run, error);

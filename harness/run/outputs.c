@@ -6,10 +6,15 @@
 #include "harness/verdict/expect.h"
 #include "reference/passes/caches.h"
 
+typedef struct {
+    double signal, noise;
+} Energies;
+
 struct QcOutputs {
     const QcJob *job;
     QcResult *result;
     QcFrame *first_samples;
+    GPtrArray *positions; /* by output: an array of Energies */
     bool varied;
     int64_t compared;
     int classifier; /* the output that top-1 is taken from */
@@ -18,17 +23,23 @@ struct QcOutputs {
 
 QcOutputs *qc_outputs_new(const QcJob *job, const QcGraph *graph, QcResult *result) {
     QcOutputs *outputs = g_new(QcOutputs, 1);
-    *outputs = (QcOutputs){job, result, qc_frame_new(graph->n_outputs), .classifier = QC_NONE};
+    *outputs =
+        (QcOutputs){job, result, qc_frame_new(graph->n_outputs),
+                    g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref), .classifier = QC_NONE};
     g_autoptr(GArray) caches = qc_graph_caches(graph);
-    for (int i = 0; i < graph->n_outputs; i++)
+    for (int i = 0; i < graph->n_outputs; i++) {
         qc_result_add_output(result, graph->values[graph->outputs[i]]->name)->is_cache =
             qc_cache_at_output(caches, i) != NULL;
+        g_ptr_array_add(outputs->positions, g_array_new(FALSE, TRUE, sizeof(Energies)));
+    }
     return outputs;
 }
 
 void qc_outputs_free(QcOutputs *outputs) {
-    if (outputs)
-        qc_frame_free(outputs->first_samples);
+    if (!outputs)
+        return;
+    qc_frame_free(outputs->first_samples);
+    g_ptr_array_unref(outputs->positions);
     g_free(outputs);
 }
 
@@ -144,4 +155,36 @@ bool qc_outputs_add(QcOutputs *outputs, int index, const QcTensor *ours, const Q
             return false;
     }
     return true;
+}
+
+void qc_outputs_add_positions(QcOutputs *outputs, int index, const QcTensor *ours, const QcTensor *theirs,
+                              const QcPadding *padding, int64_t earlier) {
+    QcOutputResult *output = outputs->result->outputs->pdata[index];
+    GArray *sums = outputs->positions->pdata[index];
+    if (output->is_cache || !qc_shape_equal(ours->shape, theirs->shape))
+        return;
+    size_t width = qc_shape_product(ours->shape, 2, ours->shape.rank);
+    g_autofree double *a = g_new(double, width + 1), *b = g_new(double, width + 1);
+    if (!output->position_db)
+        output->position_db = g_array_new(FALSE, FALSE, sizeof(double));
+    for (int64_t row = 0; row < ours->shape.dims[0]; row++) {
+        guint place = (guint)(padding->real ? qc_padding_earlier_tokens(padding, row) : earlier);
+        for (int64_t position = 0; position < padding->length; position++) {
+            if (!qc_padding_is_real(padding, row, position))
+                continue;
+            size_t first = (size_t)(row * padding->length + position) * width;
+            qc_tensor_read(ours, first, width, a);
+            qc_tensor_read(theirs, first, width, b);
+            g_array_set_size(sums, MAX(sums->len, place + 1));
+            Energies *sum = &g_array_index(sums, Energies, place++);
+            for (size_t i = 0; i < width; i++) {
+                sum->signal += isfinite(a[i] - b[i]) ? a[i] * a[i] : 0;
+                sum->noise += isfinite(a[i] - b[i]) ? (a[i] - b[i]) * (a[i] - b[i]) : 0;
+            }
+        }
+    }
+    g_array_set_size(output->position_db, sums->len);
+    for (guint i = 0; i < sums->len; i++)
+        g_array_index(output->position_db, double, i) =
+            qc_sqnr_db(g_array_index(sums, Energies, i).signal, g_array_index(sums, Energies, i).noise);
 }

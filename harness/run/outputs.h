@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/subject/job/job.h"
+#include "reports/stats/padding.h"
 
 typedef struct QcOutputs QcOutputs;
 
@@ -19,3 +20,6 @@ QcTensor *qc_batch_trim(const QcBatch *batch, const QcTensor *tensor);
 /* Of one sample of an output. */
 bool qc_holds_class_scores(const QcTensor *sample);
 int64_t qc_top_class(const QcTensor *scores);
+/* For an output of [samples, tokens, ...]. Without a mask, `earlier` says how many tokens came before. */
+void qc_outputs_add_positions(QcOutputs *outputs, int index, const QcTensor *ours, const QcTensor *theirs,
+                              const QcPadding *padding, int64_t earlier);

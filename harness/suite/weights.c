@@ -105,6 +105,10 @@ bool qc_weights_bind(QcGraph *graph, const QcWeightsSpec *spec, GError **error) 
     return bound > 0 || spec->seeded || qc_fail(error, "%s: none of its arrays is named in the model", path);
 }
 
+bool qc_suite_gives_weights(const QcSuite *suite) {
+    return suite->weights.seeded || suite->weights.path || suite->weights.url;
+}
+
 QcConditions qc_suite_conditions(const QcSuite *suite) {
     return (QcConditions){qc_data_switches_on, suite->inputs ? suite->inputs : suite->calibration};
 }

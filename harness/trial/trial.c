@@ -85,7 +85,7 @@ bool qc_trial_fits(const QcTrial *trial, const QcFrame *actual, QcOutcome *outco
 
 bool qc_trial_open(QcTrial *trial, QcSwitches switches, GError **error) {
     g_autofree char *copy = g_build_filename(qc_runtime_scratch(trial->runtime), "model.onnx", NULL);
-    (void)remove(copy); /* replacing a file waits for the disk */
+
     (void)remove(copy); /* to replace a file waits for the disk */
     return (trial->path || qc_stated_save(qc_trial_model(trial), copy, error)) &&
            qc_runtime_open(trial->runtime, trial->path ? trial->path : copy, switches, error);

@@ -1,4 +1,6 @@
 /* From a graph to a model, and to a file that appears whole or not at all. */
+#include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 
 #include "reference/graph/qparams.h"
@@ -282,18 +284,55 @@ static bool write_file(const char *path, const GString *bytes, bool is_binary, G
            qc_fail_as(error, QC_ERROR_IO, "%s: cannot write the file: %s", path, failure->message);
 }
 
+static bool needs_external_data(const QcGraph *graph) {
+    const size_t ROOM = INT32_MAX - (64 << 20); /* the rest is for nodes and names */
+    size_t bytes = 0;
+    for (int id = 0; id < graph->n_values; id++)
+        bytes += graph->values[id]->constant ? qc_tensor_bytes(graph->values[id]->constant) : 0;
+    return bytes > ROOM;
+}
+
+/* The data takes its name last, so that a failure before then leaves an older pair of files whole. */
+static bool save_with_external_data(const QcModel *model, const char *path, GError **error) {
+    g_autofree char *data = g_strconcat(path, QC_EXTERNAL_SUFFIX, NULL), *name = g_path_get_basename(data),
+                    *draft = g_strconcat(data, ".XXXXXX", NULL);
+    int descriptor = g_mkstemp_full(draft, O_WRONLY | O_CLOEXEC, 0666);
+    FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
+    if (!file)
+        return qc_fail_as(error, QC_ERROR_IO, "%s: cannot write the file: %s", data, g_strerror(errno));
+    g_autoptr(GString) bytes = qc_model_pack(model, &(QcDataFile){file, name});
+    bool whole = !ferror(file);
+    whole &= fclose(file) == 0;
+    if (whole && !write_file(path, bytes, true, error)) {
+        (void)remove(draft);
+        return false;
+    }
+    if (whole && rename(draft, data) == 0)
+        return true;
+    qc_fail_as(error, QC_ERROR_IO, "%s: cannot write the file: %s", data, g_strerror(errno));
+    (void)remove(draft);
+    return false;
+}
+
+static bool save_binary(const QcModel *model, const char *path, bool external_data, GError **error) {
+    if (external_data || needs_external_data(model->main->graph))
+        return save_with_external_data(model, path, error);
+    g_autoptr(GString) bytes = qc_model_pack(model, NULL);
+    return write_file(path, bytes, true, error);
+}
+
 bool qc_onnx_save(const QcGraph *graph, const char *path, QcOnnxStyle style, GError **error) {
     g_autoptr(QcModel) model = model_of(graph, style.groups_as_functions);
-    bool is_binary = !g_str_has_suffix(path, ".onnxtxt");
-    g_autoptr(GString) bytes = is_binary ? qc_model_pack(model) : qc_model_print(model, style.elide_weights);
-    return write_file(path, bytes, is_binary, error);
+    if (!g_str_has_suffix(path, ".onnxtxt"))
+        return save_binary(model, path, style.external_data, error);
+    g_autoptr(GString) text = qc_model_print(model, style.elide_weights);
+    return write_file(path, text, false, error);
 }
 
 bool qc_stated_save(QcStated stated, const char *path, GError **error) {
     g_autoptr(QcModel) model = model_of(stated.graph, false);
     model->main->opset = stated.opset;
-    g_autoptr(GString) bytes = qc_model_pack(model);
-    return write_file(path, bytes, true, error);
+    return save_binary(model, path, false, error);
 }
 
 bool qc_onnx_save_tensor(const QcTensor *tensor, const char *name, const char *path, GError **error) {

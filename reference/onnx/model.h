@@ -2,6 +2,8 @@
  * and unverified, and their operators belong to the file's opset. Private to reference/onnx/. */
 #pragma once
 
+#include <stdio.h>
+
 #include "reference/onnx.h"
 
 enum {
@@ -95,7 +97,13 @@ const char *qc_op_type(const char *op);
 char *qc_group_heading(const QcGraph *graph, int node);
 void qc_body_print(const QcBody *function, GString *text); /* all that follows its name (write_text.c) */
 GString *qc_model_print(const QcModel *model, bool elide_weights);
-GString *qc_model_pack(const QcModel *model);
+/* A file beside the model, for its large constants. The caller looks for its errors. */
+typedef struct {
+    FILE *file;
+    const char *name;
+} QcDataFile;
+
+GString *qc_model_pack(const QcModel *model, const QcDataFile *external); /* which may be NULL */
 GString *qc_tensor_pack(const QcTensor *tensor, const char *name);
 
 /* In text, small floats stand as their bits, and packed elements as their bytes. Gives a view of those. */

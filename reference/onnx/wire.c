@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-enum { DATA_IS_EXTERNAL = 1 };
-
 static bool fail_damaged(GError **error) {
     return qc_fail(error, "the file is damaged, cut short or not in ONNX's format; copy or export it again");
 }

@@ -4,6 +4,10 @@
 
 #include "reference/onnx/wire.h"
 
+/* External tensors start on a page, so that runtimes can map them. Small ones stay in the model, where shape
+ * inference needs them. */
+enum { PAGE = 4096, SMALLEST_EXTERNAL = 1024 };
+
 static void *pooled(GPtrArray *pool, void *memory) {
     g_ptr_array_add(pool, memory);
     return memory;
@@ -46,13 +50,39 @@ static void put_message(GString *bytes, int field, const ProtobufCMessage *messa
     put_fields(bytes, message);
 }
 
-GString *qc_tensor_pack(const QcTensor *tensor, const char *name) {
+static Qcpb__Tensor tensor_message(const QcTensor *tensor, const char *name) {
     Qcpb__Tensor proto = QCPB__TENSOR__INIT;
     proto.n_dims = (size_t)tensor->shape.rank;
     proto.dims = (int64_t *)tensor->shape.dims;
     proto.has_data_type = true;
     proto.data_type = (int32_t)tensor->dtype;
     proto.name = (char *)name;
+    return proto;
+}
+
+static void put_external(GString *bytes, const QcValue *value, const QcDataFile *external) {
+    Qcpb__Tensor proto = tensor_message(value->constant, value->name);
+    for (long at = ftell(external->file); at > 0 && at % PAGE != 0; at++)
+        (void)putc(0, external->file);
+    g_autofree char *offset = g_strdup_printf("%ld", ftell(external->file)),
+                    *length = g_strdup_printf("%zu", qc_tensor_bytes(value->constant));
+    (void)fwrite(value->constant->data, 1, qc_tensor_bytes(value->constant), external->file);
+    char *pairs[][2] = {{"location", (char *)external->name}, {"offset", offset}, {"length", length}};
+    Qcpb__Entry entries[G_N_ELEMENTS(pairs)], *list[G_N_ELEMENTS(pairs)];
+    for (size_t i = 0; i < G_N_ELEMENTS(pairs); i++) {
+        qcpb__entry__init(list[i] = &entries[i]);
+        entries[i].key = pairs[i][0];
+        entries[i].value = pairs[i][1];
+    }
+    proto.external_data = list;
+    proto.n_external_data = G_N_ELEMENTS(pairs);
+    proto.has_data_location = true;
+    proto.data_location = DATA_IS_EXTERNAL;
+    put_message(bytes, GRAPH_INITIALIZER, &proto.base);
+}
+
+GString *qc_tensor_pack(const QcTensor *tensor, const char *name) {
+    Qcpb__Tensor proto = tensor_message(tensor, name);
     GString *bytes = g_string_new(NULL);
     put_fields(bytes, &proto.base);
     put_bytes(bytes, TENSOR_RAW_DATA, tensor->data, qc_tensor_bytes(tensor));
@@ -151,7 +181,7 @@ static void put_declaration(GString *bytes, int field, const QcValue *value) {
     put_message(bytes, field, &proto.base);
 }
 
-static GString *pack_graph(const QcGraph *graph) {
+static GString *pack_graph(const QcGraph *graph, const QcDataFile *external) {
     GString *bytes = g_string_new(NULL);
     for (int n = 0; n < graph->n_nodes; n++) {
         g_autoptr(GPtrArray) pool = g_ptr_array_new_with_free_func(g_free);
@@ -159,8 +189,11 @@ static GString *pack_graph(const QcGraph *graph) {
     }
     put_bytes(bytes, GRAPH_NAME, graph->name, strlen(graph->name));
     for (int id = 0; id < graph->n_values; id++) {
-        if (graph->values[id]->constant) {
-            g_autoptr(GString) tensor = qc_tensor_pack(graph->values[id]->constant, graph->values[id]->name);
+        const QcTensor *constant = graph->values[id]->constant;
+        if (constant && external && qc_tensor_bytes(constant) >= SMALLEST_EXTERNAL) {
+            put_external(bytes, graph->values[id], external);
+        } else if (constant) {
+            g_autoptr(GString) tensor = qc_tensor_pack(constant, graph->values[id]->name);
             put_bytes(bytes, GRAPH_INITIALIZER, tensor->str, tensor->len);
         }
     }
@@ -190,8 +223,8 @@ static void put_function(GString *bytes, const QcBody *function, Qcpb__Opset **o
     put_message(bytes, MODEL_FUNCTION, &proto.base);
 }
 
-GString *qc_model_pack(const QcModel *model) {
-    GString *bytes = pack_graph(model->main->graph);
+GString *qc_model_pack(const QcModel *model, const QcDataFile *external) {
+    GString *bytes = pack_graph(model->main->graph, external);
     g_autoptr(GString) head = g_string_new(NULL);
     put_varint(head, MODEL_IR_VERSION << 3 | PROTOBUF_C_WIRE_TYPE_VARINT);
     put_varint(head, qc_model_ir_version(model));

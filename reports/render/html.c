@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "reports/render/html_page.h"
+#include "reports/render/layers.h"
 #include "reports/render/wording.h"
 #include "reports/store/text.h"
 
@@ -16,6 +17,7 @@ typedef struct {
     const QcPlots *plots;
     const QcStanding *standings;
     const char *folder;
+    const GPtrArray *layers;
 } Report;
 
 static const char *tone_of(const QcFinding *finding) {
@@ -155,6 +157,15 @@ static void append_plot_along(const Report *report, int plot, const char *title,
                      caption);
 }
 
+static void append_plot(const Report *report, int plot, const char *title, const char *caption) {
+    const char *svg = svg_of(report, plot);
+    if (!svg)
+        return;
+    qc_markup_append(report->page, "<h2>%s</h2>\n<figure>", title);
+    append_image(report->page, "plot", "svg+xml", svg, strlen(svg), title);
+    qc_markup_append(report->page, "<figcaption>%s</figcaption></figure>\n", caption);
+}
+
 static const char *main_loss(const QcLoss *loss) {
     int largest = 0;
     for (int i = 1; i < QC_LOSS_SOURCES; i++)
@@ -162,13 +173,14 @@ static const char *main_loss(const QcLoss *loss) {
     return qc_loss_share(loss, largest) > 0 ? qc_loss_sources[largest].label : "";
 }
 
-static void append_node_row(const Report *report, guint row, bool recorded) {
+static void append_node_row(const Report *report, guint row, guint layer, bool recorded) {
     GString *page = report->page;
     const QcNodeResult *node = report->result->nodes->pdata[row];
     const QcFinding *finding = report->standings[row].finding;
     double clipped = node->qparams.dtype != QC_UNDEFINED ? qc_range_stats_clipped_percent(&node->range) : NAN;
     g_autofree char *op = qc_text_shorten(node->op, 24);
-    qc_markup_append(page, "<tr id=\"row-%d\" class=\"%s\">", (int)row, finding ? tone_of(finding) : "");
+    qc_markup_append(page, "<tr id=\"row-%d\" data-layer=\"%d\" class=\"%s\">", (int)row, (int)layer,
+                     finding ? tone_of(finding) : "");
     qc_html_figure_cell(page, row, qc_figure_fixed(row, 0).text);
     qc_markup_append(page, "<td class=\"name\">%s</td><td>%s</td><td>%s</td>", node->tensor, op,
                      qc_word_type(node));
@@ -183,6 +195,30 @@ static void append_node_row(const Report *report, guint row, bool recorded) {
                      qc_word_remark(node, finding));
 }
 
+static void append_layers(const Report *report) {
+    GString *page = report->page;
+    if (report->layers->len == 0)
+        return;
+    g_string_append(page, "<h2>Layers</h2>\n<p class=\"quiet\">Choose a layer to see its nodes.</p>\n");
+    qc_html_begin_table(page, "layers",
+                        "layer|>nodes|>cumulative dB|>worst shadow dB|at|>worst weights dB|finding");
+    for (guint i = 0; i < report->layers->len; i++) {
+        const QcLayer *layer = report->layers->pdata[i];
+        qc_markup_append(page, "<tr class=\"%s\">", layer->finding ? tone_of(layer->finding) : "");
+
+        qc_markup_append(page, "<td class=\"name\"><a href=\"#row-%d\">%s</a></td>",
+                         (int)g_array_index(layer->rows, guint, 0), layer->name);
+        qc_html_figure_cell(page, layer->rows->len, qc_figure_fixed(layer->rows->len, 0).text);
+        append_db_cell(page, layer->cumulative_db);
+        append_db_cell(page, layer->shadow_db);
+        qc_markup_append(page, "<td class=\"name\">%s</td>", qc_layer_worst_name(layer));
+        append_db_cell(page, layer->weight_db);
+        qc_markup_append(page, "<td class=\"tone\">%s</td></tr>\n",
+                         layer->finding ? layer->finding->cause : "");
+    }
+    qc_html_end_table(page);
+}
+
 static void append_nodes(const Report *report) {
     const GPtrArray *nodes = report->result->nodes;
     bool recorded = false;
@@ -194,8 +230,14 @@ static void append_nodes(const Report *report) {
     g_string_append(report->page, "<h2>Nodes</h2>\n<input id=\"filter\" type=\"search\" "
                                   "aria-label=\"Filter\" placeholder=\"Filter by name, op or cause\">\n");
     qc_html_begin_table(report->page, "nodes", titles);
+    g_autofree guint *layer_of = g_new0(guint, nodes->len + 1);
+    for (guint i = 0; i < report->layers->len; i++) {
+        const GArray *rows = ((const QcLayer *)report->layers->pdata[i])->rows;
+        for (guint k = 0; k < rows->len; k++)
+            layer_of[g_array_index(rows, guint, k)] = i;
+    }
     for (guint row = 0; row < nodes->len; row++)
-        append_node_row(report, row, recorded);
+        append_node_row(report, row, layer_of[row], recorded);
     qc_html_end_table(report->page);
 }
 
@@ -271,14 +313,21 @@ static void append_environment(const Report *report) {
 char *qc_html_report(const QcResult *result, const QcPlots *plots, const char *folder) {
     g_autofree char *title = g_strconcat(qc_verdict_name(result->verdict), ": ", result->suite, NULL);
     g_autofree QcStanding *standings = qc_result_standings(result);
-    Report report = {qc_html_begin(title), result, plots, standings, folder};
+    g_autoptr(GPtrArray) layers = qc_result_layers(result);
+    Report report = {qc_html_begin(title), result, plots, standings, folder, layers};
     append_verdict(&report);
     append_findings(&report);
     append_outputs(&report);
+    append_plot(&report, QC_PLOT_LAYERS, "SQNR by layer",
+                "The error at the end of each layer, and the worst that one of its nodes adds.");
+    append_plot(
+        &report, QC_PLOT_POSITIONS, "SQNR by position",
+        "Of the first output over tokens. Padding is left out, and decoded tokens follow the given ones.");
     append_plot_along(&report, QC_PLOT_SQNR, "SQNR along the graph",
                       "Cumulative error builds up end to end; the shadow run feeds each node float inputs.");
     append_plot_along(&report, QC_PLOT_LOSS, "Each node's own loss, by source",
                       "A bar is split as the node's noise power is.");
+    append_layers(&report);
     append_nodes(&report);
     append_worst_nodes(&report);
     append_inputs(&report);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "reports/render/gnuplot.h"
+#include "reports/render/layers.h"
 #include "reports/store/staging.h"
 #include "reports/store/text.h"
 
@@ -28,8 +29,9 @@ typedef struct {
 } Script;
 
 char *qc_plot_file(int plot) {
+    static const char *const WIDE[QC_PLOT_HISTOGRAM] = {"sqnr", "loss", "layers", "positions"};
     if (plot < QC_PLOT_HISTOGRAM)
-        return g_strdup(plot == QC_PLOT_SQNR ? "plots/sqnr.svg" : "plots/loss.svg");
+        return g_strdup_printf("plots/%s.svg", WIDE[plot]);
     if (plot < QC_PLOT_CHANNELS)
         return g_strdup_printf("plots/worst-%d-histogram.svg", plot - QC_PLOT_HISTOGRAM + 1);
     return g_strdup_printf("plots/worst-%d-channels.svg", plot - QC_PLOT_CHANNELS + 1);
@@ -72,6 +74,11 @@ static void span_rows(Script *script, guint rows) {
                            rows <= 30 ? "set xtics 1\n" : "");
 }
 
+static void span_points(Script *script, guint count, double low, double high) {
+    span_rows(script, count);
+    set_range(script, 'y', 5 * floor(low / 5 - 0.3), 5 * ceil(high / 5 + 0.3));
+}
+
 static double plotted_db(double db) {
     return db > SQNR_CEILING_DB ? SQNR_CEILING_DB : db;
 }
@@ -101,8 +108,7 @@ static void plot_sqnr(Script *script, const QcResult *result, const QcStanding *
     if (low > high)
         return;
     begin_plot(script, QC_PLOT_SQNR, data, "node, in graph order", "SQNR (dB)");
-    span_rows(script, result->nodes->len);
-    set_range(script, 'y', 5 * floor(low / 5 - 0.3), 5 * ceil(high / 5 + 0.3));
+    span_points(script, result->nodes->len, low, high);
     bool marked = result->nodes->len <= MARKED_ROWS;
     const char *dots = marked ? "points pt 7 ps 0.7" : "points pt 7 ps 0.3";
     const char *styles[SERIES] = {marked ? "linespoints lw 2 pt 7 ps 0.5" : "lines lw 1.5", dots, dots,
@@ -143,6 +149,51 @@ static void plot_loss(Script *script, const QcResult *result) {
             g_string_append_printf(script->text, "%s $data using 1:%d with boxes lc rgb '%s' title '%s'",
                                    drawn++ ? "," : "plot", i + 2, LOSS_COLOURS[i], qc_loss_sources[i].label);
     g_string_append_c(script->text, '\n');
+}
+
+static void plot_layers(Script *script, const QcResult *result) {
+    g_autoptr(GPtrArray) layers = qc_result_layers(result);
+    g_autoptr(GString) data = g_string_new(NULL);
+    double low = INFINITY, high = -INFINITY;
+    guint count = 0;
+    for (guint i = 0; i < layers->len; i++) {
+        const QcLayer *layer = layers->pdata[i];
+        double total = plotted_db(layer->cumulative_db),
+               own = layer->shadow_db < SQNR_CEILING_DB ? layer->shadow_db : NAN;
+        if (!layer->repeated)
+            continue;
+        append_row(data, (double[]){count++, total, own}, 3);
+        low = fmin(low, fmin(total, own));
+        high = fmax(high, fmax(total, own));
+    }
+    if (low > high)
+        return;
+    begin_plot(script, QC_PLOT_LAYERS, data, "layer, in graph order", "SQNR (dB)");
+    span_points(script, count, low, high);
+    g_string_append(script->text,
+                    "plot $data using 1:2 with linespoints lw 2 pt 7 ps 0.5 lc rgb '" BLUE
+                    "' title 'cumulative, at its end', "
+                    "$data using 1:3 with points pt 7 ps 0.7 lc rgb '" ORANGE "' title 'worst shadow'\n");
+}
+
+static void plot_positions(Script *script, const QcResult *result) {
+    const GArray *figures = NULL;
+    for (guint i = 0; !figures && i < result->outputs->len; i++)
+        figures = ((const QcOutputResult *)result->outputs->pdata[i])->position_db;
+    g_autoptr(GString) data = g_string_new(NULL);
+    double low = INFINITY, high = -INFINITY;
+    for (guint i = 0; figures && i < figures->len; i++) {
+        double db = plotted_db(g_array_index(figures, double, i));
+        append_row(data, (double[]){i, db}, 2);
+        low = fmin(low, db);
+        high = fmax(high, db);
+    }
+    if (!figures || low > high)
+        return;
+    begin_plot(script, QC_PLOT_POSITIONS, data, "position of the token", "SQNR (dB)");
+    span_points(script, figures->len, low, high);
+    g_string_append(script->text,
+                    "plot $data using 1:2 with linespoints lw 2 pt 7 ps 0.5 lc rgb '" BLUE "' notitle\n");
 }
 
 static void plot_histogram(Script *script, int plot, const QcNodeResult *node) {
@@ -205,6 +256,8 @@ static void write_script(Script *script, const QcResult *result) {
     g_autofree QcStanding *standings = qc_result_standings(result);
     plot_sqnr(script, result, standings);
     plot_loss(script, result);
+    plot_layers(script, result);
+    plot_positions(script, result);
     for (guint row = 0; row < result->nodes->len; row++) {
         int rank = (int)standings[row].rank;
         if (rank >= QC_WORST_NODES)

@@ -285,7 +285,7 @@ bool qc_show_node(FILE *stream, const char *run, const char *name, GError **erro
     g_autoptr(GString) out = g_string_new(NULL);
     View view = {out, find_node(result, name), qc_terminal_has_colour(stream)};
     if (!view.node)
-        return fail_to_find(result, run, name, error);
+        return qc_terminal_print_layer(stream, result, name) || fail_to_find(result, run, name, error);
     append_facts(&view);
     append_findings(&view, result);
     append_runs(&view);

@@ -4,15 +4,12 @@
 #include <math.h>
 #include <unistd.h>
 
+#include "reports/render/layers.h"
 #include "reports/render/table.h"
 #include "reports/render/wording.h"
 #include "reports/store/text.h"
 
-enum {
-    ROWS_IN_FULL = 60, /* a longer table shows its worst rows only */
-    WORST_ROWS = 25,
-
-};
+enum { WORST_ROWS = 25 };
 
 typedef struct {
     GString *out;
@@ -59,27 +56,74 @@ static void add_node_row(QcTable *table, guint row, const QcNodeResult *node, co
                  qc_word_remark(node, finding), NULL);
 }
 
-static void append_nodes(const Page *page) {
-    const GPtrArray *nodes = page->result->nodes;
-    if (nodes->len == 0)
-        return;
-    bool whole = page->everything || nodes->len <= ROWS_IN_FULL;
-    g_autofree QcStanding *standings = qc_result_standings(page->result);
-    g_autoptr(QcTable) table =
-        qc_table_new(">#|tensor|op|type|>cumulative|>shadow|>recorded|>weights|>cosine|>max error|>clip %|");
-    for (guint row = 0; row < nodes->len; row++)
-        if (whole || standings[row].rank < WORST_ROWS)
-            add_node_row(table, row, nodes->pdata[row], standings[row].finding);
+static QcTable *new_node_table(void) {
+    return qc_table_new(
+        ">#|tensor|op|type|>cumulative|>shadow|>recorded|>weights|>cosine|>max error|>clip %|");
+}
+
+static void append_figures(const Page *page, const QcTable *table) {
     g_string_append_c(page->out, '\n');
     qc_table_append_to(table, page->out, page->colour);
     qc_append_styled(page->out, page->colour, "2",
                      "SQNR in dB; shadow is a node's own error, when it is fed the float run's inputs");
     g_string_append_c(page->out, '\n');
+}
+
+static void append_layers(const Page *page, const GPtrArray *layers, const char *folder) {
+    g_autoptr(QcTable) table = qc_table_new("layer|>nodes|>cumulative|>worst shadow|at|>worst weights|");
+    for (guint i = 0; i < layers->len; i++) {
+        const QcLayer *layer = layers->pdata[i];
+        qc_table_add(table, layer->finding ? qc_severity_style(layer->finding->severity) : NULL, layer->name,
+                     qc_figure_fixed(layer->rows->len, 0).text, qc_figure_fixed(layer->cumulative_db, 1).text,
+                     qc_figure_fixed(layer->shadow_db, 1).text, qc_layer_worst_name(layer),
+                     qc_figure_fixed(layer->weight_db, 1).text, layer->finding ? layer->finding->cause : "",
+                     NULL);
+    }
+    append_figures(page, table);
+    g_string_append_printf(page->out, "for a layer's nodes: qcheck show %s LAYER\n", folder);
+}
+
+static void append_nodes(const Page *page) {
+    const GPtrArray *nodes = page->result->nodes;
     g_autofree char *folder = qc_text_shell(page->folder ? page->folder : "RUN");
+    g_autoptr(GPtrArray) layers = qc_result_layers(page->result);
+    if (layers->len > 0 && !page->everything) {
+        append_layers(page, layers, folder);
+        return;
+    }
+    if (nodes->len == 0)
+        return;
+    bool whole = page->everything || nodes->len <= QC_ROWS_IN_FULL;
+    g_autofree QcStanding *standings = qc_result_standings(page->result);
+    g_autoptr(QcTable) table = new_node_table();
+    for (guint row = 0; row < nodes->len; row++)
+        if (whole || standings[row].rank < WORST_ROWS)
+            add_node_row(table, row, nodes->pdata[row], standings[row].finding);
+    append_figures(page, table);
     if (!whole)
         g_string_append_printf(page->out,
                                "these are the worst %d of %u rows; for all: qcheck show %s --all\n",
                                WORST_ROWS, nodes->len, folder);
+}
+
+bool qc_terminal_print_layer(FILE *stream, const QcResult *result, const char *name) {
+    g_autoptr(GPtrArray) layers = qc_result_layers(result);
+    g_autofree QcStanding *standings = qc_result_standings(result);
+    for (guint i = 0; i < layers->len; i++) {
+        const QcLayer *layer = layers->pdata[i];
+        if (!g_str_equal(layer->name, name))
+            continue;
+        g_autoptr(QcTable) table = new_node_table();
+        g_autoptr(GString) out = g_string_new(NULL);
+        for (guint k = 0; k < layer->rows->len; k++) {
+            guint row = g_array_index(layer->rows, guint, k);
+            add_node_row(table, row, result->nodes->pdata[row], standings[row].finding);
+        }
+        append_figures(&(Page){out, result, .colour = qc_terminal_has_colour(stream)}, table);
+        fputs(out->str, stream);
+        return true;
+    }
+    return false;
 }
 
 static void append_outputs(const Page *page) {

@@ -210,6 +210,13 @@ static Layout layout_of(const QcPadding *padding, int value, QcShape shape) {
     return layout;
 }
 
+int64_t qc_padding_earlier_tokens(const QcPadding *padding, int64_t row) {
+    int64_t width = padding->real->shape.dims[1], count = 0;
+    for (int64_t i = 0; i < width - padding->length; i++)
+        count += qc_tensor_get_int(padding->real, (size_t)(row * width + i));
+    return count;
+}
+
 bool qc_padding_has_positions(const QcPadding *padding, int value, QcShape shape) {
     Layout layout = layout_of(padding, value, shape);
     return layout.shape.rank == shape.rank && (layout.axes & 1U << 1) && shape.dims[1] == padding->length &&

@@ -31,6 +31,8 @@ QcPadding qc_padding_of(const QcSequences *sequences, const QcFrame *values);
 void qc_padding_clear(QcPadding *padding);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcPadding, qc_padding_clear)
 bool qc_padding_is_real(const QcPadding *padding, int64_t row, int64_t position); /* among the new tokens */
+int64_t qc_padding_earlier_tokens(const QcPadding *padding,
+                                  int64_t row); /* the real ones of the past; it needs a mask */
 /* Whether the graph's value, in this shape, is [batch, length, ...]. */
 bool qc_padding_has_positions(const QcPadding *padding, int value, QcShape shape);
 

@@ -60,6 +60,7 @@ static void free_output(void *pointer) {
     QcOutputResult *output = pointer;
     g_free(output->tensor);
     qc_error_stats_clear(&output->error);
+    g_clear_pointer(&output->position_db, g_array_unref);
     g_free(output);
 }
 

@@ -81,6 +81,7 @@ typedef struct {
     double kl_divergence, top1_agreement; /* of scores over tokens: in nats, and in percent */
     double perplexity, float_perplexity;  /* of the given tokens, under those scores */
     double pooled_cosine;                 /* of hidden states: between the means over each sample's tokens */
+    GArray *position_db; /* of doubles: the SQNR at each token's position; NULL if it has none */
     bool is_cache;
 } QcOutputResult;
 

@@ -166,6 +166,10 @@ static json_t *output_row(const void *pointer) {
     set(row, "float_perplexity", qc_json_real(output->float_perplexity));
     set(row, "pooled_cosine", qc_json_real(output->pooled_cosine));
     set(row, "cache", json_boolean(output->is_cache));
+    json_t *positions = output->position_db ? json_array() : json_null();
+    for (guint i = 0; output->position_db && i < output->position_db->len; i++)
+        json_array_append_new(positions, qc_json_real(g_array_index(output->position_db, double, i)));
+    set(row, "position_sqnr_db", positions);
     return add_error(row, &output->error);
 }
 

@@ -166,6 +166,13 @@ static void add_output(QcResult *result, const char *tensor, const json_t *row) 
     output->perplexity = real(row, "perplexity");
     output->float_perplexity = real(row, "float_perplexity");
     output->pooled_cosine = real(row, "pooled_cosine");
+    const json_t *positions = json_object_get(row, "position_sqnr_db");
+    output->position_db = json_is_array(positions) ? g_array_new(FALSE, FALSE, sizeof(double)) : NULL;
+    for (size_t i = 0; i < json_array_size(positions); i++) {
+        const json_t *figure = json_array_get(positions, i);
+        double db = json_is_number(figure) ? json_number_value(figure) : NAN;
+        g_array_append_val(output->position_db, db);
+    }
     output->is_cache = json_is_true(json_object_get(row, "cache"));
     output->worst_sample = integer_or(row, "worst_sample", QC_NONE);
     output->worst_sample_sqnr_db = real(row, "worst_sample_sqnr_db");

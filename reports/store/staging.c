@@ -15,6 +15,8 @@
 #include "reports/store/checksum.h"
 #include "reports/store/hdf5_file.h"
 
+#include "reference/onnx.h"
+
 #define LOCK ".qcheck-lock"
 #define DRAFT ".qcheck-draft"
 /* These follow ".qcheck-" and the set's label. */
@@ -270,6 +272,9 @@ static bool write_list(QcStaging *staging, GError **error) {
     g_autoptr(GString) lines = g_string_new(NULL);
     for (guint i = 0; i < staging->drafted->len; i++) {
         const char *path = staging->drafted->pdata[i], *name = path + strlen(staging->draft) + 1;
+        g_autofree char *data = g_strconcat(path, QC_EXTERNAL_SUFFIX, NULL); /* a large model's other half */
+        if (g_file_test(data, G_FILE_TEST_EXISTS))
+            g_ptr_array_add(staging->drafted, g_steal_pointer(&data));
         g_autofree char *line = checksum_line(path, name);
         if (!line)
             return fail_at(error, "read back", path);

@@ -16,7 +16,7 @@ import numpy as np
 import onnx
 import onnx.parser
 from numpy.typing import NDArray
-from support.literal import Arrays, run_literally
+from support.literal import Arrays, run_literally, sqnr_db
 
 STEPS = 3
 LENGTHS = (8, 5, 3)
@@ -96,6 +96,17 @@ def expected_figures(models: list[onnx.ModelProto], prompts: list[NDArray[Any]])
     return {**figures, "pooled_cosine": float(cosines.mean())}
 
 
+def sqnr_by_position(models: list[onnx.ModelProto], prompts: list[NDArray[Any]]) -> list[float]:
+    texts = [
+        [np.concatenate([step["logits"][0] for step in side]) for side in decode(models, prompt)]
+        for prompt in prompts
+    ]
+    return [
+        sqnr_db(*(np.stack([text[side][at] for text in texts if at < len(text[0])]) for side in (1, 0)))
+        for at in range(max(LENGTHS) + STEPS)
+    ]
+
+
 def main() -> int:
     if len(sys.argv) != 2:
         print(__doc__, file=sys.stderr)
@@ -106,7 +117,8 @@ def main() -> int:
     models = [build({k: v.astype(np.float32) for k, v in weights.items()}, each) for each in (False, True)]
     ids = RANDOM.integers(0, 50, (len(LENGTHS), max(LENGTHS)))
     mask = (np.arange(max(LENGTHS)) < np.array(LENGTHS)[:, None]).astype(np.int64)
-    expected = expected_figures(models, [row[:length] for row, length in zip(ids, LENGTHS, strict=True)])
+    prompts = [row[:length] for row, length in zip(ids, LENGTHS, strict=True)]
+    expected = expected_figures(models, prompts)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         onnx.save(models[0], folder / "model.onnx")
@@ -116,7 +128,8 @@ def main() -> int:
         command = [str(Path(sys.argv[1]).resolve()), "run", "model.onnx", *flags]
         subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
         logits, hidden = json.loads((folder / "run/result.json").read_text())["outputs"][:2]
-    failed = False
+    failed = not np.allclose(logits["position_sqnr_db"], sqnr_by_position(models, prompts), atol=0.01)
+    print(f"{'FAIL' if failed else 'ok  '} the SQNR at each of {len(logits['position_sqnr_db'])} positions")
     for key, figure in expected.items():
         measured = (hidden if key == "pooled_cosine" else logits)[key]
         agrees = abs(measured - figure) <= 1e-4 * figure

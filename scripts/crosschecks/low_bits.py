@@ -31,7 +31,9 @@ def random_scales(*shape: int) -> NDArray[np.float32]:
     return (RANDOM.uniform(0.01, 0.1, shape) * RANDOM.choice([-1, 1], shape)).astype(np.float32)
 
 
-def one_node(op: str, operands: dict[str, Any], data: Arrays, rank: int, **attributes: int) -> onnx.ModelProto:
+def one_node(
+    op: str, operands: dict[str, Any], data: Arrays, rank: int, **attributes: int
+) -> onnx.ModelProto:
     names = [name if value is not None else "" for name, value in operands.items()]
     constants = [onnx.numpy_helper.from_array(operands[n], n) for n in names if n and n not in data]
     inputs = [

@@ -170,6 +170,22 @@ def check_inert(page: Page, url: str) -> None:
     require(not complaints, f"the console shows no error: {complaints}")
 
 
+def check_layers(qcheck: str, folder: Path) -> None:
+    suite = Path(__file__).resolve().parents[2] / "suites" / "decoder-injected"
+    subprocess.run([qcheck, "run", suite, "--out", folder / "decoder"], check=True, stdout=subprocess.DEVNULL)
+    shown = "#nodes tbody tr:not([hidden]) .name"
+    with open_page((folder / "decoder" / "report.html").as_uri(), folder / "other-profile") as page:
+        layers = page.each("#layers a", "e.textContent")
+        require(layers == ["before", "layers.0", "layers.1", "after"], f"a row for each layer: {layers}")
+        names = page.each(shown, "e.textContent")
+        require("layers.1.qkv" in names and "layers.0.qkv" not in names, "the faulty layer is open")
+        page.each("#layers a", "e.textContent == 'layers.0' && (e.click(), onhashchange())")
+        names = page.each(shown, "e.textContent")
+        require("layers.0.qkv" in names and "layers.1.qkv" not in names, "a click opens another")
+        plots = set(page.each("img.plot", "e.naturalWidth > 0 && e.alt"))
+        require(plots >= {"SQNR by layer", "SQNR by position"}, f"both plots show: {plots}")
+
+
 def main() -> None:
     signal.signal(signal.SIGALRM, lambda *_: sys.exit("FAILED: Chromium did not answer in time"))
     signal.alarm(TIME_LIMIT_SECONDS)
@@ -186,6 +202,7 @@ def main() -> None:
             check_plots(page, result)
             check_table(page, result)
             check_inert(page, url)
+        check_layers(sys.argv[1], folder)
     print("report page: verdict first, plots drawn, table sorts, names inert, nothing fetched")
 
 

@@ -24,7 +24,9 @@ def require(holds: object, claim: str) -> None:
 
 
 def python_of(environment: str) -> str:
-    made = subprocess.run([SCRIPTS / "python-env", environment], stdout=subprocess.PIPE, text=True, check=True)
+    made = subprocess.run(
+        [SCRIPTS / "python-env", environment], stdout=subprocess.PIPE, text=True, check=True
+    )
     return f"{made.stdout.strip()}/bin/python"
 
 
@@ -75,7 +77,10 @@ def check_chains(qcheck: Path, folder: Path, options: argparse.Namespace) -> Cou
         if kind == "healthy":
             held = {"pass": result["verdict"] == "pass" and result["environment"]["runtime_sessions"] == 1}
         else:
-            held = {"named": named & set(truth["cures"]), "reproduced": reproduces(qcheck, python, case / "run")}
+            held = {
+                "named": named & set(truth["cures"]),
+                "reproduced": reproduces(qcheck, python, case / "run"),
+            }
         tally.update([kind, *(claim for claim, holds in held.items() if holds)])
         if not all(held.values()):
             print(f"chain {number} is {truth}, and gave {result['verdict']}: {held}", flush=True)
@@ -84,19 +89,33 @@ def check_chains(qcheck: Path, folder: Path, options: argparse.Namespace) -> Cou
 
 def check_healthy_networks(qcheck: Path, folder: Path) -> None:
     suite, quantized = SCRIPTS.parent / "suites" / "mobilenet", folder / "int8.onnx"
-    require(call("", qcheck, "graph", suite, "--stage", "quantized", "--out", quantized).returncode == 0, "graph")
+    require(
+        call("", qcheck, "graph", suite, "--stage", "quantized", "--out", quantized).returncode == 0, "graph"
+    )
     # OpenVINO would take bfloat16 where the CPU has it.
-    for python, runtime in (sys.executable, "onnxruntime"), (python_of("openvino"), "openvino:precision=float32"):
-        for arguments in [suite], [suite, "--candidate", quantized], [quantized, "--inputs", "{seed: 1, samples: 8}"]:
+    for python, runtime in (
+        (sys.executable, "onnxruntime"),
+        (python_of("openvino"), "openvino:precision=float32"),
+    ):
+        for arguments in (
+            [suite],
+            [suite, "--candidate", quantized],
+            [quantized, "--inputs", "{seed: 1, samples: 8}"],
+        ):
             result = check(qcheck, python, runtime, folder / "run", *arguments)
-            require(result["verdict"] == "pass", f"{arguments} passes on {runtime}: {result['findings'] or result}")
+            require(
+                result["verdict"] == "pass",
+                f"{arguments} passes on {runtime}: {result['findings'] or result}",
+            )
             require(result["environment"]["runtime_sessions"] == 1, "a healthy file is opened once")
 
 
 def check_missing_packages(qcheck: Path, folder: Path) -> None:
     venv.create(folder / "bare")
     for package in "onnxruntime", "openvino":
-        result = check(qcheck, f"{folder}/bare/bin/python", package, folder / "run", SCRIPTS.parent / "suites" / "mlp")
+        result = check(
+            qcheck, f"{folder}/bare/bin/python", package, folder / "run", SCRIPTS.parent / "suites" / "mlp"
+        )
         require(f"-m pip install {package}`" in result["verdict"], f"a missing {package} gets its line")
 
 

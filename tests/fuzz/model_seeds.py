@@ -84,12 +84,14 @@ def one_node_models() -> Iterator[onnx.ModelProto]:
 
 def whole_models() -> Iterator[onnx.ModelProto]:
     sys.path.insert(0, str(ROOT / "scripts/crosschecks"))
+    import low_bits
     import onnx_files
 
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
         for path, _ in onnx_files.cases(Path(folder)):
             yield onnx.load(path)
+    yield from (model for _, model, _ in low_bits.cases())
     features = onnx.parser.parse_model(FEATURES)
     yield features
     del features.graph.node[-1], features.graph.output[-1]
@@ -109,4 +111,5 @@ def binaries() -> Iterator[bytes]:
 
 def texts() -> Iterator[bytes]:
     yield FEATURES.encode()
+    yield (ROOT / "suites/decoder/int4.onnxtxt").read_bytes()
     yield from (onnx.printer.to_text(onnx.load_from_string(model)).encode() for model in binaries())

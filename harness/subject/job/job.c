@@ -27,6 +27,19 @@ bool qc_job_open_inputs(QcJob *job, GError **error) {
     return open_data(job, false, error) && (job->inputs || fail_without_data(job->suite, error));
 }
 
+/* A candidate may leave its parameters to the suite's `weights`, as the model does. */
+static bool share_weights(const QcGraph *model, QcGraph *candidate) {
+    int declared = candidate->n_inputs;
+    for (int i = declared - 1; i >= 0; i--) { /* an input that gets a value leaves the list */
+        const QcValue *input = candidate->values[candidate->inputs[i]];
+        int twin = qc_graph_find_value(model, input->name);
+        const QcTensor *weight = twin == QC_NONE ? NULL : qc_graph_constant(model, twin);
+        if (weight && weight->dtype == input->dtype && qc_shape_equal(weight->shape, input->shape))
+            qc_graph_set_constant(candidate, candidate->inputs[i], qc_tensor_ref(weight));
+    }
+    return candidate->n_inputs < declared;
+}
+
 static bool open_candidate(QcJob *job, GError **error) {
     g_autoptr(GError) problem = NULL;
     bool invalid = false;
@@ -36,6 +49,8 @@ static bool open_candidate(QcJob *job, GError **error) {
         job->candidate_flaw = g_strdup(problem->message);
     else if (problem)
         g_propagate_error(error, g_steal_pointer(&problem));
+    job->shares_weights =
+        job->candidate && qc_suite_gives_weights(job->suite) && share_weights(job->model, job->candidate);
     return job->candidate || invalid;
 }
 

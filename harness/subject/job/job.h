@@ -11,6 +11,7 @@ typedef struct {
     QcGraph *model;       /* folded */
     QcGraph *candidate;   /* as loaded; or NULL */
     char *candidate_flaw; /* in its place, how its file breaks the specification */
+    bool shares_weights;  /* the candidate took parameters from the model, so its file is not whole */
     QcDataset *inputs;
     QcDataset *calibration; /* NULL: calibrate on the inputs */
     QcTensor *labels;       /* this and the rest may be NULL */

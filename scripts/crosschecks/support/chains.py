@@ -62,7 +62,9 @@ class Chain:
 
     def node(self, op: str, *inputs: str, **attributes: Any) -> str:
         name = f"t{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, inputs, [name], f"{op.lower()}{len(self.nodes)}", **attributes))
+        self.nodes.append(
+            helper.make_node(op, inputs, [name], f"{op.lower()}{len(self.nodes)}", **attributes)
+        )
         return name
 
     def model(self) -> bytes:
@@ -101,7 +103,9 @@ def quantize(c: Chain) -> str:
 
 def activation(c: Chain) -> str:
     op = c.pick("Relu", "Sigmoid", "Tanh", "HardSwish", "HardSigmoid", "Softplus", "Elu", "Erf", "Abs", "Exp")
-    return c.node(op, c.last) if c.pick(1, 1, 0) else c.node("LeakyRelu", c.last, alpha=c.pick(0.1, 1.5, -0.5))
+    return (
+        c.node(op, c.last) if c.pick(1, 1, 0) else c.node("LeakyRelu", c.last, alpha=c.pick(0.1, 1.5, -0.5))
+    )
 
 
 def clip(c: Chain) -> str:
@@ -170,7 +174,9 @@ def gate(c: Chain) -> str:
     if c.pick(0, 1):
         return c.node("Mul", c.last, c.node("Sigmoid", c.node("Mul", c.last, c.constant(c.pick(1.702, -1)))))
     erf = c.node("Erf", c.node("Div", c.last, c.constant(c.pick(2**0.5, 2**0.5, 2))))
-    return c.node("Mul", c.node("Mul", c.last, c.node("Add", erf, c.constant(1))), c.constant(c.pick(0.5, 0.6)))
+    return c.node(
+        "Mul", c.node("Mul", c.last, c.node("Add", erf, c.constant(1))), c.constant(c.pick(0.5, 0.6))
+    )
 
 
 def softmax(c: Chain) -> str:
@@ -181,7 +187,9 @@ def move(c: Chain) -> str:
     if c.pick(0, 1):
         bounds = c.pick((-1, -(2**62), -1, -1), (0, 2**62, -1, 2), (1, 2**62, 1, 1))
         return c.node("Slice", c.last, *(c.constant([bound], np.int64) for bound in bounds))
-    return c.node("Concat", c.last, activation(c), axis=1) if c.pick(0, 1) else c.node("Flatten", c.last, axis=2)
+    return (
+        c.node("Concat", c.last, activation(c), axis=1) if c.pick(0, 1) else c.node("Flatten", c.last, axis=2)
+    )
 
 
 def resample(c: Chain) -> str:

@@ -13,17 +13,21 @@ from numpy.typing import NDArray
 Arrays = dict[str, NDArray[Any]]
 
 
+def open_literally(model: onnx.ModelProto) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
 def run_literally(model: onnx.ModelProto, data: Arrays, inner: Iterable[str] = ()) -> Arrays:
     """Gives the model's outputs, and the `inner` tensors."""
     tapped = onnx.ModelProto()
     tapped.CopyFrom(model)
     outputs = {value.name for value in model.graph.output}
     tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner if name not in outputs)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(tapped.SerializeToString(), options)
+    session = open_literally(tapped)
     return dict(zip([output.name for output in session.get_outputs()], session.run(None, data), strict=True))
 
 

@@ -80,6 +80,22 @@ def digest(files: Iterable[Path]) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:10]
 
 
+def run_toolchain(tool: str, arguments: list[str]) -> None:
+    names = [file.stem for file in requirements(tool)]
+    environment = subprocess.check_output([str(SCRIPTS / "python-env"), *names], text=True).strip()
+    with tempfile.TemporaryDirectory() as scratch:  # some tools leave files where they run
+        done = subprocess.run(
+            [f"{environment}/bin/python", "-m", f"support.toolchains.{tool}", *arguments],
+            cwd=scratch,
+            env=os.environ | SETTINGS | {"PATH": f"{environment}/bin{os.pathsep}{os.environ['PATH']}"},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+    if done.returncode != 0:
+        raise RuntimeError(f"{tool} ended with {done.returncode}:\n{done.stderr[-3000:]}")
+
+
 class Cache:
     """A file's path holds its seed, and a digest of the pinned versions and of the code that made it."""
 
@@ -123,19 +139,7 @@ class Cache:
                 (folder / "photos").symlink_to(self.photos.resolve())
             Path(f"{target}.error").unlink(missing_ok=True)
             jobs.append(json.dumps([conversion.recipe, str(folder), conversion.exporter, str(target)]))
-        names = [file.stem for file in requirements(tool)]
-        environment = subprocess.check_output([str(SCRIPTS / "python-env"), *names], text=True).strip()
-        with tempfile.TemporaryDirectory() as scratch:  # some tools leave files where they run
-            done = subprocess.run(
-                [f"{environment}/bin/python", "-m", f"support.toolchains.{tool}", *jobs],
-                cwd=scratch,
-                env=os.environ | SETTINGS | {"PATH": f"{environment}/bin{os.pathsep}{os.environ['PATH']}"},
-                capture_output=True,
-                text=True,
-                check=False,
-            )
-        if done.returncode != 0:
-            raise RuntimeError(f"{tool} ended with {done.returncode}:\n{done.stderr[-3000:]}")
+        run_toolchain(tool, jobs)
 
     def error(self, conversion: Conversion) -> Path:
         """The file with the traceback of a conversion that failed."""

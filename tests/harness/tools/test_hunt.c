@@ -79,10 +79,10 @@ static void a_fault_of_many_graphs_is_written_once_and_shrunk(G_GNUC_UNUSED void
 }
 
 static void it_goes_on_past_a_crash_and_names_the_optimizer(G_GNUC_UNUSED void **state) {
-    g_autoptr(TestRun) run = test_qcheck("hunt --runtime " RUNNER ",bug=abort --graphs 800 --out crash");
+    g_autoptr(TestRun) run = test_qcheck("hunt --runtime " RUNNER ",bug=abort --graphs 1300 --out crash");
     assert_exit(run, 1);
     assert_contains(run->out, "switching off PadFusion cures it");
-    assert_contains(run->out, "800 graphs of seed 0");
+    assert_contains(run->out, "1300 graphs of seed 0");
     assert_listing("crash", "PadFusion-Pad-MaxPool-crash");
 }
 

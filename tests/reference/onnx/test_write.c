@@ -139,6 +139,21 @@ static void a_damaged_file_gives_a_sound_graph_or_an_error(G_GNUC_UNUSED void **
     }
 }
 
+static void large_constants_go_to_a_file_beside_the_model(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) graph = qc_graph_new("g");
+    const QcDtype dtypes[] = {QC_F32, QC_F16, QC_I8}; /* the last is small enough to stay */
+    for (size_t i = 0; i < G_N_ELEMENTS(dtypes); i++) {
+        int constant = qc_graph_add_constant(graph, qc_format(dtypes[i])->name, random_bits(dtypes[i]));
+        qc_graph_mark_output(graph, qc_graph_apply(graph, "Neg", "y", QC_IDS(constant))->outputs[0]);
+    }
+    g_autoptr(QcGraph) again = save_and_load(graph, "large.onnx", (QcOnnxStyle){.external_data = true});
+    for (int n = 0; n < graph->n_nodes; n++)
+        assert_true(qc_tensor_equal(qc_graph_constant(graph, graph->nodes[n]->inputs[0]),
+                                    qc_graph_constant(again, again->nodes[n]->inputs[0])));
+    g_autoptr(GMappedFile) data = g_mapped_file_new(test_path("large.onnx.data"), FALSE, NULL);
+    assert_int_equal(g_mapped_file_get_length(data), 4096 + 2000);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(constants_keep_every_bit),
@@ -146,6 +161,7 @@ int main(void) {
         cmocka_unit_test(like_groups_share_a_function),
         cmocka_unit_test(elided_weights_become_inputs_and_names_stay_text),
         cmocka_unit_test(a_tensor_file_round_trips),
+        cmocka_unit_test(large_constants_go_to_a_file_beside_the_model),
         cmocka_unit_test(a_damaged_file_gives_a_sound_graph_or_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

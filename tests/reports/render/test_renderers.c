@@ -166,9 +166,10 @@ static void the_report_leads_with_the_verdict_and_holds_its_plots(G_GNUC_UNUSED 
         skip();
     g_autofree char *html = sample_read(run, "report.html");
     assert_contains(html, "<body>\n<header id=\"verdict\" class=\"pass\">");
-    assert_int_equal(occurrences(html, "src=\"data:image/svg+xml"), QC_PLOT_COUNT);
+    int plots = QC_PLOT_COUNT - 2; /* it has no layers and no tokens */
+    assert_int_equal(occurrences(html, "src=\"data:image/svg+xml"), plots);
     assert_int_equal(occurrences(html, "src=\"data:image/png"), 1);
-    assert_int_equal(occurrences(html, "src="), QC_PLOT_COUNT + 1);
+    assert_int_equal(occurrences(html, "src="), plots + 1);
     g_autofree char *svg = sample_read(run, "plots/worst-1-histogram.svg");
     assert_contains(svg, "quantization range");
     assert_well_formed(svg);
