@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Checks published language models, as their stock tools export and convert them, against ONNX Runtime.
 
-The float runs must agree, the figures must be those that ONNX Runtime's outputs give, and a file may fail only
-where those outputs are ruined. By default one pair of each family runs. Files are kept in ~/.cache/qcheck.
+The float runs must agree, and the figures must be those that ONNX Runtime's outputs give. A file may fail
+only where those outputs are ruined. By default one pair of each family runs.
+Files are kept in ~/.cache/qcheck.
 """
 
 import argparse
@@ -25,7 +26,15 @@ from support import language_faults, tool_files
 from support.literal import Arrays, call, open_literally, relative_error, sqnr_db
 
 SLICE = ("minilm/int4", "t5/int8", "gpt2/float16", "genai/int4")
-OTHERS = ("minilm/published", "minilm/asymmetric", "minilm/O2", "minilm/O3", "minilm/O4", "gpt2/int8", "smol/int4")
+OTHERS = (
+    "minilm/published",
+    "minilm/asymmetric",
+    "minilm/O2",
+    "minilm/O3",
+    "minilm/O4",
+    "gpt2/int8",
+    "smol/int4",
+)
 PLANTED_IN = ("minilm/int4", "minilm/asymmetric", "minilm/O2", "minilm/O4", "genai/int4", "smol/int4")
 NAMED_SHARE = 0.95
 MOST_WARNINGS = 5
@@ -82,7 +91,7 @@ def float_error(qcheck: Path, folder: Path, expected: Any, scratch: Path) -> flo
 
 def compare(output: dict[str, Any], ours: Any, theirs: Any) -> tuple[bool, bool, str]:
     """Whether qcheck's figure is ONNX Runtime's, whether that is ruined, and both in words."""
-    if "kl_divergence" not in output:
+    if output["kl_divergence"] is None:
         decibels = sqnr_db(theirs, ours)
         agrees = abs(output["sqnr_db"] - decibels) < 1 or min(output["sqnr_db"], decibels) > ROUNDING_DB
         return agrees, decibels < RUINED_DB, f"{output['sqnr_db']:.1f} dB, and {decibels:.1f} in ONNX Runtime"
@@ -113,8 +122,8 @@ def check_pair(qcheck: Path, candidate: Path, scratch: Path) -> bool:
         agrees and error < FLOAT_ERROR and warnings <= MOST_WARNINGS and errors == ["output-ruined"] * ruined
     )
     print(
-        f"{'ok  ' if right else 'FAIL'} {folder.name}/{candidate.stem}: {figures}; floats within {error:.1e}; "
-        f"{warnings} warnings, errors {errors}",
+        f"{'ok  ' if right else 'FAIL'} {folder.name}/{candidate.stem}: {figures}; "
+        f"floats within {error:.1e}; {warnings} warnings, errors {errors}",
         flush=True,
     )
     return right
@@ -135,11 +144,18 @@ def check_plant(qcheck: Path, candidate: Path, fault: str, seed: int, scratch: P
     onnx.save(model, scratch / "faulty.onnx")
     flags = ["--inputs", str(folder / "inputs.npz"), "--candidate", str(scratch / "faulty.onnx")]
     code, result, complaint = run_qcheck(qcheck, [str(folder / "float.onnx"), *flags], scratch / "run")
-    first = result["findings"][0] if code == 1 else {"cause": f"exit {code} {complaint}", "nodes": [], "tensor": ""}
+    first = (
+        result["findings"][0]
+        if code == 1
+        else {"cause": f"exit {code} {complaint}", "nodes": [], "tensor": ""}
+    )
     # A fused node has a name of its own, and keeps that of its output.
     layers = {layer_of(each) for each in [*first["nodes"], first["tensor"] or ""]}
     right = first["cause"] == language_faults.FAULTS[fault].cause and layer_of(node.output[0]) in layers
-    print(f"{'ok  ' if right else 'MISS'} {name} at {node.output[0]}: {first['cause']}@{first['tensor']}", flush=True)
+    print(
+        f"{'ok  ' if right else 'MISS'} {name} at {node.output[0]}: {first['cause']}@{first['tensor']}",
+        flush=True,
+    )
     return right
 
 
@@ -151,16 +167,20 @@ def main() -> int:
     parser.add_argument("--only", default="", help="a regular expression for the cases, MODEL/KIND[.FAULT]")
     options = parser.parse_args()
     pairs = [pair for pair in SLICE + OTHERS * options.full if re.search(options.only, pair)]
-        plants = [(pair, fault) for pair in PLANTED_IN * options.full for fault in language_faults.FAULTS]
+    plants = [(pair, fault) for pair in PLANTED_IN * options.full for fault in language_faults.FAULTS]
     plants = [plant for plant in plants if re.search(options.only, ".".join(plant))]
     root, qcheck = provide(pairs + [pair for pair, _ in plants]), options.qcheck.resolve()
     with tempfile.TemporaryDirectory() as scratch:
         healthy = [check_pair(qcheck, root / f"{pair}.onnx", Path(scratch)) for pair in pairs]
-        tried = [check_plant(qcheck, root / f"{pair}.onnx", fault, options.seed, Path(scratch)) for pair, fault in plants]
+        tried = [
+            check_plant(qcheck, root / f"{pair}.onnx", fault, options.seed, Path(scratch))
+            for pair, fault in plants
+        ]
     named = [right for right in tried if right is not None]
-    print(f"{sum(healthy)} of {len(healthy)} files are judged rightly; {sum(named)} of {len(named)} faults are named")
+    print(
+        f"{sum(healthy)} of {len(healthy)} files are judged rightly; {sum(named)} of {len(named)} faults are named"
+    )
     return 0 if healthy + named and all(healthy) and sum(named) >= NAMED_SHARE * len(named) else 1
-
 
 
 if __name__ == "__main__":
