@@ -290,7 +290,8 @@ QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *opera
         g_array_append_val(starts, g_array_index(matching->recent, int, i - 1));
     g_autoptr(GArray) nodes = nearby_nodes(matching, (int *)starts->data, (int)starts->len);
     /* A layer that reads the wrong tensor leaves all that led up to it dead, which may be a long way. */
-    int last = matching->recent->len ? g_array_index(matching->recent, int, matching->recent->len - 1) : QC_NONE;
+    int last =
+        matching->recent->len ? g_array_index(matching->recent, int, matching->recent->len - 1) : QC_NONE;
     int first = last == QC_NONE ? 0 : matching->reference->values[last]->producer + 1;
     for (int n = first; has_weights && n < MIN(first + MAX_DEAD_NODES, matching->reference->n_nodes); n++)
         if (qc_ids_find((int *)nodes->data, (int)nodes->len, n) == QC_NONE)

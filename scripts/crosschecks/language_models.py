@@ -178,7 +178,8 @@ def main() -> int:
         ]
     named = [right for right in tried if right is not None]
     print(
-        f"{sum(healthy)} of {len(healthy)} files are judged rightly; {sum(named)} of {len(named)} faults are named"
+        f"{sum(healthy)} of {len(healthy)} files are judged rightly; "
+        f"{sum(named)} of {len(named)} faults are named"
     )
     return 0 if healthy + named and all(healthy) and sum(named) >= NAMED_SHARE * len(named) else 1
 

@@ -139,7 +139,8 @@ def main() -> None:
         folder = (options.keep or Path(name)).resolve()
         tally = check_chains(qcheck, folder / "chains", options)
         print(
-            f"runtimes: {tally['pass']} of {tally['healthy']} healthy chains pass; of {tally['faulty']} faults, "
+            f"runtimes: {tally['pass']} of {tally['healthy']} healthy chains pass; "
+            f"of {tally['faulty']} faults, "
             f"{tally['named']} name their optimizer and {tally['reproduced']} reproduce"
         )
         require(tally["pass"] == tally["healthy"] > 0, "every healthy chain passes")

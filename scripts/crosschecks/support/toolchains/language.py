@@ -1,4 +1,4 @@
-"""Exports and converts published language models with their stock tools. Each argument is a path, MODEL/KIND.onnx."""
+"""Exports and converts published language models with their stock tools. Arguments: DIR/MODEL/KIND.onnx"""
 
 import shutil
 import subprocess
