@@ -60,7 +60,9 @@ def provide(pairs: list[str]) -> Path:
 def run_alone(model: onnx.ModelProto, inputs: Arrays) -> Any:
     """The first output at the real tokens. Each sample runs by itself, as dynamic quantization needs."""
     caches = {
-        value.name: np.zeros([dim.dim_value or (axis == 0) for axis, dim in enumerate(shape.dim)], np.float32)
+        value.name: np.zeros(
+            [dim.dim_value or int(axis == 0) for axis, dim in enumerate(shape.dim)], np.float32
+        )
         for value in model.graph.input
         if value.name.startswith("past") and (shape := value.type.tensor_type.shape)
     }
@@ -144,7 +146,7 @@ def check_plant(qcheck: Path, candidate: Path, fault: str, seed: int, scratch: P
     onnx.save(model, scratch / "faulty.onnx")
     flags = ["--inputs", str(folder / "inputs.npz"), "--candidate", str(scratch / "faulty.onnx")]
     code, result, complaint = run_qcheck(qcheck, [str(folder / "float.onnx"), *flags], scratch / "run")
-    first = (
+    first: dict[str, Any] = (
         result["findings"][0]
         if code == 1
         else {"cause": f"exit {code} {complaint}", "nodes": [], "tensor": ""}

@@ -28,7 +28,7 @@ def random_bytes(*shape: int) -> NDArray[np.uint8]:
 
 def random_scales(*shape: int) -> NDArray[np.float32]:
     """ONNX Runtime's symmetric rule makes half of them negative."""
-    return (RANDOM.uniform(0.01, 0.1, shape) * RANDOM.choice([-1, 1], shape)).astype(np.float32)
+    return np.asarray((RANDOM.uniform(0.01, 0.1, shape) * RANDOM.choice([-1, 1], shape)), np.float32)
 
 
 def one_node(
