@@ -50,10 +50,7 @@ QcTensor *qc_batch_trim(const QcBatch *batch, const QcTensor *tensor) {
 }
 
 static bool is_uniform(const QcTensor *tensor) {
-    for (size_t i = 1; i < tensor->count; i++)
-        if (qc_tensor_get(tensor, i) != qc_tensor_get(tensor, 0))
-            return false;
-    return tensor->count != 1 || qc_tensor_get(tensor, 0) == 0;
+    return tensor->count == 1 ? qc_tensor_get(tensor, 0) == 0 : qc_tensor_is_flat(tensor);
 }
 
 /* Rows of one batch may differ by rounding even when the samples make no difference. */

@@ -69,10 +69,10 @@ static void adopt(QcFinding *finding, const QcFinding *named) {
                            g_strdup(named->details->pdata[i]));
     json_object_update_missing(finding->evidence, named->evidence);
     json_object_del(finding->evidence, "tensors");
-    if (json_object_get(finding->evidence, "workaround"))
-        qc_finding_detail(finding, "to mend its cause, %s", named->help);
-    else
+    if (!json_object_get(finding->evidence, "workaround"))
         qc_finding_help(finding, "%s", named->help);
+    else if (g_str_equal(qc_cause_find(named->cause)->stage, "kernel"))
+        qc_finding_detail(finding, "to mend its cause, %s", named->help);
 }
 
 void qc_name_runtime_cause(const QcRuntime *runtime, const QcDiagnosis *diagnosis, QcFinding *finding) {

@@ -8,28 +8,28 @@
 /* The 64-bit maxima are the largest doubles that fit. */
 static const QcFormat FORMATS[] = {
     [QC_UNDEFINED] = {"undefined"},
-    [QC_F32] = {"float32", 32, -FLT_MAX, FLT_MAX, FLT_TRUE_MIN, FLT_EPSILON},
-    [QC_U8] = {"uint8", 8, 0, UINT8_MAX, 1},
-    [QC_I8] = {"int8", 8, INT8_MIN, INT8_MAX, 1},
-    [QC_U16] = {"uint16", 16, 0, UINT16_MAX, 1},
-    [QC_I16] = {"int16", 16, INT16_MIN, INT16_MAX, 1},
-    [QC_I32] = {"int32", 32, INT32_MIN, INT32_MAX, 1},
-    [QC_I64] = {"int64", 64, -0x1p63, 0x1p63 - 1024, 1},
-    [QC_BOOL] = {"bool", 8, 0, 1, 1},
-    [QC_F16] = {"float16", 16, -65504, 65504, 0x1p-24, 0x1p-10},
-    [QC_F64] = {"float64", 64, -DBL_MAX, DBL_MAX, DBL_TRUE_MIN, DBL_EPSILON},
-    [QC_U32] = {"uint32", 32, 0, UINT32_MAX, 1},
-    [QC_U64] = {"uint64", 64, 0, 0x1p64 - 2048, 1},
-    [QC_BF16] = {"bfloat16", 16, -0x1.fep127, 0x1.fep127, 0x1p-133, 0x1p-7},
-    [QC_F8E4M3FN] = {"float8_e4m3fn", 8, -448, 448, 0x1p-9, 0x1p-3, QC_NAN_IS_ALL_ONES},
-    [QC_F8E4M3FNUZ] = {"float8_e4m3fnuz", 8, -240, 240, 0x1p-10, 0x1p-3, QC_NAN_IS_MINUS_ZERO},
-    [QC_F8E5M2] = {"float8_e5m2", 8, -57344, 57344, 0x1p-16, 0x1p-2},
-    [QC_F8E5M2FNUZ] = {"float8_e5m2fnuz", 8, -57344, 57344, 0x1p-17, 0x1p-2, QC_NAN_IS_MINUS_ZERO},
-    [QC_U4] = {"uint4", 4, 0, 15, 1},
-    [QC_I4] = {"int4", 4, -8, 7, 1},
-    [QC_F4E2M1] = {"float4_e2m1fn", 4, -6, 6, 0.5, 0.5, QC_ALL_FINITE},
-    [QC_U2] = {"uint2", 2, 0, 3, 1},
-    [QC_I2] = {"int2", 2, -2, 1, 1},
+    [QC_F32] = {"float32", -FLT_MAX, FLT_MAX, FLT_TRUE_MIN, FLT_EPSILON, .bits = 32},
+    [QC_U8] = {"uint8", 0, UINT8_MAX, 1, .bits = 8},
+    [QC_I8] = {"int8", INT8_MIN, INT8_MAX, 1, .bits = 8},
+    [QC_U16] = {"uint16", 0, UINT16_MAX, 1, .bits = 16},
+    [QC_I16] = {"int16", INT16_MIN, INT16_MAX, 1, .bits = 16},
+    [QC_I32] = {"int32", INT32_MIN, INT32_MAX, 1, .bits = 32},
+    [QC_I64] = {"int64", -0x1p63, 0x1p63 - 1024, 1, .bits = 64},
+    [QC_BOOL] = {"bool", 0, 1, 1, .bits = 8},
+    [QC_F16] = {"float16", -65504, 65504, 0x1p-24, 0x1p-10, .bits = 16},
+    [QC_F64] = {"float64", -DBL_MAX, DBL_MAX, DBL_TRUE_MIN, DBL_EPSILON, .bits = 64},
+    [QC_U32] = {"uint32", 0, UINT32_MAX, 1, .bits = 32},
+    [QC_U64] = {"uint64", 0, 0x1p64 - 2048, 1, .bits = 64},
+    [QC_BF16] = {"bfloat16", -0x1.fep127, 0x1.fep127, 0x1p-133, 0x1p-7, .bits = 16},
+    [QC_F8E4M3FN] = {"float8_e4m3fn", -448, 448, 0x1p-9, 0x1p-3, .bits = 8, QC_NAN_IS_ALL_ONES},
+    [QC_F8E4M3FNUZ] = {"float8_e4m3fnuz", -240, 240, 0x1p-10, 0x1p-3, .bits = 8, QC_NAN_IS_MINUS_ZERO},
+    [QC_F8E5M2] = {"float8_e5m2", -57344, 57344, 0x1p-16, 0x1p-2, .bits = 8},
+    [QC_F8E5M2FNUZ] = {"float8_e5m2fnuz", -57344, 57344, 0x1p-17, 0x1p-2, .bits = 8, QC_NAN_IS_MINUS_ZERO},
+    [QC_U4] = {"uint4", 0, 15, 1, .bits = 4},
+    [QC_I4] = {"int4", -8, 7, 1, .bits = 4},
+    [QC_F4E2M1] = {"float4_e2m1fn", -6, 6, 0.5, 0.5, .bits = 4, QC_ALL_FINITE},
+    [QC_U2] = {"uint2", 0, 3, 1, .bits = 2},
+    [QC_I2] = {"int2", -2, 1, 1, .bits = 2},
 };
 
 const QcFormat *qc_format(QcDtype dtype) {
@@ -37,7 +37,7 @@ const QcFormat *qc_format(QcDtype dtype) {
     return &FORMATS[known ? dtype : QC_UNDEFINED];
 }
 
-const QcFormat QC_TF32 = {"tf32", 19, -0x1.ffcp127, 0x1.ffcp127, 0x1p-136, 0x1p-10};
+const QcFormat QC_TF32 = {"tf32", -0x1.ffcp127, 0x1.ffcp127, 0x1p-136, 0x1p-10, .bits = 19};
 
 const QcFormat *qc_format_named(const char *name) {
     const QcFormat *floats[] = {&FORMATS[QC_F32], &QC_TF32, &FORMATS[QC_F16], &FORMATS[QC_BF16]};
@@ -71,7 +71,8 @@ double qc_format_levels(const QcFormat *integers) {
 }
 
 QcFormat qc_format_reduced(const QcFormat *integers) {
-    return (QcFormat){integers->name, integers->bits, floor(integers->min / 2), floor(integers->max / 2), 1};
+    return (QcFormat){integers->name, floor(integers->min / 2), floor(integers->max / 2), 1,
+                      .bits = integers->bits};
 }
 
 bool qc_format_may_end_at(const QcFormat *integers, double level) {

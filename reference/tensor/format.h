@@ -37,10 +37,10 @@ typedef enum { QC_AS_IEEE, QC_NAN_IS_ALL_ONES, QC_NAN_IS_MINUS_ZERO, QC_ALL_FINI
 
 typedef struct {
     const char *name; /* as in numpy: "float32", "uint8" */
-    int bits;         /* that an element takes; those under 8 are packed, from the low bits of a byte on */
     double min, max;  /* the lowest and highest finite values */
     double smallest;  /* the step next to 0 */
     double epsilon;   /* the step at 1; 0 for integers, whose steps are all alike */
+    int bits;         /* that an element takes; those under 8 are packed, from the low bits of a byte on */
     QcSpecials specials;
 } QcFormat;
 

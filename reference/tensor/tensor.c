@@ -305,6 +305,13 @@ size_t qc_tensor_bytes(const QcTensor *tensor) {
     return qc_dtype_bytes(tensor->dtype, tensor->count);
 }
 
+bool qc_tensor_is_flat(const QcTensor *tensor) {
+    for (size_t i = 1; i < tensor->count; i++)
+        if (qc_tensor_get(tensor, i) != qc_tensor_get(tensor, 0))
+            return false;
+    return true;
+}
+
 bool qc_tensor_equal(const QcTensor *a, const QcTensor *b) {
     return a->dtype == b->dtype && qc_shape_equal(a->shape, b->shape) &&
            (a->data == b->data || memcmp(a->data, b->data, qc_tensor_bytes(a)) == 0);

@@ -85,6 +85,7 @@ int64_t qc_tensor_get_int(const QcTensor *tensor, size_t index); /* exact for in
 
 size_t qc_tensor_bytes(const QcTensor *tensor);
 bool qc_tensor_equal(const QcTensor *a, const QcTensor *b); /* dtype, shape and every bit */
+bool qc_tensor_is_flat(const QcTensor *tensor);             /* all its elements are equal */
 double qc_tensor_max_abs(const QcTensor *tensor);           /* over the finite elements */
 
 /* Runs LOOP(type) with the unsigned integer of `size` bytes, for code that only moves elements. */

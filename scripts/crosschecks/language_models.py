@@ -103,7 +103,7 @@ def compare(output: dict[str, Any], ours: Any, theirs: Any) -> tuple[bool, bool,
     )
     kl, measured = float((np.exp(a) * (a - b)).sum(-1).mean()), output["kl_divergence"]
     agrees = abs(measured - kl) <= kl / 10 or max(measured, kl) < ROUNDING_KL
-    agreement = 100 * (a.argmax(-1) == b.argmax(-1)).mean()
+    agreement = 100 * float((a.argmax(-1) == b.argmax(-1)).mean())
     return agrees, agreement < RUINED_AGREEMENT, f"KL {measured:.3g}, and {kl:.3g} in ONNX Runtime"
 
 

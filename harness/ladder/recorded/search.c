@@ -123,8 +123,20 @@ static void try_lists(Search *search, const QcEditKind *const *lists, bool every
             try_kind(search, kind, everywhere);
 }
 
+/* Any mistake that drives a tensor past its range gives one value everywhere, so that points to none. */
+static bool is_flattened(const QcStretch *stretch) {
+    for (guint i = 0; i < stretch->samples->len; i++) {
+        const QcTensor *recorded = ((const QcSpecimen *)stretch->samples->pdata[i])->recorded;
+        if (recorded->count < 2 || !qc_tensor_is_flat(recorded))
+            return false;
+    }
+    return true;
+}
+
 QcSearch qc_search(const QcStretch *stretch, double noise, bool wrong) {
     Search search = {stretch, noise, stretch->recorded->work_left / 4, {qc_hypothesis((QcEdit){0}, 0)}};
+    if (is_flattened(stretch))
+        return search.found;
     try_lists(&search, EXACT_EDITS, true);
     search.only_layers = !wrong;
     try_lists(&search, wrong ? FITTED_EDITS : QUIET_EDITS, false);

@@ -102,7 +102,7 @@ int qc_step_pad(QcSketch *s, int x) {
         axes.dims[axes.rank++] = i;
     QcTensor *pads = qc_tensor_zeros(QC_I64, QC_SHAPE(2 * axes.rank));
     for (size_t i = 0; i < pads->count; i++) {
-        int64_t axis = axes.dims[i % (size_t)axes.rank];
+        int64_t axis = axes.dims[i < (size_t)axes.rank ? i : i - (size_t)axes.rank];
         if (axis >= first)
             qc_tensor_set(pads, i,
                           qc_roll(s, -(crops && shape.dims[axis] > 2), MIN(shape.dims[axis] - 1, 2)));

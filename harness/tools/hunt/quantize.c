@@ -159,7 +159,7 @@ QcSketch *qc_sketch_quantize(const QcSketch *plain) {
     const QcGraph *graph = plain->graph;
     QcSketch *s = qc_sketch_new(plain->random);
     g_autofree int *ids = qc_ids_new(graph->n_values);
-    g_autofree Grid *grids = g_new(Grid, graph->n_values);
+    g_autofree Grid *grids = g_new0(Grid, graph->n_values);
     Quantizer q = {plain, s, qc_any_integers(s), ids, grids};
     q.gaps = (int)qc_pick(s, "0|0|10|35");
     for (int id = 0; id < graph->n_values; id++) {

@@ -71,6 +71,14 @@ static void expect_each(const Network *network, const char *source, const Mistak
         expect(network, source, &mistakes[i / 2], i % 2, "");
 }
 
+static void a_flattened_tensor_points_to_no_mistake(G_GNUC_UNUSED void **state) {
+    static const Network SCORES = {
+        "float[N,16] x", "", "float s = {0.004}, uint8 z = {0}",
+        "p = Softmax(x) q = QuantizeLinear(p, s, z) y = DequantizeLinear(q, s, z)"};
+    expect(&SCORES, "y = Softmax(x)", &(Mistake){"Softmax(x)", "Sub(x, x)", "unexplained@y"}, false,
+           "--allow output-ruined");
+}
+
 static const Network FLOATS = {
     "float[N,4,8,8] x",
     ", float[] r, float[] d, float[] l, float[] p, float[] u, float[] j, float[] i, float[] k",
@@ -277,6 +285,7 @@ static void an_approximation_is_a_warning(G_GNUC_UNUSED void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_flattened_tensor_points_to_no_mistake),
         cmocka_unit_test(names_a_change_of_structure),
         cmocka_unit_test(names_a_changed_attribute),
         cmocka_unit_test(names_an_attribute_that_changes_a_shape),

@@ -21,6 +21,7 @@ static void every_graph_is_valid_and_runs(G_GNUC_UNUSED void **state) {
         g_autoptr(QcFrame) values =
             read ? qc_graph_eval(read, drawn.inputs->at, QC_AS_DECLARED, &error) : NULL;
         assert_no_error(error);
+        assert_non_null(values);
         quantized += qc_graph_has(read, QC_OP_QDQ);
         older += drawn.opset < QC_OPSET;
     }
