@@ -23,7 +23,7 @@ void qc_resolve(const QcCheck *check, QcResult *result);
 void qc_settle(const QcJob *job, const char *doubt, QcResult *result);
 
 /* What the file's producer tells of the tool that made it (advice.c). All accept NULL. */
-void qc_advise(const char *producer, QcFinding *finding);
+void qc_advise(const QcGraph *candidate, QcFinding *finding);
 bool qc_producer_quantizes(const char *producer);
-const char *qc_exclusion_advice(const char *producer,
+const char *qc_exclusion_advice(const QcGraph *candidate,
                                 bool of_casts); /* how to have it skip a list of nodes */

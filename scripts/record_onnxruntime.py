@@ -123,7 +123,7 @@ def save(path: Path, arrays: Arrays) -> None:
 
 def load(path: Path) -> Arrays:
     if path.suffix not in (".npy", ".npz"):
-        raise RecordingError(f"{path}: give the preprocessed inputs as .npy or .npz")
+        raise RecordingError(f"{path}: give the preprocessed inputs as a whole .npy or .npz, with no range")
     loaded = np.load(path)
     return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
 
@@ -153,7 +153,8 @@ def main() -> int:
     except Exception as problem:
         print(f"error: {problem}", file=sys.stderr)
         return 2
-    print(f"{arguments.out}: {len(recording)} tensors from ONNX Runtime {onnxruntime.__version__}")
+    count = f"{len(recording)} tensor{'s' * (len(recording) != 1)}"
+    print(f"{arguments.out}: {count} from ONNX Runtime {onnxruntime.__version__}")
     for change in changes:
         print(f"warning: {change}", file=sys.stderr)
     if changes:

@@ -217,8 +217,8 @@ static void note_what_could_hide(const QcDeployment *self, QcResult *result) {
     g_ptr_array_add(result->notes,
                     isnan(outcome->allowed_db)
                         ? g_strdup_printf("%s gave the outputs of exact arithmetic", title)
-                        : g_strdup_printf("%s ran untapped, where a fault shows only if it costs more than "
-                                          "rounding: against a run without any, '%s' "
+                        : g_strdup_printf("only the outputs of %s were seen, so a fault shows only if it "
+                                          "costs more than rounding: against a run with no rounding, '%s' "
                                           "keeps %.1f dB on its worst batch, and %.1f dB would still pass",
                                           title,
                                           self->graph->values[self->graph->outputs[outcome->output]]->name,

@@ -8,6 +8,8 @@ typedef struct {
     const char *takes_list; /* how it is told a list of nodes to leave alone */
 } Tool;
 
+static const char IN_BLOCKS[] = "a quantizer of weights in blocks";
+
 /* NNCF and AIMET keep the producer of the float model, so an exporter's name only hints at the quantizer. */
 static const Tool TOOLS[] = {
     {"onnx.quantize", true, "in ONNX Runtime's quantizer", "nodes_to_exclude", "per_channel=True",
@@ -20,6 +22,9 @@ static const Tool TOOLS[] = {
      "HistogramObserver", "reduce_range=True",
      "in NNCF, pass ignored_scope=nncf.IgnoredScope(names=the list); in PyTorch, give the modules that these "
      "nodes came from a qconfig of None"},
+    {IN_BLOCKS, false, "if ONNX Runtime's MatMulNBitsQuantizer made it", "nodes_to_exclude",
+     "a smaller block_size", "a percentile or histogram method", "7-bit weights",
+     "in ONNX Runtime, pass the list to MatMulNBitsQuantizer as nodes_to_exclude"},
     {NULL, false, "in the tool that made the file", "its list of excluded nodes", "scales per channel",
      "a percentile or histogram method", "7-bit weights",
      "pass the list as nodes_to_exclude in ONNX Runtime, or as ignored_scope=nncf.IgnoredScope(names=the "
@@ -34,17 +39,25 @@ static const Tool *tool_of(const char *producer) {
     return tool;
 }
 
+static const Tool *maker_of(const QcGraph *candidate) {
+    for (int n = 0; n < candidate->n_nodes; n++)
+        if (qc_node_has(candidate->nodes[n], QC_OP_DEQUANTIZE) &&
+            qc_node_int(candidate->nodes[n], "block_size", 0) > 0)
+            return tool_of(IN_BLOCKS);
+    return tool_of(candidate->producer);
+}
+
 bool qc_producer_quantizes(const char *producer) {
     return tool_of(producer)->quantizes;
 }
 
-const char *qc_exclusion_advice(const char *producer, bool of_casts) {
+const char *qc_exclusion_advice(const QcGraph *candidate, bool of_casts) {
     return of_casts ? "pass the list to convert_float_to_float16 as node_block_list"
-                    : tool_of(producer)->takes_list;
+                    : maker_of(candidate)->takes_list;
 }
 
-void qc_advise(const char *producer, QcFinding *finding) {
-    const Tool *tool = tool_of(producer);
+void qc_advise(const QcGraph *candidate, QcFinding *finding) {
+    const Tool *tool = maker_of(candidate);
     const QcCause *cause = qc_cause_find(finding->cause);
     if (!g_str_equal(finding->help, cause->help))
         return;

@@ -11,7 +11,7 @@ const QcCause QC_EXPECTATION = {
     "the suite's `expect` does not hold",
     "A bound, a count of fused groups or the list of findings in the suite's `expect` was not met. A figure "
     "that could not be measured meets no bound. When another error explains the miss, this is only a note.",
-    "if the new figure is right, change `expect` in suite.yaml",
+    "if the new figure is right, change the bound, in the suite's `expect` or the flag --min-sqnr",
 };
 
 /* Bounds on figures that only some outputs have. One that names no output holds for all of those. */

@@ -111,7 +111,7 @@ void qc_settle(const QcJob *job, const char *doubt, QcResult *result) {
     g_ptr_array_sort(result->findings, gravest_first);
     merge_shared_causes(result);
     for (guint i = 0; job->candidate && i < result->findings->len; i++)
-        qc_advise(job->candidate->producer, result->findings->pdata[i]);
+        qc_advise(job->candidate, result->findings->pdata[i]);
     const QcFinding *first = result->findings->len ? result->findings->pdata[0] : NULL;
     bool found_what_it_sought = first && first->severity == QC_SEVERITY_ERROR && !first->allowed;
     result->verdict_reason = found_what_it_sought ? NULL : g_strdup(doubt);

@@ -111,7 +111,10 @@ bool qc_terminal_print_layer(FILE *stream, const QcResult *result, const char *n
     g_autofree QcStanding *standings = qc_result_standings(result);
     for (guint i = 0; i < layers->len; i++) {
         const QcLayer *layer = layers->pdata[i];
-        if (!g_str_equal(layer->name, name))
+        const char *number = layer->name + strlen(layer->name);
+        while (number > layer->name && g_ascii_isdigit(number[-1]))
+            number--;
+        if (!g_str_equal(layer->name, name) && !(layer->repeated && g_str_equal(number, name)))
             continue;
         g_autoptr(QcTable) table = new_node_table();
         g_autoptr(GString) out = g_string_new(NULL);

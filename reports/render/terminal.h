@@ -10,7 +10,7 @@
 void qc_terminal_print_result(FILE *stream, const QcResult *result, const char *folder);
 /* The same, with no row and no warning left out. */
 void qc_terminal_print_everything(FILE *stream, const QcResult *result, const char *folder);
-/* The rows of the layer with that name, if there is one. */
+/* The rows of the first layer with that name or number, if there is one. */
 bool qc_terminal_print_layer(FILE *stream, const QcResult *result, const char *name);
 void qc_terminal_print_error(const GError *error); /* to stderr */
 bool qc_terminal_has_colour(FILE *stream);

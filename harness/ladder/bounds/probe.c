@@ -177,3 +177,10 @@ void qc_add_error(QcErrorStats *stats, const QcProbe *probe, const QcTensor *fro
     int axis = probe->node->row->channel_axis;
     qc_error_stats_add(stats, ours, theirs, QC_UNQUANTIZED, axis < ours->shape.rank ? axis : QC_NONE);
 }
+
+bool qc_is_under_a_root(const QcGraph *graph, int value) {
+    for (int n = graph->values[value]->producer + 1; n < graph->n_nodes; n++)
+        if (qc_node_is(graph->nodes[n], "Sqrt") && graph->nodes[n]->inputs[0] == value)
+            return true;
+    return false;
+}

@@ -50,3 +50,5 @@ QcTensor *qc_clamp(const QcTensor *tensor, double low, double high);
 /* The reference's values, with this node's inputs replaced by made-up ones that span all that each can hold,
  * past every limit and threshold of the two graphs (probe_inputs.c). */
 QcFrame *qc_probe_inputs(const QcProbe *probe, const QcGraph *form);
+/* Whether a Sqrt reads it. What is added to such a value is a spelled-out norm's epsilon. */
+bool qc_is_under_a_root(const QcGraph *graph, int value);

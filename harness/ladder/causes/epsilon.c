@@ -10,13 +10,6 @@ typedef struct {
     const QcFormat *format; /* NULL unless the graph has just one */
 } Epsilon;
 
-static bool is_under_a_root(const QcGraph *graph, int value) {
-    for (int n = graph->values[value]->producer + 1; n < graph->n_nodes; n++)
-        if (qc_node_is(graph->nodes[n], "Sqrt") && graph->nodes[n]->inputs[0] == value)
-            return true;
-    return false;
-}
-
 static Epsilon find_epsilon(const QcProbe *probe, const QcGraph *graph) {
     const QcGraph *reference = probe->check->pipeline->reference;
     Epsilon found = {0};
@@ -29,8 +22,8 @@ static Epsilon find_epsilon(const QcProbe *probe, const QcGraph *graph) {
             const QcTensor *term = qc_graph_constant(graph, node->inputs[i]);
             if (term && term->count == 1 && qc_dtype_is_float(term->dtype) &&
                 (node->outputs[0] == graph->outputs[0]
-                     ? is_under_a_root(reference, probe->node->segment->reference_value)
-                     : is_under_a_root(graph, node->outputs[0])) &&
+                     ? qc_is_under_a_root(reference, probe->node->segment->reference_value)
+                     : qc_is_under_a_root(graph, node->outputs[0])) &&
                 count++ == 0)
                 found = (Epsilon){n, i, qc_tensor_get(term, 0), qc_format(term->dtype)};
         }

@@ -34,6 +34,7 @@ typedef struct {
     /* What the step's own body does not show; each may be NULL. */
     const QcAffine *fold;  /* the float model's layer, if it has a BatchNorm */
     const GArray *earlier; /* of QcEarlier, the latest first */
+    const QcGraph *whole;  /* the graph that the step is a part of */
 } QcEdit;
 
 /* What an edit tells of itself. */

@@ -11,9 +11,22 @@ static int find_parameter(const QcSpot *spot, int usual) {
     return qc_spot_has_parameter(spot, index) ? index : QC_NONE;
 }
 
+static bool adds_epsilon(const QcSpot *spot) {
+    const QcGraph *graph = spot->edit->whole ? spot->edit->whole : spot->body;
+    int sum = qc_graph_find_value(graph, spot->body->values[spot->original->outputs[0]]->name);
+    return qc_node_has(spot->node, QC_OP_SHIFT) && sum != QC_NONE && qc_is_under_a_root(graph, sum);
+}
+
+static bool fit_epsilon(QcSpot *spot) {
+    int index = find_parameter(spot, 2);
+    double factor = 1 + qc_spot_number(spot);
+    return index != QC_NONE && adds_epsilon(spot) && qc_spot_scales(spot, index, qc_real(factor)) &&
+           qc_spot_says(spot, "the runtime's epsilon is %.4g times what it should be", factor);
+}
+
 static bool scale_bias_by(QcSpot *spot, double factor) {
     int index = find_parameter(spot, 2);
-    return index != QC_NONE && qc_spot_scales(spot, index, qc_real(factor)) &&
+    return index != QC_NONE && !adds_epsilon(spot) && qc_spot_scales(spot, index, qc_real(factor)) &&
            (factor == 0 ? qc_spot_says(spot, "the runtime loses the bias")
                         : qc_spot_says(spot, "the runtime's bias is %.4g times what it should be", factor));
 }
@@ -229,6 +242,7 @@ const QcEditKind QC_PARAMETER_EDITS[] = {
 };
 
 const QcEditKind QC_FITTED_PARAMETER_EDITS[] = {
+    {&QC_ATTRIBUTE_CHANGED, fit_epsilon, 1, QC_OP_SHIFT},
     {&QC_BIAS_MISMATCH, fit_bias_factor, 1, BIASED},
     {&QC_WEIGHT_FACTOR, fit_weight_factor, 2, WEIGHTED},
     {NULL},

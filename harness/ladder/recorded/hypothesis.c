@@ -126,6 +126,7 @@ static void edit_step(const QcStretch *stretch, QcSpecimen *sample, QcHypothesis
     g_autoptr(QcFrame) inner = unedited ? qc_frame_copy(unedited) : qc_graph_bind(step->body, inputs->at);
     QcEdit edit = guess->edit;
     edit.fold = stretch->folds[index];
+    edit.whole = stretch->recorded->plan->graph;
     edit.earlier = unedited ? sample->earlier : NULL;
     bool applied = qc_edit_replay(step->body, inner, &edit, &guess->story);
     if (applied || !unedited)

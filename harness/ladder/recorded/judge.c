@@ -69,10 +69,10 @@ static QcObservation *report_edit(const QcStretch *stretch, const QcHypothesis *
     double percent = 100 * (1 - guess->left / stretch->apart);
     describe(seen, stretch);
     if (guess->edit.op)
-        qc_detail(seen, "a replay with that in every %s removes %.1f%% of the difference", guess->edit.op,
-                  percent);
+        qc_detail(seen, "a replay with that mistake in every %s removes %.1f%% of the difference",
+                  guess->edit.op, percent);
     else
-        qc_detail(seen, "a replay with that%s removes %.1f%% of the difference",
+        qc_detail(seen, "a replay with that mistake%s removes %.1f%% of the difference",
                   stretch->n_steps > 1 ? ", which first shows at this node," : "", percent);
     qc_figure(seen, "explained_percent", percent);
     if (guess->story.doubt)
@@ -183,7 +183,7 @@ bool qc_judge_shape(QcRecorded *recorded, const QcTap *tap) {
     qc_detail(seen, "the recorded '%s' is %s, and the model computes %s", tap->name,
               qc_shape_text(batch->recorded->shape).text,
               qc_shape_text(batch->values->at[tap->value]->shape).text);
-    qc_detail(seen, "a replay with that gives the recorded shape, and its values to %.1f dB",
+    qc_detail(seen, "a replay with that mistake gives the recorded shape, and its values to %.1f dB",
               qc_sqnr_db(stretch->signal, found.left));
     qc_detail(seen, "later tensors are not compared, so their figures are of exact arithmetic");
     seen->account->impact = 1;

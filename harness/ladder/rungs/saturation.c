@@ -38,6 +38,13 @@ void qc_saturation_watch_free(QcSaturationWatch *watch) {
     g_free(watch);
 }
 
+static double energy_of(const QcTensor *doubles) {
+    double energy = 0;
+    for (const double *at = doubles->data; at < (const double *)doubles->data + doubles->count; at++)
+        energy += *at * *at;
+    return energy;
+}
+
 static void predict(QcCheck *check, QcNodeCheck *node, const WatchedStep *watched, const QcTensor *input,
                     const QcTensor *output) {
     bool quantized = watched->layer.output_qparams.dtype != QC_UNDEFINED;
@@ -54,12 +61,16 @@ static void predict(QcCheck *check, QcNodeCheck *node, const WatchedStep *watche
         QcObservation *seen = qc_report(check, node, &QC_ACCUMULATOR_SATURATION,
                                         "on x86 without VNNI, this layer's 16-bit sums would saturate");
         seen->kind = QC_REMARK;
-        qc_detail(seen,
-                  "emulated on one batch, that moves %zu of %zu outputs, by up to %.0f steps; it did "
-                  "not happen in this run",
-                  moved, error->count, qc_tensor_max_abs(error) / step);
+        g_autoptr(QcTensor) real = quantized ? qc_dequantize(output, watched->layer.output_qparams, QC_F64)
+                                             : qc_tensor_cast(output, QC_F64);
+        seen->account->impact = fmin(energy_of(error) / (energy_of(real) + G_MINDOUBLE), G_MAXFLOAT);
+        double steps = rint(qc_tensor_max_abs(error) / step);
+        bool watched_all = !check->job->recording && !check->job->suite->runtime;
+        qc_detail(seen, "emulated on one batch, that moves %zu of %zu outputs, by up to %.0f step%s%s", moved,
+                  error->count, steps, steps == 1 ? "" : "s",
+                  watched_all ? "; it did not happen in this run" : "");
         qc_figure(seen, "elements", moved);
-        qc_figure(seen, "steps", rint(qc_tensor_max_abs(error) / step));
+        qc_figure(seen, "steps", steps);
         return;
     }
 }

@@ -144,8 +144,9 @@ static json_t *ask(QcRuntime *runtime, json_t *request, GError **error) {
     const json_t *refusal = json_object_get(answer, "error");
     if (!refusal)
         return answer;
+    const char *whole = json_is_string(refusal) ? json_string_value(refusal) : "an error";
     g_autofree char *start =
-        g_strndup(json_is_string(refusal) ? json_string_value(refusal) : "an error", LONGEST_MESSAGE);
+        g_strdup_printf("%.*s%s", LONGEST_MESSAGE, whole, strlen(whole) > LONGEST_MESSAGE ? "..." : "");
     g_autofree char *message = qc_text_printable(g_strstrip(g_strdelimit(start, "\n", ' ')));
     g_set_error_literal(error, QC_RUNTIME_ERROR, QC_RUNTIME_REFUSED, message);
     json_decref(answer);

@@ -181,7 +181,7 @@ void qc_print_repair(FILE *stream, const QcRepair *repair, const char *out) {
         g_string_append_printf(text,
                                "help: to convert the model anew, %s\n"
                                "help: the list fits this float model; pre-processing it may replace nodes\n",
-                               qc_exclusion_advice(repair->job->candidate->producer, halved));
+                               qc_exclusion_advice(repair->job->candidate, halved));
     if (may_lack_names(repair, nodes))
         g_string_append(text,
                         "help: if your model's nodes have no names, convert the float.onnx in that folder\n");

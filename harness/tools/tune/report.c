@@ -158,7 +158,7 @@ static void append_changes(GString *text, const QcTuner *tuner) {
         nameless += !tuner->units[u].patterns;
     }
     g_string_append_printf(
-        text, "\nof %d quantized node%s, %d got other weights, %d another observer, and %d left int8\n",
+        text, "\nof %d quantized node%s, %d got other weights, %d another observer, and %d became float\n",
         tuner->n_units, qc_plural(tuner->n_units), weights, observers, floats);
     if (nameless > 0)
         g_string_append_printf(text, "note: %d stayed unchanged, as no glob tells their names from others\n",
@@ -200,8 +200,8 @@ void qc_print_tuning(FILE *stream, const QcTuner *tuner, const QcConfirmation *c
     append_changes(text, tuner);
     append_outputs(text, tuner, confirmed);
     qc_append_remarks(text, confirmed->result, "this qconfig", qc_terminal_has_colour(stream));
-    g_string_append_printf(text, "\nwrote qconfig.yaml, quantized.onnx and nodes_to_exclude.json to %s\n",
-                           folder);
+    g_string_append_printf(
+        text, "\nwrote qconfig.yaml, quantized.onnx, float.onnx and nodes_to_exclude.json to %s\n", folder);
     g_string_append(text, confirmed->met ? "MET  the target holds"
                                          : "OUT OF REACH  the best found misses the target");
     if (tuner->multiply_adds > 0)

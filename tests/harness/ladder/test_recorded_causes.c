@@ -79,6 +79,14 @@ static void a_flattened_tensor_points_to_no_mistake(G_GNUC_UNUSED void **state) 
            "--allow output-ruined");
 }
 
+static void a_spelled_out_epsilon_is_no_bias(G_GNUC_UNUSED void **state) {
+    static const Network NORM = {
+        "float[N,16] x", "", "float e = {0.1}, float usual = {0.01}, int64[1] last = {-1}, float two = {2}",
+        "m = ReduceMean(x, last) c = Sub(x, m) p = Pow(c, two) v = ReduceMean(p, last) a = Add(v, e) r = "
+        "Sqrt(a) y = Div(c, r)"};
+    expect(&NORM, NULL, &(Mistake){"Add(v, e)", "Add(v, usual)", "attribute-changed@a"}, false, "");
+}
+
 static const Network FLOATS = {
     "float[N,4,8,8] x",
     ", float[] r, float[] d, float[] l, float[] p, float[] u, float[] j, float[] i, float[] k",
@@ -285,6 +293,7 @@ static void an_approximation_is_a_warning(G_GNUC_UNUSED void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_spelled_out_epsilon_is_no_bias),
         cmocka_unit_test(a_flattened_tensor_points_to_no_mistake),
         cmocka_unit_test(names_a_change_of_structure),
         cmocka_unit_test(names_a_changed_attribute),

@@ -12,6 +12,7 @@ static void the_decoder_passes_with_a_row_for_each_layer(G_GNUC_UNUSED void **st
     g_autoptr(TestRun) layer = test_qcheck("show run layers.1");
     assert_contains(layer->out, "layers.1.qkv");
     assert_null(strstr(layer->out, "layers.0"));
+    assert_qcheck(0, "layers.1.qkv", "show run 1");
     assert_qcheck(0, "layers.0.qkv", "show run --all");
     assert_qcheck(2, "has no row for 'layers.2'", "show run layers.2");
 

@@ -84,7 +84,7 @@ static void it_goes_on_past_a_crash_and_names_the_optimizer(G_GNUC_UNUSED void *
     assert_exit(run, 1);
     assert_contains(run->out, "switching off PadFusion cures it");
     assert_contains(run->out, "1300 graphs of seed 0");
-    assert_listing("crash", "PadFusion-Pad-MaxPool-crash");
+    assert_listing("crash", "PadFusion-Pad-MaxPool-Neg-crash");
 }
 
 static void what_is_there_stays(G_GNUC_UNUSED void **state) {
