@@ -52,7 +52,7 @@ COLUMNS = ("healthy", "tensor", "cause", "outright", "alone", "repaired")
 
 
 def choose(seed: int, *, full: bool) -> list[Conversion]:
-    """The exporters take turns, but in the full set both write each seeded model."""
+    """In the slice, models and exporters take turns. In the full set both write each seeded model."""
     chosen = []
     for (recipe, model), group in itertools.groupby(
         tool_files.every_conversion(), lambda c: (c.recipe, c.model)
@@ -62,7 +62,8 @@ def choose(seed: int, *, full: bool) -> list[Conversion]:
             chosen += pair
         elif full or (seeded and pair[0].tool not in tool_files.SLOW_TO_INSTALL):
             turn = seed + zlib.crc32(recipe.encode()) + (tool_files.SEEDED + tool_files.TRAINED).index(model)
-            chosen.append(RUINED_BY_DEFAULT if RUINED_BY_DEFAULT in pair else pair[turn % len(pair)])
+if full or turn % 4 < 2:
+                chosen.append(RUINED_BY_DEFAULT if RUINED_BY_DEFAULT in pair else pair[turn % len(pair)])
     return chosen
 
 
