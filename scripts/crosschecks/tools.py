@@ -62,7 +62,7 @@ def choose(seed: int, *, full: bool) -> list[Conversion]:
             chosen += pair
         elif full or (seeded and pair[0].tool not in tool_files.SLOW_TO_INSTALL):
             turn = seed + zlib.crc32(recipe.encode()) + (tool_files.SEEDED + tool_files.TRAINED).index(model)
-if full or turn % 4 < 2:
+            if full or turn % 4 < 2:
                 chosen.append(RUINED_BY_DEFAULT if RUINED_BY_DEFAULT in pair else pair[turn % len(pair)])
     return chosen
 
