@@ -120,6 +120,17 @@ static int flattened(QcExpansion *e, int value, const char *role) {
     return qc_expand_constant(e, role, qc_tensor_reshape(constant, QC_SHAPE((int64_t)constant->count)));
 }
 
+/* A DequantizeLinear's scale and zero point must have one shape, where the integer operator's need not. */
+static int as_many_as(QcExpansion *e, int value, int other, const char *role) {
+    const QcTensor *own = qc_graph_constant(e->graph, value), *model = qc_graph_constant(e->graph, other);
+    if (!own || !model || own->count != 1 || model->count <= 1)
+        return value;
+    QcTensor *wide = qc_tensor_empty(own->dtype, model->shape);
+    for (size_t i = 0; i < wide->count; i++)
+        qc_tensor_set(wide, i, qc_tensor_get(own, 0));
+    return qc_expand_constant(e, role, wide);
+}
+
 /* The input gets its writer's scale and the weight the rest, so a wrong product shows in the weight. */
 static void split_product(QcExpansion *e, Chain *chain) {
     QcQparams written = QC_UNQUANTIZED;
@@ -139,13 +150,18 @@ bool qc_import_rescale(QcExpansion *e, const QcGraph *source, const QcReaders *r
                    (qc_node_is(e->node, "Add") && match_bias(source, readers, e->node, &chain));
     if (!matches || !has_plain_zero_points(source, chain.core))
         return false;
+    const QcTensor *zero_points = qc_graph_constant(source, qc_node_input(chain.core, 3));
+    if (zero_points && zero_points->count > 1 && !qc_graph_constant(source, chain.scales[1]))
+        return false;
     int output = qc_expand_output(e, 0);
     const QcNode *core = e->node = chain.core;
     if (chain.scales[0] == QC_NONE)
         split_product(e, &chain);
     int input = qc_expand_dequantize(e, core->inputs[0], chain.scales[0], qc_node_input(core, 2), 1);
-    int weight = qc_expand_dequantize(e, core->inputs[1], flattened(e, chain.scales[1], "weight_scale"),
-                                      qc_node_input(core, 3), is_conv(&chain) ? 0 : -1);
+    int scale = flattened(e, chain.scales[1], "weight_scale"), zero = qc_node_input(core, 3);
+    scale = as_many_as(e, scale, zero, "weight_scales");
+    zero = as_many_as(e, zero, scale, "weight_zero_points");
+    int weight = qc_expand_dequantize(e, core->inputs[1], scale, zero, is_conv(&chain) ? 0 : -1);
     QcNode *node = qc_expand_core(e, is_conv(&chain) ? "Conv" : "MatMul", output,
                                   QC_IDS(input, weight, flattened(e, chain.bias, "bias")));
     qc_node_copy_attributes(node, core);

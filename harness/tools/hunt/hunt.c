@@ -132,10 +132,19 @@ static bool track_down(Hunt *hunt, QcTrial **trial, QcOutcome *outcome, const ch
 static bool try_graph(Hunt *hunt, GError **error) {
     QcHuntTally *tally = hunt->tally;
     g_auto(QcDrawn) drawn = qc_hunt_draw(hunt->plan.seed, graphs_run(tally));
+    g_autoptr(GError) problem = NULL;
     g_autoptr(QcTrial) trial =
-        qc_trial_new(hunt->runtime, (QcStated){drawn.graph, drawn.opset}, NULL, drawn.inputs, error);
+        qc_trial_new(hunt->runtime, (QcStated){drawn.graph, drawn.opset}, NULL, drawn.inputs, &problem);
+    if (!trial) {
+        g_autofree char *why = qc_text_printable(problem->message);
+        wipe_progress();
+        (void)fprintf(hunt->stream, "note: qcheck itself cannot compute graph %" PRId64 ": %s\n",
+                      graphs_run(tally), why);
+        tally->unjudged++;
+        return true;
+    }
     g_auto(QcOutcome) outcome = {0}, plain = {0};
-    if (!trial || !qc_trial_run(trial, (QcSwitches){0}, &outcome, error) ||
+    if (!qc_trial_run(trial, (QcSwitches){0}, &outcome, error) ||
         (outcome.kind == QC_REFUSED &&
          !qc_trial_run(trial, (QcSwitches){.unoptimized = true}, &plain, error)))
         return false;
@@ -156,12 +165,12 @@ static bool try_graph(Hunt *hunt, GError **error) {
 static void print_tally(const Hunt *hunt) {
     const QcHuntTally *tally = hunt->tally;
     g_autofree char *title = qc_text_printable(qc_runtime_title(hunt->runtime));
-    (void)fprintf(hunt->stream,
-                  "%s%" PRId64 " graphs of seed %" PRIu64 " in %.0f s: %" PRId64 " right, %" PRId64
-                  " wrong, %" PRId64 " that the runtime does not support, %" PRId64 " too noisy to judge\n",
-                  tally->faults ? "\n" : "", graphs_run(tally), hunt->plan.seed,
-                  g_timer_elapsed(hunt->timer, NULL), tally->right, tally->wrong, tally->unsupported,
-                  tally->unjudged);
+    (void)fprintf(
+        hunt->stream,
+        "%s%" PRId64 " graphs of seed %" PRIu64 " in %.0f s: %" PRId64 " right, %" PRId64 " wrong, %" PRId64
+        " that the runtime does not support, %" PRId64 " that could not be judged\n",
+        tally->faults ? "\n" : "", graphs_run(tally), hunt->plan.seed, g_timer_elapsed(hunt->timer, NULL),
+        tally->right, tally->wrong, tally->unsupported, tally->unjudged);
     if (tally->faults > 0)
         (void)fprintf(hunt->stream,
                       "FAIL  %d distinct fault%s in %s; each folder's README.md says how to see it\n",

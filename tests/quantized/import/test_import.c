@@ -78,6 +78,14 @@ static void rescaled_integer_operators_become_float(G_GNUC_UNUSED void **state) 
                       "Q DQ DQ MatMul");
 }
 
+static void one_scale_goes_with_a_zero_point_for_each_channel(G_GNUC_UNUSED void **state) {
+    assert_imports_as(
+        DYNAMIC "each = Constant <value = int8[3] {1, -2, 3}> () three = Constant <value = int8[2,3] {9, -8, "
+                "7, 6, 5, -4}> () "
+                "i = MatMulInteger(q, three, qz, each) f = Cast <to = 1> (i) p = Mul(qs, s2) y = Mul(f, p)",
+        "DynamicQ DQ DQ MatMul");
+}
+
 static void a_factor_that_is_no_scale_stays(G_GNUC_UNUSED void **state) {
     assert_imports_as(STATIC "i = MatMulInteger(q, w, z) f = Cast <to = 1> (i) y = Mul(f, rows)",
                       "Q MatMulInteger Cast Mul");
@@ -120,6 +128,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(qlinear_operators_become_qdq),
         cmocka_unit_test(rescaled_integer_operators_become_float),
+        cmocka_unit_test(one_scale_goes_with_a_zero_point_for_each_channel),
         cmocka_unit_test(a_factor_that_is_no_scale_stays),
         cmocka_unit_test(operators_on_integers_get_their_writers_qparams),
         cmocka_unit_test(a_clip_to_fewer_bits_joins_its_quantizer),
