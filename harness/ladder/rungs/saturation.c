@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "harness/ladder.h"
+#include "harness/ladder/bounds/probe.h"
 #include "harness/ladder/rungs/kernel.h"
 #include "quantized/kernels.h"
 
@@ -38,13 +39,6 @@ void qc_saturation_watch_free(QcSaturationWatch *watch) {
     g_free(watch);
 }
 
-static double energy_of(const QcTensor *doubles) {
-    double energy = 0;
-    for (const double *at = doubles->data; at < (const double *)doubles->data + doubles->count; at++)
-        energy += *at * *at;
-    return energy;
-}
-
 static void predict(QcCheck *check, QcNodeCheck *node, const WatchedStep *watched, const QcTensor *input,
                     const QcTensor *output) {
     bool quantized = watched->layer.output_qparams.dtype != QC_UNDEFINED;
@@ -63,7 +57,7 @@ static void predict(QcCheck *check, QcNodeCheck *node, const WatchedStep *watche
         seen->kind = QC_REMARK;
         g_autoptr(QcTensor) real = quantized ? qc_dequantize(output, watched->layer.output_qparams, QC_F64)
                                              : qc_tensor_cast(output, QC_F64);
-        seen->account->impact = fmin(energy_of(error) / (energy_of(real) + G_MINDOUBLE), G_MAXFLOAT);
+        seen->account->impact = fmin(qc_energy(error) / (qc_energy(real) + G_MINDOUBLE), G_MAXFLOAT);
         double steps = rint(qc_tensor_max_abs(error) / step);
         bool watched_all = !check->job->recording && !check->job->suite->runtime;
         qc_detail(seen, "emulated on one batch, that moves %zu of %zu outputs, by up to %.0f step%s%s", moved,
