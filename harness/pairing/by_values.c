@@ -303,7 +303,8 @@ QcMatching *qc_matching_new(const QcPipeline *pipeline, const QcFrame *inputs, G
                              .tensors = g_new0(QcTwin, candidate->n_values + 1),
                              .claimant = qc_ids_new(reference->n_values),
                              .done = g_new0(bool, candidate->n_nodes + 1),
-                             .recent = g_array_new(FALSE, FALSE, sizeof(int))};
+                             .recent = g_array_new(FALSE, FALSE, sizeof(int)),
+                             .roles = qc_attention_roles(reference)};
     g_autofree int *partners = qc_pair_inputs(reference, candidate, error);
     if (!partners || !(matching->floats = qc_graph_eval(reference, inputs->at, QC_AS_DECLARED, error)))
         return NULL;
@@ -323,6 +324,7 @@ void qc_matching_free(QcMatching *matching) {
     g_free(matching->tensors);
     g_free(matching->claimant);
     g_free(matching->done);
+    g_free(matching->roles);
     g_array_unref(matching->recent);
     g_free(matching);
 }

@@ -5,6 +5,7 @@
 
 #include "harness/pairing.h"
 #include "harness/pairing/units.h"
+#include "reports/stats/attention.h"
 
 enum { QC_SURE_DB = 30, QC_LIKELY_DB = 18, QC_CLEARLY_BETTER_DB = 6 };
 enum { QC_MAX_NEARBY = 64, QC_MAX_BASES = 4 };
@@ -23,9 +24,10 @@ typedef struct {
     QcUnits ours, theirs;           /* of those */
     QcFrame *floats, *values;
     QcTwin *tensors;
-    int *claimant;  /* by value of the reference */
-    bool *done;     /* by node of the candidate */
-    GArray *recent; /* values of the reference, as they were matched */
+    int *claimant;          /* by value of the reference */
+    bool *done;             /* by node of the candidate */
+    GArray *recent;         /* values of the reference, as they were matched */
+    QcAttentionRole *roles; /* by value of the reference */
 } QcMatching;
 
 /* by_values.c */

@@ -271,9 +271,12 @@ static bool may_stand_for(const QcMatching *matching, int head, int twin, int ou
         return false;
     g_autoptr(GArray) needs = qc_unit_operands(&matching->ours, our_head);
     bool due = false;
-    for (guint i = 0; i < needs->len; i++)
-        due |= is_due(matching, g_array_index(needs, int, i), twin, needs->len == 1 ? MAX_SKIPS : 0) ||
-               matching->claimant[g_array_index(needs, int, i)] != QC_NONE;
+    for (guint i = 0; i < needs->len; i++) {
+        int need = g_array_index(needs, int, i);
+        bool every_layer_reads_it = matching->roles[need].is_mask && matching->roles[need].is_scores;
+        due |= !every_layer_reads_it && (is_due(matching, need, twin, needs->len == 1 ? MAX_SKIPS : 0) ||
+                                         matching->claimant[need] != QC_NONE);
+    }
     return due && !(needs->len == 1 && qc_node_has(node, QC_OP_ARITHMETIC | QC_OP_MOVER));
 }
 

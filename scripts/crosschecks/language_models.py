@@ -45,16 +45,12 @@ ROUNDING_DB, ROUNDING_KL = 50, 1e-3
 
 
 def provide(pairs: list[str]) -> Path:
-    maker = tool_files.SUPPORT / "toolchains" / "language.py"
-    root = tool_files.CACHE / f"language-{tool_files.digest([maker, *tool_files.requirements('language')])}"
     files = [
-        (root / pair).with_name(name)
+        str(Path(pair).with_name(name))
         for pair in pairs
         for name in ("float.onnx", "inputs.npz", f"{Path(pair).name}.onnx")
     ]
-    if missing := [str(file) for file in dict.fromkeys(files) if not file.exists()]:
-        tool_files.run_toolchain("language", missing)
-    return root
+    return tool_files.language_files(files)
 
 
 def run_alone(model: onnx.ModelProto, inputs: Arrays) -> Any:

@@ -34,9 +34,10 @@ static int attention_of(const QcCheck *check, const QcSegment *segment) {
     return QC_NONE;
 }
 
-/* The attention's segments as one graph. */
+/* The attention's segments as one graph, with the output of the last. */
 static QcGraph *join_segments(const QcCheck *check, int attention, bool of_subject) {
     QcGraph *whole = qc_graph_new("attention");
+    int last = QC_NONE;
     g_autofree int *computed = qc_ids_new(check->pipeline->reference->n_values);
     for (const QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
         const QcGraph *part = of_subject ? node->segment->bare : node->segment->source;
@@ -49,8 +50,9 @@ static QcGraph *join_segments(const QcCheck *check, int attention, bool of_subje
             inputs[i] = known == QC_NONE ? qc_input_named(whole, input) : known;
         }
         g_autofree int *ids = qc_graph_inline(whole, part, inputs);
-        computed[node->segment->reference_value] = ids[part->outputs[0]];
+        last = computed[node->segment->reference_value] = ids[part->outputs[0]];
     }
+    qc_graph_mark_output(whole, last);
     return whole;
 }
 
@@ -62,7 +64,7 @@ static Side replay_side(const QcProbe *probe, int attention, bool of_subject) {
         softmax++;
     if (softmax == whole->n_nodes)
         return (Side){0};
-    qc_graph_mark_output(whole, whole->nodes[softmax]->inputs[0]);
+    whole->outputs[0] = whole->nodes[softmax]->inputs[0];
     Side side = {qc_graph_prune(whole)};
     side.values = qc_replay_values(probe, side.graph);
     const QcTensor *scores = side.values ? side.values->at[side.graph->outputs[0]] : NULL;
@@ -219,6 +221,52 @@ static char *find_difference(const QcForm *form, const Side *ours, const Side *t
     return words ? words : compare_rotations(form, ours, theirs);
 }
 
+static QcTensor *result_of(const QcProbe *probe, const QcGraph *whole) {
+    g_autoptr(QcFrame) values = qc_replay_values(probe, whole);
+    return values ? qc_tensor_cast(values->at[whole->outputs[0]], QC_F64) : NULL;
+}
+
+/* Layers are paired by their weights, so projections that changed places show as wires that cross. */
+static bool explain_order(const QcForm *form, int attention) {
+    static const int ORDERS[][3] = {{0, 2, 1}, {1, 0, 2}, {2, 1, 0}, {1, 2, 0}, {2, 0, 1}};
+    const QcProbe *probe = form->probe;
+    const QcGraph *reference = probe->check->pipeline->reference;
+    g_autoptr(QcGraph) ours = join_segments(probe->check, attention, false);
+    g_autoptr(QcGraph) theirs = join_segments(probe->check, attention, true);
+    int places[3], count = 0;
+    for (int i = 0; i < theirs->n_inputs; i++) {
+        int value = qc_graph_find_value(reference, theirs->values[theirs->inputs[i]]->name);
+        if (!probe->check->roles[value].is_mask && count++ < 3)
+            places[count - 1] = i;
+    }
+    g_autoptr(QcTensor) expected = count == 3 ? result_of(probe, ours) : NULL;
+    g_autoptr(QcTensor) unedited = expected ? result_of(probe, theirs) : NULL;
+    double error = qc_distance(expected, unedited);
+    for (size_t o = 0; isfinite(error) && o < G_N_ELEMENTS(ORDERS); o++) {
+        g_autoptr(QcGraph) edited = qc_graph_copy(theirs);
+        for (int n = 0; n < edited->n_nodes; n++)
+            for (int i = 0; i < 3 * edited->nodes[n]->n_inputs; i++)
+                if (theirs->nodes[n]->inputs[i / 3] == theirs->inputs[places[i % 3]])
+                    edited->nodes[n]->inputs[i / 3] = theirs->inputs[places[ORDERS[o][i % 3]]];
+        g_autoptr(QcTensor) result = result_of(probe, edited);
+        double left = qc_distance(expected, result);
+        if (!(left < probe->check->policy[QC_LEFT_SHARE].value * error))
+            continue;
+        QcObservation *seen = qc_report(probe->check, probe->node, &QC_WEIGHT_LAYOUT,
+                                        "the projections of query, key and value are in another order");
+        for (int i = 0; i < 3; i++)
+            if (ORDERS[o][i] != i)
+                qc_detail(seen, "the weights of '%s' stand where those of '%s' belong",
+                          theirs->values[theirs->inputs[places[i]]]->name,
+                          theirs->values[theirs->inputs[places[ORDERS[o][i]]]]->name);
+        qc_detail(seen, "putting them back removes %.1f%% of the attention's error",
+                  100 * (1 - left / error));
+        qc_help(seen, "pack the weights and the biases as query, key, value");
+        return true;
+    }
+    return false;
+}
+
 bool qc_explain_attention(const QcForm *form) {
     const QcProbe *probe = form->probe;
     int attention = attention_of(probe->check, probe->node->segment);
@@ -228,7 +276,7 @@ bool qc_explain_attention(const QcForm *form) {
     g_auto(Side) theirs = replay_side(probe, attention, true);
     g_autofree char *words = ours.scores && theirs.scores ? find_difference(form, &ours, &theirs) : NULL;
     if (!words)
-        return false;
+        return explain_order(form, attention);
     QcObservation *seen = qc_report(probe->check, probe->node, &QC_ATTRIBUTE_CHANGED, "%s", words);
     qc_detail(seen, "measured on the scores that go into '%s', with both attentions fed the same tensors",
               qc_graph_producer(probe->check->pipeline->reference, attention)->name);

@@ -96,6 +96,14 @@ def run_toolchain(tool: str, arguments: list[str]) -> None:
         raise RuntimeError(f"{tool} ended with {done.returncode}:\n{done.stderr[-3000:]}")
 
 
+def language_files(names: list[str]) -> Path:
+    """The folder that holds these files of published models, each named MODEL/FILE."""
+    root = CACHE / f"language-{digest([SUPPORT / 'toolchains' / 'language.py', *requirements('language')])}"
+    if missing := [str(root / name) for name in dict.fromkeys(names) if not (root / name).exists()]:
+        run_toolchain("language", missing)
+    return root
+
+
 class Cache:
     """A file's path holds its seed, and a digest of the pinned versions and of the code that made it."""
 

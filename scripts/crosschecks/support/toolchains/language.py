@@ -15,7 +15,7 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.optimizer import optimize_model
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, WhisperFeatureExtractor
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HUB_NAMES = {
@@ -24,6 +24,7 @@ HUB_NAMES = {
     "gpt2": "distilbert/distilgpt2",
     "smol": SMOL,
     "genai": SMOL,
+    "whisper": "openai/whisper-tiny",
 }
 TEXTS = [
     "The river rose all night, and by morning the lower fields were under a foot of brown water.",
@@ -33,13 +34,30 @@ TEXTS = [
 ]
 
 
-def write_inputs(model: str, target: Path) -> None:
+def write_inputs(model: str, texts: list[str], target: Path) -> None:
     tokenizer = AutoTokenizer.from_pretrained(HUB_NAMES[model])
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    arrays = dict(tokenizer(TEXTS, padding=True, return_tensors="np"))
+    arrays = dict(tokenizer(texts, padding=True, truncation=True, max_length=128, return_tensors="np"))
     arrays["position_ids"] = np.maximum(arrays["attention_mask"].cumsum(axis=1) - 1, 0)
     graph = onnx.load(target.with_name("float.onnx"), load_external_data=False).graph
     np.savez(target, **{value.name: arrays[value.name] for value in graph.input if value.name in arrays})
+
+
+def passages(count: int, fewest_sentences: int) -> list[str]:
+    draws = np.random.default_rng(1)
+    return [" ".join(draws.choice(TEXTS, draws.integers(fewest_sentences, 13))) for _ in range(count)]
+
+
+def write_clips(target: Path) -> None:
+    """Two half-minutes of a wavering, pulsing tone with its overtones, in faint noise."""
+    extractor, draws = WhisperFeatureExtractor(), np.random.default_rng(1)
+    time = np.arange(30 * extractor.sampling_rate) / extractor.sampling_rate
+    clips = []
+    for pitch in (120, 210):
+        phase = 2 * np.pi * pitch * (time + 0.05 * np.sin(2 * time))
+        voice = sum(np.sin(overtone * phase) / overtone for overtone in range(1, 20))
+        clips.append(0.1 * voice * np.sin(9 * time) ** 2 + draws.normal(0, 0.003, time.size))
+    np.savez(target, **extractor(clips, sampling_rate=extractor.sampling_rate, return_tensors="np"))
 
 
 def by_optimum(model: str, task: str, file: str, target: Path) -> None:
@@ -87,7 +105,13 @@ def make(model: str, kind: str, target: Path) -> None:
         "genai/float": lambda: by_genai("fp32", target),
         "genai/int4": lambda: by_genai("int4", target),
         "float": lambda: by_optimum(model, "text-generation-with-past", "model.onnx", target),
-        "inputs": lambda: write_inputs(model, target),
+        "whisper/float": lambda: by_optimum(
+            model, "automatic-speech-recognition", "encoder_model.onnx", target
+        ),
+        "inputs": lambda: write_inputs(model, TEXTS, target),
+        "minilm/benchmark": lambda: write_inputs(model, passages(64, 1), target),
+        "smol/benchmark": lambda: write_inputs(model, passages(8, 12), target),
+        "whisper/benchmark": lambda: write_clips(target),
         "int4": lambda: to_four_bits(source, target, symmetric=True),
         "asymmetric": lambda: to_four_bits(source, target, symmetric=False),
         "int8": lambda: quantize_dynamic(source, target, weight_type=QuantType.QInt8),
