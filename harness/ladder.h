@@ -11,9 +11,9 @@
 /* What needs no samples. */
 void qc_ladder_begin(QcCheck *check);
 /* Replays one batch at one node. `shadow` holds its values in the shadow run, and `actual` its output; both
- * are NULL if it could not run. */
-void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats, const QcFrame *shadow,
-                       const QcTensor *actual);
+ * are NULL if it could not run. `rows` says which rows all these have, or is NULL. */
+void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats, const GArray *rows,
+                       const QcFrame *shadow, const QcTensor *actual);
 /* What needs all samples. */
 void qc_ladder_finish(QcCheck *check);
 

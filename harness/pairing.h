@@ -19,6 +19,8 @@ typedef struct {
     QcGraph *floored;                /* and with a Relu for each inner range from 0; NULL if it has none */
     GArray *reference_steps, *steps; /* of the two plans, in running order */
     GArray *inputs;                  /* the anchors that it reads, as values of the lowered graph */
+    bool unchanged; /* the subject is the source, node for node and bit for bit, so the reference's run is its
+                       own too */
 } QcSegment;
 
 typedef struct {

@@ -49,17 +49,18 @@ typedef struct {
     QcWeightsSpec weights;
     QcDataSpec *inputs, *calibration;
     QcPreprocess *preprocess;
-    char *backend;    /* "exact" or "onednn" */
-    char *precision;  /* in which a runtime computes floats: "float32", "tf32", "float16" or "bfloat16" */
-    GPtrArray *rules; /* of QcRule; the preset `default` everywhere unless the suite says otherwise */
-    char *runtime;    /* NAME[:OPTION=VALUE,...] or cmd:PROGRAM */
-    char *inject;     /* FAULT or FAULT@NODE */
-    GStrv leaf;       /* globs of scopes */
-    int64_t keep;     /* samples logged in full; 2 unless given */
-    char *mask;       /* an input, or "none" */
-    int64_t decode;   /* steps after the given tokens */
-    int64_t batch;    /* samples at a time; 0 leaves that to the run */
-    GStrv allow;      /* CAUSE or CAUSE@GLOB */
+    char *backend;      /* "exact" or "onednn" */
+    char *precision;    /* in which a runtime computes floats: "float32", "tf32", "float16" or "bfloat16" */
+    GPtrArray *rules;   /* of QcRule; the preset `default` everywhere unless the suite says otherwise */
+    char *runtime;      /* NAME[:OPTION=VALUE,...] or cmd:PROGRAM */
+    char *inject;       /* FAULT or FAULT@NODE */
+    GStrv leaf;         /* globs of scopes */
+    int64_t keep;       /* samples logged in full; 2 unless given */
+    bool keep_is_given; /* otherwise the log has a budget */
+    char *mask;         /* an input, or "none" */
+    int64_t decode;     /* steps after the given tokens */
+    int64_t batch;      /* samples at a time; 0 leaves that to the run */
+    GStrv allow;        /* CAUSE or CAUSE@GLOB */
     QcExpectations expect;
     struct {
         bool inputs, calibration, labels;

@@ -5,6 +5,7 @@
  * float64 is exact for our purposes. "qcheck.Observe" is the identity. */
 #pragma once
 
+#include "reference/graph/parameter.h"
 #include "reference/ops/traits.h"
 
 /* Their names and kinds; the nodes of unknown operators pass. Errors do not name the node. */
@@ -13,3 +14,6 @@ bool qc_operator_check_attributes(const QcNode *node, GError **error);
 /* Runs one node. `inputs` has n_inputs entries, NULL where omitted. `outputs` has n_outputs entries, and
  * receives a new reference for each that the node does not omit. Errors name the node. */
 bool qc_operator_run(const QcNode *node, QcTensor *const *inputs, QcTensor **outputs, GError **error);
+/* The same for a Gemm or a MatMul whose second input is the stored tensor of `weight`, a matrix. */
+bool qc_layer_run(const QcNode *node, QcTensor *const *inputs, const QcParameter *weight, QcTensor **outputs,
+                  GError **error);

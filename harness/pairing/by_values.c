@@ -10,7 +10,20 @@
  * weights wherever it stands, so the match finds its way back after a stretch that it could not follow. */
 #include "harness/pairing/matching.h"
 #include "harness/subject/pipeline/interface.h"
-#include "reference/kernels/base/eval.h"
+#include "reports/render/terminal.h"
+
+/* Searches look a layer or two to either side. */
+static const size_t SLACK_BYTES = 192 << 20;
+
+const QcTensor *qc_our_tensor(const QcMatching *matching, int value) {
+    return qc_tape_get(matching->floats, value, NULL);
+}
+
+const QcTensor *qc_their_tensor(const QcMatching *matching, int value) {
+    const QcTwin *tensor = &matching->tensors[value];
+    return matching->values->at[value] || !tensor->by_structure ? matching->values->at[value]
+                                                                : qc_our_tensor(matching, tensor->bases[0]);
+}
 
 static const QcNode *sole_reader(const QcUnits *units, int value) {
     int reader = qc_readers_sole(units->readers, value);
@@ -18,8 +31,9 @@ static const QcNode *sole_reader(const QcUnits *units, int value) {
 }
 
 static bool same_shape(const QcMatching *matching, int ours, int theirs) {
-    const QcTensor *actual = matching->values->at[theirs];
-    return actual && qc_shape_equal(matching->floats->at[ours]->shape, actual->shape);
+    const QcTensor *actual = qc_their_tensor(matching, theirs);
+    const QcTensor *expected = qc_our_tensor(matching, ours);
+    return expected && actual && qc_shape_equal(expected->shape, actual->shape);
 }
 
 static bool feeds_op(const QcUnits *units, int value, const char *op) {
@@ -69,7 +83,7 @@ static void claim(QcMatching *matching, int theirs, int ours, double db, bool st
     }
     matching->tensors[theirs] = (QcTwin){ours, structural || lacks_activation, db, {ours}, 1};
     if (matching->tensors[theirs].by_structure)
-        qc_frame_take(matching->values, theirs, qc_tensor_ref(matching->floats->at[ours]));
+        qc_frame_take(matching->values, theirs, NULL);
     g_array_append_val(matching->recent, ours);
 }
 
@@ -263,6 +277,15 @@ static void match_unit(QcMatching *matching, int head, const GArray *operands) {
     adopt_spelled_activation(matching, last->outputs[0]);
 }
 
+static void drop_last_reads(QcMatching *matching, int n) {
+    const QcNode *node = matching->candidate->nodes[n];
+    for (int i = 0; i < node->n_inputs; i++)
+        if (qc_graph_producer(matching->candidate, node->inputs[i]) &&
+            !qc_readers_reach(matching->theirs.readers, node->inputs[i], n + 1))
+            qc_frame_take(matching->values, node->inputs[i], NULL);
+    qc_tape_settle(matching->floats);
+}
+
 static void match_all(QcMatching *matching, const int *inputs) {
     const QcGraph *reference = matching->ours.graph, *candidate = matching->theirs.graph;
     for (int value = 0; value < candidate->n_values; value++) {
@@ -274,10 +297,11 @@ static void match_all(QcMatching *matching, const int *inputs) {
         matching->claimant[ours] = theirs;
         matching->tensors[theirs] = (QcTwin){ours, true, QC_MAX_SQNR_DB, {ours}, 1};
         matching->values->at[theirs] = qc_tensor_cast(
-            matching->floats->at[ours],
+            qc_our_tensor(matching, ours),
             qc_dtype_is_float(candidate->values[theirs]->dtype) ? QC_F32 : candidate->values[theirs]->dtype);
     }
-    for (int n = 0; n < candidate->n_nodes; n++) {
+    for (int n = 0; n < candidate->n_nodes; drop_last_reads(matching, n++)) {
+        qc_progress_show("pairing", n + 1, candidate->n_nodes);
         QcParameter parameter;
         if (!matching->theirs.is_head[n] || matching->done[n] ||
             (qc_parameter_of(candidate, candidate->nodes[n]->outputs[0], &parameter) &&
@@ -291,8 +315,17 @@ static void match_all(QcMatching *matching, const int *inputs) {
     }
 }
 
+/* A convolution would keep a packed copy of its weights, for this one run. */
+static QcKernel *make_kernel(const QcGraph *body) {
+    return qc_graph_has(body, QC_OP_MATRIX) ? qc_kernel_float(body) : qc_kernel_plain(body);
+}
+
 QcMatching *qc_matching_new(const QcPipeline *pipeline, const QcFrame *inputs, GError **error) {
     QcGraph *reference = qc_in_canonical_order(pipeline->reference);
+    for (int n = 0; n < reference->n_nodes; n++) {
+        reference->nodes[n]->group = QC_NONE;
+        reference->nodes[n]->group_op = NULL;
+    }
     QcGraph *candidate = qc_strip_quantizers(pipeline->quantized, false);
     g_autoptr(QcMatching) matching = g_new(QcMatching, 1);
     *matching = (QcMatching){reference,
@@ -306,20 +339,27 @@ QcMatching *qc_matching_new(const QcPipeline *pipeline, const QcFrame *inputs, G
                              .recent = g_array_new(FALSE, FALSE, sizeof(int)),
                              .roles = qc_attention_roles(reference)};
     g_autofree int *partners = qc_pair_inputs(reference, candidate, error);
-    if (!partners || !(matching->floats = qc_graph_eval(reference, inputs->at, QC_AS_DECLARED, error)))
+    if (!partners)
         return NULL;
+    matching->plan = qc_plan_new(reference, make_kernel);
+    matching->floats = qc_tape_new(matching->plan, inputs->at, SLACK_BYTES);
     match_all(matching, partners);
+    for (int i = 0; i < reference->n_outputs; i++)
+        if (!qc_tape_get(matching->floats, reference->outputs[i], error))
+            return NULL;
     return g_steal_pointer(&matching);
 }
 
 void qc_matching_free(QcMatching *matching) {
     if (!matching)
         return;
+    qc_tape_free(matching->floats);
+    qc_plan_free(matching->plan);
     qc_units_clear(&matching->ours);
     qc_units_clear(&matching->theirs);
     qc_graph_free(matching->reference);
     qc_graph_free(matching->candidate);
-    qc_frame_free(matching->floats);
+
     qc_frame_free(matching->values);
     g_free(matching->tensors);
     g_free(matching->claimant);

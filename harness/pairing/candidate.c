@@ -17,10 +17,13 @@ static const char **matches_of(const QcMatching *matching, const QcGraph *model,
 QcPairing *qc_pair_candidate(const QcJob *job, QcPipeline *pipeline, GError **error) {
     enum { FEWEST_SAMPLES = 2, MOST_SAMPLES = 4 };
     int64_t size = 0;
-    g_autoptr(QcFrame) inputs =
+    g_autoptr(QcFrame) drawn =
         qc_batch_size(job->inputs, &size, error)
-            ? qc_dataset_draw(job->inputs, CLAMP(size, FEWEST_SAMPLES, MOST_SAMPLES), error)
+            ? qc_dataset_draw(job->inputs,
+                              job->workload.is_heavy ? 1 : CLAMP(size, FEWEST_SAMPLES, MOST_SAMPLES), error)
             : NULL;
+    g_autoptr(QcFrame) brief = drawn && job->workload.is_heavy ? qc_first_tokens(job->model, drawn) : NULL;
+    const QcFrame *inputs = brief ? brief : drawn;
     g_autoptr(QcMatching) matching = inputs ? qc_matching_new(pipeline, inputs, error) : NULL;
     if (!matching)
         return NULL;

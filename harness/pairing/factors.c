@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
-enum { AGREEING_ERRORS = 5, MAX_ROUNDS = 400 };
+#include "reference/tensor/simd.h"
+
+enum { AGREEING_ERRORS = 5, MAX_ROUNDS = 400, TILE_ROWS = 32 };
 static const double VARIANCE_OF_A_STEP = 1.0 / 12;
 static const double USELESS_ERROR = 0.2;
 
@@ -42,37 +44,64 @@ QcEstimate qc_estimates_pool(QcEstimate *estimates, size_t count) {
     return (QcEstimate){sum / total, 1 / sqrt(total)};
 }
 
+/* One row of both layers, within the tile that was last read. */
 typedef struct {
     int64_t width;
     double *ours, *theirs, *steps;
+    double *tile;
 } Row;
 
 static Row new_row(int64_t width) {
-    double *memory = g_new(double, 3 * width);
-    return (Row){width, memory, memory + width, memory + 2 * width};
+    return (Row){width, .tile = g_new(double, 3 * TILE_ROWS * width)};
 }
 
-/* Their tiniest weights may have been flushed to zero, so no step is taken to be finer than the row's own. */
-static void read_row(Row *row, const QcGains *ours, const QcGains *theirs, int64_t channel) {
-    qc_gains_row(ours, channel, row->ours, row->steps);
-    qc_gains_row(theirs, channel, row->theirs, row->steps);
-    double largest = 0;
-    for (int64_t i = 0; i < row->width; i++)
-        largest = MAX(largest, fabs(row->theirs[i]));
-    for (int64_t i = 0; i < row->width; i++)
-        row->steps[i] += theirs->epsilon * largest + qc_format(QC_F32)->smallest;
+/* Rows are read in order, from the start of a tile. Their tiniest weights may have been flushed to zero, so
+ * no step is taken to be finer than the row's own. */
+QC_VECTORIZED static void read_row(Row *row, const QcGains *ours, const QcGains *theirs, int64_t channel) {
+    int64_t width = row->width, count = MIN(TILE_ROWS, ours->channels - channel);
+    row->ours = row->tile + channel % TILE_ROWS * width;
+    double *weights = row->theirs = row->ours + TILE_ROWS * width,
+           *steps = row->steps = weights + TILE_ROWS * width, largest = 0;
+    if (channel % TILE_ROWS == 0) {
+        qc_gains_rows(ours, channel, count, row->ours, steps);
+        qc_gains_rows(theirs, channel, count, weights, steps);
+    }
+#pragma omp simd reduction(max : largest)
+    for (int64_t i = 0; i < width; i++)
+        largest = MAX(largest, fabs(weights[i]));
+    double finest = theirs->epsilon * largest + qc_format(QC_F32)->smallest;
+    for (int64_t i = 0; i < width; i++)
+        steps[i] += finest;
+}
+
+/* A symmetric block's range is one level short on one side, so its largest weights may be `pinned`. */
+QC_VECTORIZED static bool row_differs(const Row *row, double epsilon, double pinned) {
+    const double *ours = row->ours, *theirs = row->theirs, *steps = row->steps;
+    double outside = 0;
+#pragma omp simd reduction(+ : outside)
+    for (int64_t i = 0; i < row->width; i++) {
+        double reach =
+            fabs(theirs[i]) < fabs(ours[i]) && fabs(theirs[i]) >= pinned * steps[i] ? steps[i] : steps[i] / 2;
+        outside += fabs(theirs[i] - ours[i]) > reach + 4 * epsilon * fabs(ours[i]) ? 1.0 : 0.0;
+    }
+    return outside > 0;
 }
 
 bool qc_weights_differ(const QcGains *ours, const QcGains *theirs) {
-    Row row = new_row(ours->rows.width);
+    const QcParameter *weight = &theirs->rows.parameter;
+    double pinned = weight->block ? qc_format_levels(qc_format(weight->stored->dtype)) / 2 - 1.5 : INFINITY;
     bool differ = false;
-    for (int64_t c = 0; !differ && c < ours->channels; c++) {
-        read_row(&row, ours, theirs, c);
-        for (int64_t i = 0; i < row.width; i++)
-            differ |= fabs(row.theirs[i] - row.ours[i]) >
-                      row.steps[i] / 2 + 4 * theirs->epsilon * fabs(row.ours[i]);
+#pragma omp parallel reduction(|| : differ) if (ours->channels * ours->rows.width > QC_PARALLEL_ELEMENTS)
+    {
+        Row row = new_row(ours->rows.width);
+#pragma omp for
+        for (int64_t first = 0; first < ours->channels; first += TILE_ROWS)
+            for (int64_t c = first; !differ && c < MIN(first + TILE_ROWS, ours->channels); c++) {
+                read_row(&row, ours, theirs, c);
+                differ = row_differs(&row, theirs->epsilon, pinned);
+            }
+        g_free(row.tile);
     }
-    g_free(row.ours);
     return differ;
 }
 
@@ -158,7 +187,7 @@ void qc_fit_factors(const QcGains *ours, const QcGains *theirs, QcEstimate *rows
             columns[i] = (Line){.factor = factor_of(&columns[i]), .error = fmin(column.error, USELESS_ERROR)};
         }
     }
-    g_free(row.ours);
+    g_free(row.tile);
 }
 
 QcEstimate qc_bias_factor(const QcGains *ours, const QcGains *theirs, int64_t channel) {

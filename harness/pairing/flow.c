@@ -18,9 +18,13 @@ static int tie(QcFlow *flow, int a, int b) {
     return a == b || MIN(a, b) == QC_ANY_FACTOR ? MAX(a, b) : qc_sets_join((int *)flow->ties->data, a, b);
 }
 
-QcFlow *qc_flow_new(const QcGraph *graph, const QcFrame *floats) {
+QcFlow *qc_flow_new(const QcGraph *graph, const QcShape *shapes, const QcFrame *settings) {
     QcFlow *flow = g_new(QcFlow, 1);
-    *flow = (QcFlow){graph, floats, qc_graph_data_values(graph), qc_frame_new(graph->n_values),
+    *flow = (QcFlow){graph,
+                     shapes,
+                     settings,
+                     qc_graph_data_values(graph),
+                     qc_frame_new(graph->n_values),
                      g_array_new(FALSE, FALSE, sizeof(int))};
     g_free(qc_flow_add_unknowns(flow, QC_FIRST_UNKNOWN));
     return flow;
@@ -78,7 +82,7 @@ static QcTensor *gather(QcFlow *flow, QcTensor *labels, QcShape kept) {
 }
 
 static QcShape shape_of(const QcFlow *flow, int value) {
-    return flow->floats->at[value]->shape;
+    return flow->shapes[value];
 }
 
 static QcTensor *labels_of(const QcFlow *flow, int value) {
@@ -95,7 +99,7 @@ void qc_flow_stop(QcFlow *flow, int value) {
 
 /* Of rank QC_UNKNOWN if the value has no such axis. */
 static QcShape by_channel(const QcFlow *flow, int value, int64_t channels, int trailing_axes) {
-    QcShape shape = flow->floats->at[value] ? shape_of(flow, value) : (QcShape){QC_UNKNOWN};
+    QcShape shape = shape_of(flow, value);
     if (channels == 1 && shape.rank != QC_UNKNOWN)
         return QC_SCALAR;
     if (shape.rank <= trailing_axes || shape.dims[shape.rank - 1 - trailing_axes] != channels)
@@ -138,7 +142,9 @@ static bool move_labels(QcFlow *flow, const QcNode *node) {
         bool is_moved = i == 0 || qc_node_has(node, QC_OP_JOIN);
         if (value == QC_NONE)
             continue;
-        const QcTensor *setting = flow->floats->at[value];
+        const QcTensor *setting = flow->settings->at[value];
+        if (!is_moved && !setting)
+            return false;
         bool is_filling = !is_moved && qc_dtype_is_float(setting->dtype);
         if (!is_moved && (flow->is_data[value] || (is_filling && qc_tensor_max_abs(setting) > 0)))
             return false;
@@ -218,12 +224,12 @@ static QcTensor *labels_after(QcFlow *flow, const QcNode *node) {
 
 static bool passes_labels(QcFlow *flow, const QcNode *node) {
     for (int i = 0; i < node->n_inputs; i++)
-        if (node->inputs[i] != QC_NONE && !flow->floats->at[node->inputs[i]])
+        if (node->inputs[i] != QC_NONE && shape_of(flow, node->inputs[i]).rank == QC_UNKNOWN)
             return false;
     if (qc_node_has(node, QC_OP_MOVER | QC_OP_PICK | QC_OP_PAD) &&
         !qc_node_has(node, QC_OP_POOL | QC_OP_GLOBAL_POOL))
         return move_labels(flow, node);
-    if (node->outputs[0] == QC_NONE || !flow->floats->at[node->outputs[0]])
+    if (node->outputs[0] == QC_NONE || shape_of(flow, node->outputs[0]).rank == QC_UNKNOWN)
         return false;
     qc_frame_take(flow->labels, node->outputs[0], labels_after(flow, node));
     return flow->labels->at[node->outputs[0]] != NULL;

@@ -8,13 +8,14 @@ enum { QC_ANY_FACTOR, QC_NO_FACTOR, QC_FIRST_UNKNOWN }; /* the labels of a zero,
 
 typedef struct {
     const QcGraph *graph;
-    const QcFrame *floats; /* of one run, for shapes and settings; NULL where unknown */
+    const QcShape *shapes;   /* in one run; of rank QC_UNKNOWN where there was none */
+    const QcFrame *settings; /* of that run: at least its small tensors */
     bool *is_data;
     QcFrame *labels; /* NULL for QC_NO_FACTOR throughout */
     GArray *ties;    /* int by label: another that it equals, or itself */
 } QcFlow;
 
-QcFlow *qc_flow_new(const QcGraph *graph, const QcFrame *floats);
+QcFlow *qc_flow_new(const QcGraph *graph, const QcShape *shapes, const QcFrame *settings);
 void qc_flow_free(QcFlow *flow);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcFlow, qc_flow_free)
 

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "reference/passes/fusion.h"
+#include "reference/tensor/simd.h"
 
 enum { GAMMA = 1, BETA, MEAN, VARIANCE };
 
@@ -206,15 +207,23 @@ void qc_gains_free(QcGains *gains) {
     g_free(gains);
 }
 
-void qc_gains_row(const QcGains *gains, int64_t channel, double *weights, double *steps) {
-    weights[0] = 1;
-    steps[0] = 0;
+QC_VECTORIZED void qc_gains_rows(const QcGains *gains, int64_t first, int64_t count, double *weights,
+                                 double *steps) {
+    int64_t width = gains->rows.width;
     if (gains->has_layer)
-        qc_rows_read(&gains->rows, channel, 1, weights, steps);
-    for (int64_t i = 0; i < gains->rows.width; i++) {
-        steps[i] = steps[i] * fabs(gains->gain[channel]) + fabs(weights[i]) * gains->gain_step[channel];
-        weights[i] *= gains->gain[channel];
-        steps[i] += gains->epsilon * fabs(weights[i]);
+        qc_rows_read(&gains->rows, first, count, weights, steps);
+    for (int64_t c = 0; c < count; c++) {
+        double gain = gains->gain[first + c], gain_step = gains->gain_step[first + c],
+               epsilon = gains->epsilon;
+        if (!gains->has_layer) {
+            weights[c] = 1;
+            steps[c] = 0;
+        }
+        for (int64_t i = c * width; i < (c + 1) * width; i++) {
+            steps[i] = steps[i] * fabs(gain) + fabs(weights[i]) * gain_step;
+            weights[i] *= gain;
+            steps[i] += epsilon * fabs(weights[i]);
+        }
     }
 }
 

@@ -31,8 +31,8 @@ QcGains *qc_gains_like(const QcGains *like, const QcGraph *graph, int input, int
 void qc_gains_free(QcGains *gains);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcGains, qc_gains_free)
 
-/* A channel's weights with its gain, and how far rounding can have moved each, both ways together. */
-void qc_gains_row(const QcGains *gains, int64_t channel, double *weights, double *steps);
+/* Some channels' weights with their gain, and how far rounding can have moved each, both ways together. */
+void qc_gains_rows(const QcGains *gains, int64_t first, int64_t count, double *weights, double *steps);
 int64_t qc_gains_input_of(const QcGains *gains, int64_t channel, int64_t column);
 
 /* Makes the copies of its nodes in `graph`, which has the ids of gains->graph, take an input whose channels

@@ -5,6 +5,7 @@
 
 #include "harness/pairing.h"
 #include "harness/pairing/units.h"
+#include "reference/exec/tape.h"
 #include "reports/stats/attention.h"
 
 enum { QC_SURE_DB = 30, QC_LIKELY_DB = 18, QC_CLEARLY_BETTER_DB = 6 };
@@ -22,7 +23,9 @@ typedef struct {
 typedef struct {
     QcGraph *reference, *candidate; /* in canonical order, and without quantizers */
     QcUnits ours, theirs;           /* of those */
-    QcFrame *floats, *values;
+    QcPlan *plan;
+    QcTape *floats;
+    QcFrame *values; /* the candidate's own, until their readers are matched */
     QcTwin *tensors;
     int *claimant;          /* by value of the reference */
     bool *done;             /* by node of the candidate */
@@ -34,6 +37,11 @@ typedef struct {
 QcMatching *qc_matching_new(const QcPipeline *pipeline, const QcFrame *inputs, GError **error);
 void qc_matching_free(QcMatching *matching);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcMatching, qc_matching_free)
+
+/* Both are lent until the tape settles, and may be NULL. The second is the twin, where readers are fed that.
+ */
+const QcTensor *qc_our_tensor(const QcMatching *matching, int value);
+const QcTensor *qc_their_tensor(const QcMatching *matching, int value);
 
 typedef struct {
     int index; /* of a unit's head, or of a value */

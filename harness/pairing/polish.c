@@ -22,8 +22,8 @@ static void bound_row(const QcSite *site, const QcEstimate *factors, int64_t cha
     int64_t width = site->ours->rows.width, broken = 0;
     double *ours = memory, *theirs = memory + width, *steps = theirs + width;
     guint before = bounds->len;
-    qc_gains_row(site->ours, channel, ours, steps);
-    qc_gains_row(site->theirs, channel, theirs, steps);
+    qc_gains_rows(site->ours, channel, 1, ours, steps);
+    qc_gains_rows(site->theirs, channel, 1, theirs, steps);
     for (int64_t i = 0; i < width; i++) {
         Bound bound = {site->out[channel], site->in[qc_gains_input_of(site->ours, channel, i)]};
         double ratio = theirs[i] / ours[i], slack = steps[i] / 2 / fabs(ours[i]);

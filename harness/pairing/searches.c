@@ -7,18 +7,13 @@ enum { MAX_REWIRINGS = 24, MAX_AHEAD = 12, MAX_SKIPS = 2, MAX_DEAD_NODES = 128 }
 double qc_likeness(const QcTensor *expected, const QcTensor *actual) {
     if (!expected || !actual || !qc_shape_equal(expected->shape, actual->shape))
         return -2 * QC_MAX_SQNR_DB;
+    if (expected == actual && expected->count > 0 && isnormal(qc_tensor_get(expected, 0)))
+        return QC_MAX_SQNR_DB;
     QcErrorStats stats = {0};
     qc_error_stats_add(&stats, expected, actual, QC_UNQUANTIZED, QC_NONE);
     double db = stats.non_finite > stats.count ? -QC_MAX_SQNR_DB : qc_error_stats_sqnr_db(&stats);
     qc_error_stats_clear(&stats);
     return isnan(db) ? QC_LIKELY_DB - 1 : db; /* zeros match anything, and so prove nothing */
-}
-
-static bool has_operands(const QcNode *node, const QcFrame *values) {
-    for (int i = 0; i < node->n_inputs; i++)
-        if (node->inputs[i] != QC_NONE && !values->at[node->inputs[i]])
-            return false;
-    return true;
 }
 
 /* An infinite scale upstream spoils a layer's bias, and the layer is still known by its weights. */
@@ -29,23 +24,65 @@ static QcTensor *finite_values(const QcParameter *parameter) {
     return real;
 }
 
-bool qc_run_unit(QcMatching *matching, int head) {
-    for (int n = head; n != QC_NONE; n = matching->theirs.next[n]) {
-        const QcNode *node = matching->theirs.graph->nodes[n];
-        /* Parameters are dequantized as they are needed, so that only one layer's are held. */
-        for (int pass = 0; pass < 2; pass++) {
-            for (int i = 0; i < node->n_inputs; i++) {
-                QcParameter parameter;
-                if (node->inputs[i] != QC_NONE &&
-                    qc_parameter_of(matching->theirs.graph, node->inputs[i], &parameter) && parameter.scale)
-                    qc_frame_take(matching->values, node->inputs[i],
-                                  pass == 0 ? finite_values(&parameter) : NULL);
-            }
-            if (pass == 0 && (!has_operands(node, matching->values) ||
-                              !qc_node_eval(node, matching->values, QC_AS_DECLARED, NULL)))
-                return false;
+/* Parameters are dequantized as they are needed, so that only one layer's are held. */
+static QcTensor *operand_for(const QcMatching *matching, int value) {
+    QcParameter parameter;
+    bool is_quantized = qc_parameter_of(matching->candidate, value, &parameter) && parameter.scale;
+    return is_quantized ? finite_values(&parameter) : qc_tensor_ref(qc_their_tensor(matching, value));
+}
+
+/* The reference's node that does just the same with the same tensors, whose run serves for both; or NULL. */
+static const QcNode *find_double(const QcMatching *matching, const QcNode *node) {
+    const QcTwin *first = &matching->tensors[node->inputs[0]];
+    const QcReaders *readers = matching->ours.readers;
+    int twin = first->by_structure ? first->twin : QC_NONE;
+    for (int i = twin == QC_NONE ? 0 : readers->first[twin];
+         twin != QC_NONE && i < MIN(readers->first[twin + 1], readers->first[twin] + QC_MAX_NEARBY); i++) {
+        const QcNode *ours = matching->reference->nodes[readers->nodes[i]];
+        bool same = node->n_outputs == 1 && qc_nodes_do_the_same(ours, node);
+        for (int k = 0; same && k < node->n_inputs; k++) {
+            const QcTensor *a = ours->inputs[k] == QC_NONE
+                                    ? NULL
+                                    : qc_tape_values(matching->floats)->at[ours->inputs[k]],
+                           *b = node->inputs[k] == QC_NONE ? NULL : matching->values->at[node->inputs[k]];
+            same = a && b ? qc_tensor_equal(a, b) : ours->inputs[k] == QC_NONE && node->inputs[k] == QC_NONE;
         }
+        if (same)
+            return ours;
     }
+    return NULL;
+}
+
+static bool run_node(QcMatching *matching, const QcNode *node) {
+    g_autoptr(QcFrame) before = qc_frame_new(node->n_inputs);
+    int streamed = qc_streamed_operand(matching->candidate, node);
+    bool ran = true;
+    for (int i = 0; i < node->n_inputs; i++)
+        before->at[i] =
+            node->inputs[i] == QC_NONE ? NULL : qc_tensor_ref(matching->values->at[node->inputs[i]]);
+    for (int i = 0; i < node->n_inputs; i++) {
+        if (node->inputs[i] == QC_NONE || i == streamed)
+            continue;
+        qc_frame_take(matching->values, node->inputs[i], operand_for(matching, node->inputs[i]));
+        ran &= matching->values->at[node->inputs[i]] != NULL;
+    }
+    const QcNode *same =
+        ran && node->n_inputs > 0 && node->inputs[0] != QC_NONE ? find_double(matching, node) : NULL;
+    if (same)
+        qc_frame_take(matching->values, node->outputs[0],
+                      qc_tensor_ref(qc_our_tensor(matching, same->outputs[0])));
+    else
+        ran = ran && qc_graph_node_eval(matching->candidate, node, matching->values, QC_AS_DECLARED, NULL);
+    for (int i = 0; i < node->n_inputs; i++)
+        if (node->inputs[i] != QC_NONE)
+            qc_frame_take(matching->values, node->inputs[i], qc_tensor_ref(before->at[i]));
+    return ran;
+}
+
+bool qc_run_unit(QcMatching *matching, int head) {
+    for (int n = head; n != QC_NONE; n = matching->theirs.next[n])
+        if (!run_node(matching, matching->theirs.graph->nodes[n]))
+            return false;
     return true;
 }
 
@@ -102,10 +139,10 @@ QcChoice qc_find_by_structure(const QcMatching *matching, int head, const GArray
         if (!is_free(matching, reader) || !qc_nodes_are_akin(node, ours) ||
             !reads_the_twins(matching, reader, node, operands))
             continue;
-        double db = qc_likeness(matching->floats->at[qc_unit_output(&matching->ours, reader)],
-                                matching->values->at[output]);
+        double db = qc_likeness(qc_our_tensor(matching, qc_unit_output(&matching->ours, reader)),
+                                qc_their_tensor(matching, output));
         /* Another shape is a fault in a layer or a pool; of a Reshape or a Transpose, it is another step. */
-        if (db < -QC_MAX_SQNR_DB && matching->values->at[output] &&
+        if (db < -QC_MAX_SQNR_DB && qc_their_tensor(matching, output) &&
             !qc_node_has(node, QC_OP_CONVOLUTION | QC_OP_POOL | QC_OP_RESAMPLE | QC_OP_PAD))
             continue;
         best = db > best.score ? (QcChoice){reader, db} : best;
@@ -139,7 +176,7 @@ static void consider_value(const QcMatching *matching, int output, int value, Qc
     if (value == QC_NONE || !matching->ours.is_data[value] ||
         (claimant != QC_NONE && matching->tensors[claimant].by_structure))
         return;
-    double db = qc_likeness(matching->floats->at[value], matching->values->at[output]);
+    double db = qc_likeness(qc_our_tensor(matching, value), qc_their_tensor(matching, output));
     if (db > best->score + 1 && (claimant == QC_NONE || db > matching->tensors[claimant].score + 3))
         *best = (QcChoice){value, db};
 }
@@ -160,7 +197,7 @@ QcChoice qc_find_by_value(const QcMatching *matching, int output) {
 
 /* A layer's weights tell which it is, whatever became of its bias. */
 static double score_without_bias(const QcNode *layer, const QcTensor *expected, const QcTensor *actual) {
-    if (!qc_shape_equal(expected->shape, actual->shape) || expected->shape.rank < 2)
+    if (!expected || !actual || !qc_shape_equal(expected->shape, actual->shape) || expected->shape.rank < 2)
         return -INFINITY;
     QcErrorStats stats = {0};
     qc_error_stats_add(&stats, expected, actual, QC_UNQUANTIZED,
@@ -211,8 +248,8 @@ static double score_run(QcMatching *matching, int head, int our_head) {
     if (!qc_run_unit(matching, head))
         return -INFINITY;
     const QcNode *node = matching->theirs.graph->nodes[head];
-    const QcTensor *expected = matching->floats->at[qc_unit_output(&matching->ours, our_head)],
-                   *actual = matching->values->at[qc_unit_output(&matching->theirs, head)];
+    const QcTensor *expected = qc_our_tensor(matching, qc_unit_output(&matching->ours, our_head)),
+                   *actual = qc_their_tensor(matching, qc_unit_output(&matching->theirs, head));
     return fmax(qc_likeness(expected, actual), qc_is_weighted(matching->theirs.graph, node)
                                                    ? score_without_bias(node, expected, actual)
                                                    : -INFINITY);
@@ -231,7 +268,7 @@ static double score_rewired(QcMatching *matching, int head, const GArray *operan
             qc_tensor_ref(values->at[i < operands->len ? g_array_index(operands, int, i) : output]);
     for (guint i = 0; i < operands->len; i++)
         qc_frame_take(values, g_array_index(operands, int, i),
-                      qc_tensor_ref(matching->floats->at[g_array_index(ours, int, i)]));
+                      qc_tensor_ref(qc_our_tensor(matching, g_array_index(ours, int, i))));
     bool repeats = operands->len == 2 && g_array_index(operands, int, 0) == g_array_index(operands, int, 1);
     double db = repeats ? QC_LIKELY_DB : score_run(matching, head, our_head);
     for (guint i = 0; i <= operands->len; i++)
@@ -264,10 +301,8 @@ static bool may_stand_for(const QcMatching *matching, int head, int twin, int ou
     if (qc_is_weighted(matching->theirs.graph, node))
         return qc_nodes_are_akin(ours, node) &&
                weight_count(matching->theirs.graph, node) == weight_count(matching->ours.graph, ours);
-    const QcTensor *output = matching->values->at[qc_unit_output(&matching->theirs, head)];
-    if (ours->op != node->op || !output ||
-        !qc_shape_equal(output->shape,
-                        matching->floats->at[qc_unit_output(&matching->ours, our_head)]->shape))
+    const QcTensor *output = qc_their_tensor(matching, qc_unit_output(&matching->theirs, head));
+    if (ours->op != node->op || !output)
         return false;
     g_autoptr(GArray) needs = qc_unit_operands(&matching->ours, our_head);
     bool due = false;
@@ -277,7 +312,10 @@ static bool may_stand_for(const QcMatching *matching, int head, int twin, int ou
         due |= !every_layer_reads_it && (is_due(matching, need, twin, needs->len == 1 ? MAX_SKIPS : 0) ||
                                          matching->claimant[need] != QC_NONE);
     }
-    return due && !(needs->len == 1 && qc_node_has(node, QC_OP_ARITHMETIC | QC_OP_MOVER));
+    const QcTensor *expected =
+        due ? qc_our_tensor(matching, qc_unit_output(&matching->ours, our_head)) : NULL;
+    return expected && qc_shape_equal(output->shape, expected->shape) &&
+           !(needs->len == 1 && qc_node_has(node, QC_OP_ARITHMETIC | QC_OP_MOVER));
 }
 
 QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *operands) {
@@ -320,7 +358,7 @@ static bool is_ready(const QcMatching *matching, int head) {
     const QcNode *node = graph->nodes[head];
     QcParameter parameter;
     for (int i = 0; i < node->n_inputs; i++)
-        if (node->inputs[i] != QC_NONE && !matching->values->at[node->inputs[i]] &&
+        if (node->inputs[i] != QC_NONE && !qc_their_tensor(matching, node->inputs[i]) &&
             !qc_parameter_of(graph, node->inputs[i], &parameter))
             return false;
     return matching->theirs.is_head[head] && !matching->done[head] && !qc_is_weighted(graph, node) &&
@@ -336,7 +374,7 @@ bool qc_comes_nearer_later(QcMatching *matching, int output, int ours, double so
             if (!is_ready(matching, readers->nodes[i]) || !qc_run_unit(matching, readers->nodes[i]))
                 continue;
             int later = queue[count++] = qc_unit_output(&matching->theirs, readers->nodes[i]);
-            double db = qc_likeness(matching->floats->at[ours], matching->values->at[later]);
+            double db = qc_likeness(qc_our_tensor(matching, ours), qc_their_tensor(matching, later));
             if (db >= QC_SURE_DB && db > so_far + QC_CLEARLY_BETTER_DB)
                 return true;
         }

@@ -1,5 +1,6 @@
 /* Cuts both graphs at the anchors. */
 #include "harness/pairing/anchors.h"
+#include "harness/pairing/units.h"
 
 /* Where cones stop, by value of each graph. */
 typedef struct {
@@ -65,6 +66,42 @@ static QcGraph *wrap_in_floats(const QcPipeline *pipeline, const QcPairing *pair
     return graph;
 }
 
+/* From the output back. `twins` gives the source's value for each of the subject's that was met. */
+static bool is_unchanged(const QcGraph *source, const QcGraph *subject) {
+    g_autofree int *twins = qc_ids_new(subject->n_values);
+    twins[subject->outputs[0]] = source->outputs[0];
+    for (int n = subject->n_nodes - 1; n >= 0; n--) {
+        const QcNode *theirs = subject->nodes[n], *ours = NULL;
+        for (int i = 0; i < theirs->n_outputs; i++) {
+            int twin = theirs->outputs[i] == QC_NONE ? QC_NONE : twins[theirs->outputs[i]];
+            const QcNode *writer = qc_graph_producer(source, twin);
+            if (twin != QC_NONE && (!writer || (ours && ours != writer) ||
+                                    !qc_nodes_do_the_same(writer, theirs) || writer->outputs[i] != twin))
+                return false;
+            ours = writer ? writer : ours;
+        }
+        for (int i = 0; ours && i < theirs->n_inputs; i++) {
+            int a = ours->inputs[i], b = theirs->inputs[i];
+            const QcTensor *constant = qc_graph_constant(subject, b);
+            if (a == QC_NONE || b == QC_NONE ? a != b
+                : constant                   ? !qc_graph_constant(source, a) ||
+                                 !qc_tensor_equal(constant, qc_graph_constant(source, a))
+                           : twins[b] != QC_NONE && twins[b] != a)
+                return false;
+            if (b != QC_NONE)
+                twins[b] = a;
+        }
+    }
+    for (int i = 0; i < subject->n_inputs; i++) {
+        int twin = twins[subject->inputs[i]];
+        if (qc_ids_find(source->inputs, source->n_inputs, twin) == QC_NONE ||
+            !g_str_equal(source->values[twin]->name, subject->values[subject->inputs[i]]->name))
+            return false;
+    }
+    /* The reference folds a BatchNorm, and so does not run as the source is written. */
+    return subject->n_nodes > 0 && !qc_graph_has(source, QC_OP_FIXED_NORM | QC_OP_QDQ);
+}
+
 static QcSegment *cut_segment(const QcPipeline *pipeline, const QcPairing *pairing, const Stops *stops,
                               int value, int end) {
     QcSegment *segment = g_new(QcSegment, 1);
@@ -83,6 +120,7 @@ static QcSegment *cut_segment(const QcPipeline *pipeline, const QcPairing *pairi
     segment->steps = steps_of(pipeline->plan, nodes);
     segment->inputs = g_array_new(FALSE, FALSE, sizeof(int));
     segment->subject = wrap_in_floats(pipeline, pairing, segment, cone);
+    segment->unchanged = is_unchanged(segment->source, segment->subject);
     segment->bare = qc_strip_quantizers(segment->subject, false);
     segment->floored =
         qc_has_inner_floor(segment->subject) ? qc_strip_quantizers(segment->subject, true) : NULL;

@@ -105,7 +105,8 @@ static void relabel(const QcFlow *flow, int *labels, int64_t count) {
 
 QcSites qc_sites_find(const QcGraph *source, const QcMatching *matching) {
     g_autoptr(QcReaders) readers = qc_readers_new(source);
-    g_autoptr(QcFrame) floats = qc_frame_new(source->n_values);
+    g_autoptr(QcFrame) settings = qc_frame_new(source->n_values);
+    g_autofree QcShape *shapes = g_new(QcShape, source->n_values + 1);
     g_autofree int *twins = qc_ids_new(source->n_values);
     g_autofree bool *has_twin = g_new0(bool, source->n_values + 1),
                     *taken = g_new0(bool, source->n_nodes + 1);
@@ -113,9 +114,11 @@ QcSites qc_sites_find(const QcGraph *source, const QcMatching *matching) {
         int same = qc_graph_find_value(matching->reference, source->values[value]->name);
         twins[value] = same == QC_NONE ? QC_NONE : matching->claimant[same];
         has_twin[value] = twins[value] != QC_NONE;
-        floats->at[value] = same == QC_NONE ? NULL : qc_tensor_ref(matching->floats->at[same]);
+        settings->at[value] =
+            same == QC_NONE ? NULL : qc_tensor_ref(qc_tape_values(matching->floats)->at[same]);
+        shapes[value] = same == QC_NONE ? (QcShape){QC_UNKNOWN} : qc_tape_shape(matching->floats, same);
     }
-    g_autoptr(QcFlow) flow = qc_flow_new(source, floats);
+    g_autoptr(QcFlow) flow = qc_flow_new(source, shapes, settings);
     Search search = {
         source, matching, readers, twins, has_twin, flow, g_array_new(FALSE, FALSE, sizeof(QcSite))};
     g_array_set_clear_func(search.sites, clear_site);

@@ -19,7 +19,7 @@ static const QcTensor *expected_of(const Search *search, int value) {
     const QcNode *ours = qc_graph_producer(search->matching->reference, search->twins[value]);
     bool lacks_activation =
         qc_node_has(ours, QC_OP_CLAMP) && !qc_node_has(qc_graph_producer(search->graph, value), QC_OP_CLAMP);
-    return search->matching->floats->at[lacks_activation ? ours->inputs[0] : search->twins[value]];
+    return qc_our_tensor(search->matching, lacks_activation ? ours->inputs[0] : search->twins[value]);
 }
 
 static int value_named(const QcGraph *graph, const QcGraph *other, int value) {
@@ -33,7 +33,7 @@ static double likeness(const Search *search, int value) {
         int twin = search->twins[value_named(search->graph, cone, cone->inputs[i])];
         if (twin == QC_NONE)
             return -INFINITY;
-        inputs->at[i] = qc_tensor_ref(search->matching->floats->at[twin]);
+        inputs->at[i] = qc_tensor_ref(qc_our_tensor(search->matching, twin));
     }
     g_autoptr(QcFrame) values = qc_graph_eval(cone, inputs->at, QC_AS_DECLARED, NULL);
     return qc_likeness(expected_of(search, value), values ? values->at[cone->outputs[0]] : NULL);
@@ -95,5 +95,6 @@ void qc_unmatch_undone(const QcMatching *matching, const QcGraph *quantized, con
             kept[own] || !qc_graph_producer(graph, value) || matching->ours.readers->is_output[twin];
         if (qc_graph_producer(graph, value) && seems_wrong(&search, value, matching->tensors[own].score))
             unmatch_behind(&search, value, matches);
+        qc_tape_settle(matching->floats);
     }
 }

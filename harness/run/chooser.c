@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "reports/stats/statistics.h"
-
 typedef struct {
     int64_t index;
     guint key;           /* a hash of its inputs, which breaks ties */
@@ -71,19 +69,23 @@ static int largest_first(const void *first, const void *second) {
     return a->reach != b->reach ? (a->reach < b->reach) - (a->reach > b->reach) : by_key(a, b);
 }
 
-static double noise_of(const QcTensor *expected, const QcTensor *actual, QcQparams qparams, int64_t row,
-                       int64_t rows) {
+static double noise_of(const QcTensor *expected, const QcTensor *actual, QcQparams qparams,
+                       const GArray *spans, int64_t row, int64_t rows) {
     g_autoptr(QcTensor) ours = share_of(expected, row, rows);
     g_autoptr(QcTensor) theirs = share_of(actual, row, rows);
+    size_t first = ours->count < expected->count ? row * ours->count : 0;
+    g_autoptr(GArray) own = spans ? g_array_new(FALSE, FALSE, sizeof(QcSpan)) : NULL;
+    for (QcSpan span = {.end = first}; own && qc_spans_next(spans, first + ours->count, &span);)
+        qc_spans_add(own, span.first - first, span.end - first);
     QcErrorStats stats = {0};
-    double noise = qc_error_stats_add(&stats, ours, theirs, qparams, QC_NONE);
+    double noise = qc_error_stats_add_within(&stats, ours, theirs, qparams, QC_NONE, own);
     noise = stats.non_finite > 0 ? INFINITY : noise;
     qc_error_stats_clear(&stats);
     return noise;
 }
 
 void qc_chooser_see_error(QcChooser *chooser, int node, const QcTensor *expected, const QcTensor *actual,
-                          QcQparams qparams, double noise) {
+                          QcQparams qparams, const GArray *spans, double noise) {
     NodeError *error = node == QC_NONE ? NULL : &chooser->nodes[node];
     bool comparable = qc_shape_equal(expected->shape, actual->shape);
     if (error)
@@ -91,7 +93,7 @@ void qc_chooser_see_error(QcChooser *chooser, int node, const QcTensor *expected
     for (int64_t row = 0; row < chooser->count && !(error && noise < error->worst.noise); row++) {
         Sample *sample = &g_array_index(chooser->samples, Sample, chooser->first + row), own = *sample;
         own.noise = chooser->count > 1 && comparable
-                        ? noise_of(expected, actual, qparams, row, chooser->count)
+                        ? noise_of(expected, actual, qparams, spans, row, chooser->count)
                         : noise;
         if (!error)
             sample->noise += own.noise;
@@ -120,7 +122,7 @@ GArray *qc_chooser_common(const QcChooser *chooser, int count) {
     const GCompareFunc ORDERS[] = {largest_first, noisiest_first, by_key};
     GArray *chosen = g_array_new(FALSE, FALSE, sizeof(int64_t));
     g_autoptr(GArray) samples = g_array_copy(chooser->samples);
-    for (int i = 0; i < (int)G_N_ELEMENTS(ORDERS); i++) {
+    for (int i = count == 1; i < (int)G_N_ELEMENTS(ORDERS); i++) {
         g_array_sort(samples, ORDERS[i]);
         take(chosen, chosen, samples, ORDERS[i] == by_key ? count : MIN(i + 1, count));
     }

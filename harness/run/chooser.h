@@ -2,7 +2,7 @@
 #pragma once
 
 #include "harness/data.h"
-#include "reference/graph/qparams.h"
+#include "reports/stats/statistics.h"
 
 typedef struct QcChooser QcChooser;
 
@@ -11,10 +11,10 @@ void qc_chooser_free(QcChooser *chooser);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcChooser, qc_chooser_free)
 
 /* Each batch in turn; then, for that batch, each node's shadow output, and with QC_NONE the model's outputs.
- * `noise` is the error's energy over the whole batch. */
+ * `noise` is the error's energy over the whole batch, within `spans`. */
 void qc_chooser_see_batch(QcChooser *chooser, const QcBatch *batch);
 void qc_chooser_see_error(QcChooser *chooser, int node, const QcTensor *expected, const QcTensor *actual,
-                          QcQparams qparams, double noise);
+                          QcQparams qparams, const GArray *spans, double noise);
 
 /* The indices (int64_t) of `count` samples for every node: that with the worst outputs, that with the largest
  * input, and others by their content. */

@@ -136,8 +136,9 @@ static bool check_pipeline(const QcJob *job, QcPipeline *pipeline, QcRunFolder *
         return false;
     g_autofree QcPartSums *sums = g_new0(QcPartSums, gauge->n_parts + 1);
     g_auto(QcBench) bench = qc_bench_new(check, gauge);
+    g_auto(QcKeeper) keeper = {0};
     bool constant_outputs = false;
-    if (!qc_measure(check, deployment, folder, sums, &bench, &constant_outputs, error))
+    if (!qc_measure(check, deployment, folder, &keeper, sums, &bench, &constant_outputs, error))
         return false;
     qc_ladder_finish(check);
     qc_weigh(check, sums, &bench);
@@ -147,6 +148,8 @@ static bool check_pipeline(const QcJob *job, QcPipeline *pipeline, QcRunFolder *
     if (job->candidate)
         qc_report_unpaired(pipeline, pairing, result);
     add_notes(check);
+    if (!qc_keeper_finish(&keeper, gauge, error))
+        return false;
     qc_leaves_merge_rows(check);
     return !deployment || qc_deployment_report(deployment, result, doubt, error);
 }

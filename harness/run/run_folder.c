@@ -47,6 +47,10 @@ QcRunFolder *qc_run_folder_open(const char *path, GError **error) {
     return check_logged(folder, folder->log >= 0, error) ? g_steal_pointer(&folder) : NULL;
 }
 
+const char *qc_run_folder_path(const QcRunFolder *folder) {
+    return folder->path;
+}
+
 bool qc_run_folder_log(QcRunFolder *folder, const char *tensor, const char *run, int64_t batch,
                        const QcTensor *values, QcQparams qparams, GError **error) {
     return check_logged(folder, qc_log_write_batch(folder->log, tensor, run, batch, values, qparams), error);

@@ -8,6 +8,7 @@ typedef struct QcRunFolder QcRunFolder;
 
 /* Creates the folder, and holds it against other runs. Fails early if it cannot be written. */
 QcRunFolder *qc_run_folder_open(const char *path, GError **error);
+const char *qc_run_folder_path(const QcRunFolder *folder);
 /* Logs /nodes/<tensor>/<run>/<batch>, where `run` is float, quantized, shadow or recorded. */
 bool qc_run_folder_log(QcRunFolder *folder, const char *tensor, const char *run, int64_t batch,
                        const QcTensor *values, QcQparams qparams, GError **error);

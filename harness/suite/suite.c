@@ -68,13 +68,14 @@ static bool read_name(const QcSetting *setting, const char *const *choices, char
     return true;
 }
 
-static bool read_keep(const QcSetting *setting, int64_t *keep, GError **error) {
+static bool read_keep(const QcSetting *setting, QcSuite *suite, GError **error) {
     if (!setting)
-        *keep = DEFAULT_KEEP;
+        suite->keep = DEFAULT_KEEP;
     else if (g_strcmp0(setting->text, "all") == 0)
-        *keep = QC_KEEP_ALL;
-    else if (!qc_setting_int(setting, 0, INT64_MAX, keep, NULL))
+        suite->keep = QC_KEEP_ALL;
+    else if (!qc_setting_int(setting, 0, INT64_MAX, &suite->keep, NULL))
         return qc_setting_fail(setting, error, "expected a number of samples, or all");
+    suite->keep_is_given = setting != NULL;
     return true;
 }
 
@@ -124,7 +125,7 @@ static bool read_key(QcSuite *suite, const char *key, const QcSetting *written, 
     if (g_str_equal(key, "batch"))
         return read_count(setting, 1, LARGEST_BATCH, &suite->batch, error);
     if (g_str_equal(key, "keep"))
-        return read_keep(setting, &suite->keep, error);
+        return read_keep(setting, suite, error);
     if (g_str_equal(key, "expect"))
         return qc_read_expectations(setting, &suite->expect, error);
     if (g_str_equal(key, "leaf") || g_str_equal(key, "allow")) {

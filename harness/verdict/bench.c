@@ -2,6 +2,9 @@
 
 #include <math.h>
 
+#include "reports/render/terminal.h"
+#include "reports/store/text.h"
+
 typedef struct {
     QcFrame *inputs; /* the subject's */
     QcTargets targets;
@@ -37,6 +40,12 @@ const QcCulprits *qc_bench_culprits(QcBench *bench) {
     return bench->culprits = bench->culprits ? bench->culprits : qc_culprits_new(bench->check);
 }
 
+char *qc_bench_text(const QcBench *bench) {
+    return bench->tokens ? g_strdup_printf("the first %d tokens of the replayed sample", (int)bench->tokens)
+                         : g_strdup_printf("the %d replayed sample%s", (int)bench->samples,
+                                           qc_plural((double)bench->samples));
+}
+
 int qc_bench_budget(const QcBench *bench) {
     const double MULTIPLY_ADDS = 1e11, FEWEST = 16, MOST = 96;
     double cost = 1;
@@ -64,7 +73,8 @@ QcFrame *qc_subject_outputs(const QcCheck *check, const QcPlan *plan, const QcFr
 typedef enum { AGAINST_FLOAT, AGAINST_UNQUANTIZED, AS_UNQUANTIZED } Purpose;
 
 static QcPartSums *run(QcBench *bench, const bool *undone, Purpose purpose) {
-    g_autoptr(QcGraph) graph = qc_culprits_undo(bench->culprits, undone, true);
+    g_autoptr(QcGraph) edited = qc_culprits_undo(bench->culprits, undone, true);
+    g_autoptr(QcGraph) graph = bench->culprits->has_streamed ? qc_lower(edited) : g_steal_pointer(&edited);
     g_autoptr(QcPlan) plan = qc_plan_new(graph, qc_kernel_float);
     QcPartSums *sums = g_new0(QcPartSums, bench->gauge->n_parts + 1);
     for (guint b = 0; b < bench->batches->len; b++) {
@@ -122,7 +132,9 @@ GArray *qc_bench_rank(QcBench *bench, int part, int wanted, int trials) {
     g_autoptr(GArray) groups = g_array_new(FALSE, FALSE, sizeof(QcSuspects));
     for (int first = 0, size = count <= trials ? 1 : count; first < count; first += size)
         g_array_append_vals(groups, (QcSuspects[]){try_alone(bench, part, first, first + size)}, 1);
+    int budget = trials;
     for (g_array_sort(groups, worst_first); groups->len > 0 && ranked->len < (guint)wanted;) {
+        qc_progress_show("blaming", budget - MAX(trials, 1), budget);
         QcSuspects worst = g_array_index(groups, QcSuspects, 0);
         int middle = (worst.first + worst.end) / 2;
         g_array_remove_index(groups, 0);
@@ -136,6 +148,7 @@ GArray *qc_bench_rank(QcBench *bench, int part, int wanted, int trials) {
             g_array_sort(g_array_append_vals(groups, halves, 2), worst_first);
         }
     }
+    qc_progress_show("blaming", budget, budget);
     g_array_sort(ranked, worst_first);
     return ranked;
 }

@@ -9,6 +9,7 @@ typedef struct {
     const QcGauge *gauge;
     GArray *batches;
     int64_t samples;
+    int64_t tokens;       /* if they were cut down to their first so many; else 0 */
     QcCulprits *culprits; /* once qc_bench_culprits was called */
 } QcBench;
 
@@ -17,6 +18,7 @@ void qc_bench_clear(QcBench *bench);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QcBench, qc_bench_clear)
 void qc_bench_add(QcBench *bench, const QcFrame *floats, const QcBatch *batch);
 const QcCulprits *qc_bench_culprits(QcBench *bench);
+char *qc_bench_text(const QcBench *bench); /* "the 2 replayed samples" */
 int qc_bench_budget(const QcBench *bench); /* how many trials a run may spend on one question */
 
 /* What a graph with the subject's inputs and outputs gives, as reals in the reference's order and layout.

@@ -60,10 +60,10 @@ void qc_blame(QcObservation *seen, QcBench *bench, int part) {
         count++;
     double gain = qc_sqnr_db(losses[0], losses[count]);
     g_autofree char *before = quality_text(&bench->gauge->parts[part], losses[0]),
-                    *after = quality_text(&bench->gauge->parts[part], losses[count]);
-    qc_detail(seen, "undoing %u of the %d %s takes it from %s to %s, on the %d replayed sample%s:", count,
-              bench->culprits->count, qc_culprits_noun(bench->culprits), before, after, (int)bench->samples,
-              qc_plural((double)bench->samples));
+                    *after = quality_text(&bench->gauge->parts[part], losses[count]),
+                    *samples = qc_bench_text(bench);
+    qc_detail(seen, "undoing %u of the %d %s takes it from %s to %s, on %s:", count, bench->culprits->count,
+              qc_culprits_noun(bench->culprits), before, after, samples);
     qc_figure(seen, "gain_db", gain);
     list_culprits(seen, bench, part, ranked, count);
 }

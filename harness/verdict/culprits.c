@@ -7,7 +7,13 @@
 
 /* What the layer's stored weights would be if they had not been rounded. */
 static QcTensor *original_weights(const QcComparison *comparison) {
-    const QcAffine *actual = comparison->actual;
+    const QcAffine *actual = comparison->actual, *expected = comparison->expected;
+    bool as_stored = !expected->weight.scale && expected->rows.run == actual->rows.run &&
+                     expected->rows.per_group == actual->rows.per_group;
+    for (int64_t c = 0; c < actual->channels; c++)
+        as_stored &= actual->gain[c] == expected->gain[c];
+    if (as_stored)
+        return qc_tensor_reshape(expected->weight.stored, actual->weight.stored->shape);
     QcTensor *weights = qc_tensor_empty(QC_F32, actual->weight.stored->shape);
     g_autofree double *row = g_new(double, actual->width);
     for (int64_t c = 0; c < actual->channels; c++) {
@@ -53,7 +59,7 @@ static int add_weight(const Parameters *all, const QcNodeCheck *node, const QcTe
         QcCulpritRole *role = writer == QC_NONE ? NULL : &culprits->roles[writer];
         if (role)
             *role = (QcCulpritRole){culprits->count, node, .rounded = role->rounded,
-                                    qc_tensor_cast(original, role->rounded->dtype)};
+                                    qc_tensor_cast(original, culprits->graph->values[value]->dtype)};
         else
             culprits->values[value] = (QcCulpritValue){culprits->count, qc_tensor_cast(original, QC_F32)};
     }
@@ -95,7 +101,8 @@ static void find_weights(QcCulprits *culprits, const QcCheck *check) {
         QcParameter parameter;
         if (!qc_real_parameter_of(graph, value, &parameter))
             continue;
-        if (parameter.scale)
+        culprits->has_streamed |= parameter.scale && qc_parameter_is_streamed(&parameter);
+        if (parameter.scale && !qc_parameter_is_streamed(&parameter))
             culprits->roles[graph->values[value]->producer].rounded =
                 qc_parameter_real(&parameter, graph->values[value]->dtype);
         if (!g_hash_table_contains(holders, parameter.stored))
@@ -103,9 +110,11 @@ static void find_weights(QcCulprits *culprits, const QcCheck *check) {
         g_array_append_val(g_hash_table_lookup(holders, parameter.stored), value);
     }
     Parameters all = {culprits, holders, readers};
-    for (const QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
+    for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
+        if (node->segment->unchanged)
+            continue;
         const QcGraph *bare = node->segment->bare;
-        g_autoptr(QcComparison) comparison = qc_compare_parameters(node->segment->source, bare);
+        const QcComparison *comparison = qc_subject_comparison(node);
         if (comparison->actual)
             add_layer(&all, node, comparison);
         for (int value = 0; value < bare->n_values; value++)
@@ -278,7 +287,7 @@ QcGraph *qc_culprits_undo(const QcCulprits *culprits, const bool *undone, bool a
         bool goes = role->culprit != QC_NONE && undone[role->culprit];
         if (qc_graph_constant(graph, node->outputs[0]))
             continue;
-        if (role->rounded && (goes || as_floats)) {
+        if (goes ? role->original != NULL : as_floats && role->rounded) {
             qc_value_hold(graph->values[node->outputs[0]],
                           qc_tensor_ref(goes ? role->original : role->rounded));
         } else if (goes && writer != QC_NONE && restored[writer] != QC_NONE) {

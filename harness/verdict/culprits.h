@@ -17,10 +17,11 @@ typedef struct {
 
 /* What a node of the quantized graph is to the culprits. */
 typedef struct {
-    int culprit;                  /* or QC_NONE */
-    const QcNodeCheck *owner;     /* in which it stands */
-    double low, high;             /* of the activation that a quantizer's range stands for */
-    QcTensor *rounded, *original; /* the values of a parameter's dequantizer, and the source's */
+    int culprit;              /* or QC_NONE */
+    const QcNodeCheck *owner; /* in which it stands */
+    double low, high;         /* of the activation that a quantizer's range stands for */
+    QcTensor *rounded,
+        *original; /* the values of a parameter's dequantizer, unless it is streamed; and the source's */
 } QcCulpritRole;
 
 /* The same for a value that no quantizer rounds: one in a narrow float, or a bias that goes with its weights.
@@ -36,7 +37,7 @@ typedef struct {
     QcCulprit *at;
     QcCulpritRole *roles;   /* by node */
     QcCulpritValue *values; /* by value */
-    bool has_casts;
+    bool has_casts, has_streamed;
 } QcCulprits;
 
 QcCulprits *qc_culprits_new(const QcCheck *check);

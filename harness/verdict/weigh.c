@@ -196,7 +196,8 @@ static void weigh_choice(QcObservation *choice, const QcPartSums *measured, cons
     if (worst == QC_NONE)
         return;
     g_autofree char *words = describe(check, bench->gauge, worst, &alone[worst]);
-    qc_detail(choice, "on the replayed samples, with nothing else quantized, %s", words);
+    g_autofree char *samples = qc_bench_text(bench);
+    qc_detail(choice, "on %s, with nothing else quantized, %s", samples, words);
     qc_detail(choice, "that is %s%.0f%% of the noise of the output that feels it most",
               100 * choice->output_share < 1 ? "under " : "", fmax(100 * choice->output_share, 1));
     qc_figure(choice, "output_sqnr_db", choice->output_db);

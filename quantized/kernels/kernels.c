@@ -37,6 +37,10 @@ QcKernel *qc_kernel_exact(const QcGraph *body) {
     QcKernel *kernel = NULL;
     for (size_t i = 0; i < G_N_ELEMENTS(SPECIALISTS) && !kernel && suits_specialists(body); i++)
         kernel = SPECIALISTS[i](body);
+    /* Double only settles which way a value rounds to an integer. */
+    if (!kernel && qc_graph_has(body, QC_OP_MATRIX) && !qc_graph_has(body, QC_OP_QUANTIZE) &&
+        qc_body_output_dtype(body, 0) == QC_F32)
+        return qc_kernel_stepwise(body, QC_AS_DECLARED, heavy_node);
     return kernel ? kernel : qc_kernel_in_double(body);
 }
 

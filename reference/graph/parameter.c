@@ -44,6 +44,11 @@ bool qc_real_parameter_of(const QcGraph *graph, int value, QcParameter *paramete
            (parameter->scale || qc_dtype_is_float(parameter->stored->dtype));
 }
 
+bool qc_parameter_is_streamed(const QcParameter *parameter) {
+    enum { FEWEST_ELEMENTS = 1 << 16 };
+    return parameter->stored->shape.rank == 2 && parameter->stored->count >= FEWEST_ELEMENTS;
+}
+
 size_t qc_parameter_slice(const QcParameter *parameter, size_t index) {
     if (parameter->axis == QC_NONE)
         return 0;
@@ -53,18 +58,37 @@ size_t qc_parameter_slice(const QcParameter *parameter, size_t index) {
     return blocks ? (index / run / length * blocks + along / parameter->block) * run + index % run : along;
 }
 
-/* How many elements from `index` on share one scale, or else have neighbouring scales. */
+/* How many elements from `index` on have one scale, or else neighbouring scales. */
 static size_t stretch_at(const QcParameter *parameter, size_t run, size_t index) {
     if (run > 1 || parameter->axis == QC_NONE)
         return parameter->axis == QC_NONE ? SIZE_MAX : run - index % run;
-    size_t length = parameter->stored->shape.dims[parameter->axis], along = index % length,
-           block = parameter->block;
-    return block ? MIN(block - along % block, length - along) : length - along;
+    size_t length = parameter->stored->shape.dims[parameter->axis];
+    return length - index % length;
 }
 
 QC_VECTORIZED void qc_dequantize_doubles(double *values, size_t count, double scale, double zero) {
     for (size_t i = 0; i < count; i++)
         values[i] = (values[i] - zero) * scale;
+}
+
+static void read_grid(const QcParameter *parameter, size_t slice, size_t count, double *scales,
+                      double *zeros) {
+    qc_tensor_read(parameter->scale, slice, count, scales);
+    if (parameter->zero_point)
+        qc_tensor_read(parameter->zero_point, slice, count, zeros);
+    else
+        memset(zeros, 0, count * sizeof *zeros);
+}
+
+/* Repeats each of the first values `times` times, in place, less `skipped` copies of the first. */
+QC_VECTORIZED static void spread(double *values, size_t times, size_t skipped, size_t total) {
+    for (size_t end = total, index = (skipped + total - 1) / times + 1; index-- > 0;) {
+        size_t start = MAX(index * times, skipped) - skipped;
+        double value = values[index];
+        for (size_t i = start; i < end; i++)
+            values[i] = value;
+        end = start;
+    }
 }
 
 void qc_parameter_grid(const QcParameter *parameter, size_t first, size_t count, double *scales,
@@ -74,15 +98,17 @@ void qc_parameter_grid(const QcParameter *parameter, size_t first, size_t count,
     bool each = parameter->block ? run > 1 : run == 1 && parameter->axis != QC_NONE;
     for (size_t done = 0, length = 0; done < count; done += length) {
         length = MIN(stretch_at(parameter, run, first + done), count - done);
-        size_t slice = qc_parameter_slice(parameter, first + done), slices = each ? length : 1;
-        qc_tensor_read(parameter->scale, slice, slices, scales + done);
-        if (parameter->zero_point)
-            qc_tensor_read(parameter->zero_point, slice, slices, zeros + done);
-        else
-            memset(zeros + done, 0, slices * sizeof *zeros);
-        for (size_t i = slices; i < length; i++) {
-            scales[done + i] = scales[done];
-            zeros[done + i] = zeros[done];
+        bool in_blocks = run == 1 && parameter->block;
+        size_t sharing = in_blocks ? (size_t)parameter->block
+                         : each    ? 1
+                                   : length,
+               skipped =
+                   in_blocks ? (first + done) % parameter->stored->shape.dims[parameter->axis] % sharing : 0;
+        read_grid(parameter, qc_parameter_slice(parameter, first + done),
+                  (skipped + length - 1) / sharing + 1, scales + done, zeros + done);
+        if (!each) {
+            spread(scales + done, sharing, skipped, length);
+            spread(zeros + done, sharing, skipped, length);
         }
     }
 }
@@ -94,13 +120,17 @@ QC_VECTORIZED static void dequantize_each(double *values, const double *scales, 
 }
 
 /* The levels of a float lie further apart the larger they are. */
-static void read_steps(const QcParameter *parameter, size_t first, size_t count, const double *scales,
-                       double *steps) {
+QC_VECTORIZED static void read_steps(const QcParameter *parameter, size_t first, size_t count,
+                                     const double *scales, double *steps) {
     const QcFormat *format = qc_format(parameter->stored->dtype);
-    if (format->epsilon > 0)
-        qc_tensor_read(parameter->stored, first, count, steps);
+    if (format->epsilon == 0) {
+        for (size_t i = 0; i < count; i++)
+            steps[i] = fabs(scales[i]);
+        return;
+    }
+    qc_tensor_read(parameter->stored, first, count, steps);
     for (size_t i = 0; i < count; i++)
-        steps[i] = fabs(scales[i]) * (format->epsilon > 0 ? qc_format_step_at(format, steps[i]) : 1);
+        steps[i] = fabs(scales[i]) * qc_format_step_at(format, steps[i]);
 }
 
 void qc_parameter_read(const QcParameter *parameter, size_t first, size_t count, double *values,
@@ -110,7 +140,7 @@ void qc_parameter_read(const QcParameter *parameter, size_t first, size_t count,
     if (steps && !parameter->scale)
         memset(steps, 0, count * sizeof *steps);
     for (size_t done = 0, length = 0; parameter->scale && done < count; done += length) {
-        double scales[QC_CHUNK / 4], zeros[QC_CHUNK / 4];
+        double scales[QC_CHUNK], zeros[QC_CHUNK];
         bool shared = !steps && parameter->axis == QC_NONE;
         length = shared ? count : MIN(G_N_ELEMENTS(scales), count - done);
         qc_parameter_grid(parameter, first + done, shared ? 1 : length, scales, zeros);
@@ -162,10 +192,32 @@ size_t qc_rows_index(const QcRows *rows, int64_t row, int64_t column) {
            column % rows->run;
 }
 
+/* The rows are the stored columns. Some stored rows are turned at once, so that whole cache lines are
+ * written. */
+static void read_columns(const QcRows *rows, int64_t first, int64_t count, double *values, double *steps) {
+    enum { TOGETHER = 8 };
+    g_autofree double *strips = g_new(double, 2 * TOGETHER * count);
+    double *targets[] = {values, steps}, *sources[] = {strips, strips + TOGETHER * count};
+    for (int64_t column = 0; column < rows->width; column += TOGETHER) {
+        int64_t columns = MIN(TOGETHER, rows->width - column);
+        for (int64_t i = 0; i < columns; i++)
+            qc_parameter_read(&rows->parameter, (column + i) * rows->count + first, count,
+                              values ? sources[0] + i * count : NULL, steps ? sources[1] + i * count : NULL);
+        for (int part = 0; part < 2; part++)
+            for (int64_t row = 0; targets[part] && row < count; row++)
+                for (int64_t i = 0; i < columns; i++)
+                    targets[part][row * rows->width + column + i] = sources[part][i * count + row];
+    }
+}
+
 void qc_rows_read(const QcRows *rows, int64_t first, int64_t count, double *values, double *steps) {
     int64_t width = rows->width, run = rows->run;
     if (run == width) {
         qc_parameter_read(&rows->parameter, first * width, count * width, values, steps);
+        return;
+    }
+    if (run == 1 && rows->per_group == rows->count) {
+        read_columns(rows, first, count, values, steps);
         return;
     }
     /* Neighbouring rows of a group lie side by side, a run of each. */

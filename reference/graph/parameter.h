@@ -15,6 +15,8 @@ typedef struct {
 
 bool qc_parameter_of(const QcGraph *graph, int value, QcParameter *parameter);
 bool qc_real_parameter_of(const QcGraph *graph, int value, QcParameter *parameter); /* no plain integers */
+/* Whether it is a matrix too large to be expanded. Products and lookups read such a one a tile at a time. */
+bool qc_parameter_is_streamed(const QcParameter *parameter);
 size_t qc_parameter_slice(const QcParameter *parameter, size_t index); /* which scale an element has */
 QcTensor *qc_parameter_real(const QcParameter *parameter, QcDtype dtype);
 double qc_parameter_max_abs(const QcParameter *parameter); /* over the finite real values */

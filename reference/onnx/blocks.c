@@ -2,6 +2,7 @@
  * DequantizeLinear of the same packed codes, and the float operator. */
 #include <float.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "reference/onnx/expansion.h"
 
@@ -65,8 +66,11 @@ static QcTensor *unpack_rows(const QcTensor *bytes, Packing packing, QcShape sha
 static QcTensor *zero_points(QcExpansion *e, Packing packing, QcShape shape) {
     if (qc_expand_input(e, 3) == QC_NONE) {
         QcTensor *middle = qc_tensor_empty(packing.dtype, shape);
-        for (size_t i = 0; i < middle->count; i++)
-            qc_tensor_set(middle, i, qc_format_levels(qc_format(packing.dtype)) / 2);
+        memset(middle->data,
+               packing.per_byte == 4   ? 0xaa
+               : packing.per_byte == 2 ? 0x88
+                                       : 0x80,
+               qc_tensor_bytes(middle));
         return middle;
     }
     bool packed = qc_expand_type(e, qc_expand_input(e, 3))->dtype == QC_U8;

@@ -8,7 +8,18 @@ typedef struct {
     void (*real)(double *restrict left, const double *restrict right, size_t count);
     void (*integer)(int64_t *restrict left, const int64_t *restrict right, size_t count, bool is_unsigned);
     bool averages;
+    /* Where rounding once to float32 gives what rounding through double does. */
+    void (*single)(const float *left, const float *right, float *result, size_t count);
 } Binary;
+
+enum { SINGLE_CHUNK = 4 * QC_CHUNK };
+
+#define SINGLE(name, operator)                                                                               \
+    QC_VECTORIZED static void name(const float *left, const float *right, float *restrict result,            \
+                                   size_t count) {                                                           \
+        for (size_t i = 0; i < count; i++)                                                                   \
+            result[i] = left[i] operator right[i];                                                           \
+    }
 
 #define REAL(name, expression)                                                                               \
     QC_VECTORIZED static void name(double *restrict left, const double *restrict right, size_t count) {      \
@@ -48,6 +59,10 @@ static uint64_t floored_remainder(int64_t a, int64_t b) {
 }
 
 /* clang-format off */
+SINGLE(add_singles, +)
+SINGLE(subtract_singles, -)
+SINGLE(multiply_singles, *)
+SINGLE(divide_singles, /)
 REAL(add, a + b)
 REAL(subtract, a - b)
 REAL(multiply, a * b)
@@ -116,7 +131,30 @@ static void combine_ints(const Binary *binary, const QcView *views, int n_views,
     qc_write_ints(result, first, count, left);
 }
 
+static const float *singles_of(const QcView *view, size_t first, size_t count, float *buffer) {
+    if (view->rank == 1 && view->strides[0] == 1)
+        return (const float *)view->tensor->data + first;
+    qc_view_fetch(view, first, count, buffer);
+    return buffer;
+}
+
+static void combine_singles(const Binary *binary, const QcTensor *left, const QcTensor *right,
+                            QcTensor *result) {
+    QcView views[] = {qc_view_broadcast(left, result->shape), qc_view_broadcast(right, result->shape)};
+#pragma omp parallel for if (result->count > QC_PARALLEL_ELEMENTS)
+    for (size_t first = 0; first < result->count; first += SINGLE_CHUNK) {
+        float buffers[2][SINGLE_CHUNK];
+        size_t count = MIN((size_t)SINGLE_CHUNK, result->count - first);
+        binary->single(singles_of(&views[0], first, count, buffers[0]),
+                       singles_of(&views[1], first, count, buffers[1]), (float *)result->data + first, count);
+    }
+}
+
 static bool combine(QcCall *call, const Binary *binary) {
+    if (binary->single && call->y[0]->dtype == QC_F32) {
+        combine_singles(binary, call->x[0], call->x[1], call->y[0]);
+        return true;
+    }
     QcTensor *result = call->y[0];
     g_autofree QcView *views = g_new(QcView, call->node->n_inputs);
     int n_views = 0;
@@ -181,16 +219,25 @@ static bool run_where(QcCall *call) {
     return true;
 }
 
+/* Norms are spelled with squares. */
+static bool run_power(QcCall *call) {
+    if (call->y[0]->dtype != QC_F32 || call->x[1]->count != 1 || qc_tensor_get(call->x[1], 0) != 2)
+        return combine(call, &(const Binary){power, power_int});
+    combine_singles(&(const Binary){.single = multiply_singles}, call->x[0], call->x[0], call->y[0]);
+    return true;
+}
+
 #define BINARY(...) infer_broadcast, run_binary, (&(const Binary){__VA_ARGS__})
 
 const QcOperator QC_ARITHMETIC_OPERATORS[] = {
-    {"Add", "NN", "T", BINARY(add, add_int), .traits = QC_OP_POINTWISE | QC_OP_SHIFT},
+    {"Add", "NN", "T", BINARY(add, add_int, .single = add_singles), .traits = QC_OP_POINTWISE | QC_OP_SHIFT},
     {"And", "BB", "T", BINARY(NULL, and_int)},
     {"BitShift", "ZZ", "T", infer_broadcast, run_bit_shift, .attributes = "direction:s"},
     {"BitwiseAnd", "ZZ", "T", BINARY(NULL, and_int)},
     {"BitwiseOr", "ZZ", "T", BINARY(NULL, or_int)},
     {"BitwiseXor", "ZZ", "T", BINARY(NULL, xor_int)},
-    {"Div", "NN", "T", BINARY(divide, divide_int), .traits = QC_OP_POINTWISE | QC_OP_SCALE | QC_OP_ORDERED},
+    {"Div", "NN", "T", BINARY(divide, divide_int, .single = divide_singles),
+     .traits = QC_OP_POINTWISE | QC_OP_SCALE | QC_OP_ORDERED},
     {"Equal", "AA", "b", BINARY(equal, equal_int)},
     {"Greater", "NN", "b", BINARY(greater, greater_int)},
     {"GreaterOrEqual", "NN", "b", BINARY(at_least, at_least_int)},
@@ -200,12 +247,14 @@ const QcOperator QC_ARITHMETIC_OPERATORS[] = {
     {"Mean", "F*", "T", BINARY(add, .averages = true)},
     {"Min", "N*", "T", BINARY(minimum, minimum_int), .traits = QC_OP_POINTWISE},
     {"Mod", "NN", "T", infer_broadcast, run_mod, .attributes = "fmod:i"},
-    {"Mul", "NN", "T", BINARY(multiply, multiply_int), .traits = QC_OP_POINTWISE | QC_OP_SCALE},
+    {"Mul", "NN", "T", BINARY(multiply, multiply_int, .single = multiply_singles),
+     .traits = QC_OP_POINTWISE | QC_OP_SCALE},
     {"Or", "BB", "T", BINARY(NULL, or_int)},
     {"PRelu", "NN", "T", infer_prelu, run_binary, &(const Binary){prelu, prelu_int},
      .traits = QC_OP_ACTIVATION | QC_OP_LEAK},
-    {"Pow", "Nn", "T", BINARY(power, power_int), .traits = QC_OP_POINTWISE | QC_OP_ORDERED | QC_OP_SETTINGS},
-    {"Sub", "NN", "T", BINARY(subtract, subtract_int),
+    {"Pow", "Nn", "T", infer_broadcast, run_power,
+     .traits = QC_OP_POINTWISE | QC_OP_ORDERED | QC_OP_SETTINGS},
+    {"Sub", "NN", "T", BINARY(subtract, subtract_int, .single = subtract_singles),
      .traits = QC_OP_POINTWISE | QC_OP_SHIFT | QC_OP_ORDERED},
     {"Sum", "N*", "T", BINARY(add, add_int)},
     {"Where", "bAA", "T", infer_broadcast, run_where},

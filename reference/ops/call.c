@@ -194,6 +194,11 @@ bool qc_call_run(QcCall *call) {
 }
 
 bool qc_operator_run(const QcNode *node, QcTensor *const *inputs, QcTensor **outputs, GError **error) {
+    return qc_layer_run(node, inputs, NULL, outputs, error);
+}
+
+bool qc_layer_run(const QcNode *node, QcTensor *const *inputs, const QcParameter *weight, QcTensor **outputs,
+                  GError **error) {
     g_autoptr(QcCall) call = qc_call_new(node, error);
     if (!call)
         return false;
@@ -202,6 +207,9 @@ bool qc_operator_run(const QcNode *node, QcTensor *const *inputs, QcTensor **out
         if (inputs[i])
             call->in[i] = (QcOperand){inputs[i]->dtype, inputs[i]->shape};
     }
+    call->weight = weight;
+    if (weight && weight->scale)
+        call->in[1].dtype = weight->scale->dtype;
     if (!qc_call_infer(call) || !qc_call_run(call))
         return false;
     for (int i = 0; i < node->n_outputs; i++)

@@ -52,6 +52,7 @@ static bool run_gemm(QcCall *call) {
         .alpha = qc_node_float(call->node, "alpha", 1),
         .beta = qc_node_float(call->node, "beta", 1),
     };
+    product.b.parameter = call->weight;
     if (call->x[2] && product.beta != 0)
         product.addend = matrices_of(call->x[2], call->x[2]->shape, QC_SCALAR, shape.dims[0], shape.dims[1]);
     qc_matrix_product_run(&product);
@@ -76,7 +77,7 @@ bool qc_infer_matmul(QcCall *call, int right) {
     return true;
 }
 
-void qc_matmul(const QcTensor *left, const QcTensor *right, QcTensor *result) {
+void qc_matmul(const QcTensor *left, const QcTensor *right, const QcParameter *real, QcTensor *result) {
     QcShape a = left->shape, b = right->shape, stack = result->shape;
     stack.rank = MAX(stack_of(a).rank, stack_of(b).rank);
     if (b.rank == 1)
@@ -94,6 +95,7 @@ void qc_matmul(const QcTensor *left, const QcTensor *right, QcTensor *result) {
               qc_offsets_new(rows, columns), qc_offsets_new(columns, 1)},
         .alpha = 1,
     };
+    product.b.parameter = real;
     qc_matrix_product_run(&product);
 }
 
@@ -102,7 +104,7 @@ static bool infer_matmul(QcCall *call) {
 }
 
 static bool run_matmul(QcCall *call) {
-    qc_matmul(call->x[0], call->x[1], call->y[0]);
+    qc_matmul(call->x[0], call->x[1], call->weight, call->y[0]);
     return true;
 }
 

@@ -98,9 +98,32 @@ typedef struct {
     double *strip, *panels, *sums;
 } Tile;
 
+/* A parameter is one matrix, whose rows or columns lie side by side. */
+QC_VECTORIZED static void pack_parameter(const QcMatrices *b, Span terms, Span columns, double *panels) {
+    double line[MAX(DEPTH, TILE_COLUMNS)] = {0};
+    int64_t whole = divide_up(columns.count, PANEL) * PANEL;
+    bool by_rows = columns_are_neighbours(b, (Span){0, MIN(b->columns.count, 2)});
+    for (int64_t k = 0; by_rows && k < terms.count; k++) {
+        qc_parameter_read(b->parameter, b->rows.at[terms.first + k] + b->columns.at[columns.first],
+                          columns.count, line, NULL);
+        for (int64_t j = 0; j < whole; j += PANEL)
+            memcpy(panels + j * terms.count + k * PANEL, line + j, PANEL * sizeof *line);
+    }
+    for (int64_t j = 0; !by_rows && j < whole; j++) {
+        if (j < columns.count)
+            qc_parameter_read(b->parameter, b->rows.at[terms.first] + b->columns.at[columns.first + j],
+                              terms.count, line, NULL);
+        double *panel = panels + j / PANEL * PANEL * terms.count + j % PANEL;
+        for (int64_t k = 0; k < terms.count; k++)
+            panel[k * PANEL] = line[k];
+    }
+}
+
 static void accumulate(const Tile *tile, Span terms) {
     const QcMatrixProduct *product = tile->product;
-    for (int64_t j = 0; j < tile->columns.count; j += PANEL) {
+    if (product->b.parameter)
+        pack_parameter(&product->b, terms, tile->columns, tile->panels);
+    for (int64_t j = 0; !product->b.parameter && j < tile->columns.count; j += PANEL) {
         Span columns = {tile->columns.first + j, MIN(PANEL, tile->columns.count - j)};
         double *panel = tile->panels + j * terms.count;
         if (columns.count < PANEL)
@@ -247,7 +270,8 @@ void qc_matrix_product_run(const QcMatrixProduct *product) {
         return;
     }
     g_autoptr(QcTensor) a = packable(product->a.tensor);
-    g_autoptr(QcTensor) b = packable(product->b.tensor);
+    g_autoptr(QcTensor) b =
+        product->b.parameter ? qc_tensor_ref(product->b.tensor) : packable(product->b.tensor);
     g_autoptr(QcTensor) addend =
         product->addend.tensor ? qc_tensor_cast(product->addend.tensor, QC_F64) : NULL;
     QcMatrixProduct widened = *product;

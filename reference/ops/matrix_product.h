@@ -21,6 +21,7 @@ typedef struct {
     const QcTensor *tensor;
     QcOffsets batches, rows, columns;
     int64_t first;
+    const QcParameter *parameter; /* if set, `tensor` holds its integers; only b may have one */
 } QcMatrices;
 
 /* c = alpha * a b + beta * addend, where addend.tensor may be NULL. An integer c gets a b, with wraparound.
@@ -39,4 +40,5 @@ bool qc_infer_convolution(QcCall *call, int weight, int bias);
 bool qc_convolve(const QcNode *node, const QcTensor *input, const QcTensor *weight, const QcTensor *bias,
                  QcTensor *result, GError **error);
 bool qc_infer_matmul(QcCall *call, int right);
-void qc_matmul(const QcTensor *left, const QcTensor *right, QcTensor *result);
+/* `real` may be NULL; it makes the elements of `right` real. */
+void qc_matmul(const QcTensor *left, const QcTensor *right, const QcParameter *real, QcTensor *result);

@@ -11,6 +11,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "reference/graph/parameter.h"
 #include "reference/ops/traits.h"
 #include "reference/tensor/simd.h"
 
@@ -33,6 +34,7 @@ typedef struct {
     QcOperand *in, *out;
     QcTensor **x; /* input contents; NULL where omitted or not known yet */
     QcTensor **y; /* results, allocated before `run` if their shape is known; NULL past the node's last */
+    const QcParameter *weight; /* of a matrix layer whose x[1] holds only the stored elements; else NULL */
     GError **error;
 } QcCall;
 

@@ -125,16 +125,26 @@ static double rounded_like(const QcTensor *tensor, double value) {
     return tensor->dtype == QC_F64 ? value : (float)value;
 }
 
+QC_VECTORIZED static void widen_range(const double *values, size_t count, double *lowest, double *highest) {
+    double low = *lowest, high = *highest;
+#pragma omp simd reduction(min : low) reduction(max : high)
+    for (size_t i = 0; i < count; i++) {
+        low = MIN(values[i], low);
+        high = MAX(values[i], high);
+    }
+    *lowest = low;
+    *highest = high;
+}
+
 static bool run_dynamic_quantize(QcCall *call) {
     const QcTensor *x = call->x[0];
-    double low = 0, high = 0, values[QC_CHUNK];
+    double low = 0, high = 0;
+#pragma omp parallel for reduction(min : low) reduction(max : high) if (x->count > QC_PARALLEL_ELEMENTS)
     for (size_t first = 0; first < x->count; first += QC_CHUNK) {
+        double values[QC_CHUNK];
         size_t count = MIN((size_t)QC_CHUNK, x->count - first);
         qc_tensor_read(x, first, count, values);
-        for (size_t i = 0; i < count; i++) {
-            low = MIN(values[i], low);
-            high = MAX(values[i], high);
-        }
+        widen_range(values, count, &low, &high);
     }
     double scale = high == low ? 1 : rounded_like(x, rounded_like(x, high - low) / UINT8_MAX);
     double zero = fmin(fmax(rint(rounded_like(x, -low / scale)), 0), UINT8_MAX);
@@ -244,7 +254,7 @@ static bool run_integer_product(QcCall *call) {
     g_autoptr(QcTensor) right = centered(call, 1);
     const QcTensor *bias = form->bias == QC_NONE ? NULL : call->x[form->bias];
     if (!form->convolves)
-        qc_matmul(left, right, sums);
+        qc_matmul(left, right, NULL, sums);
     else if (!qc_convolve(call->node, left, right, bias, sums, call->error))
         return false;
     if (form->output_scale != QC_NONE)

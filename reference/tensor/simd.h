@@ -2,7 +2,7 @@
 #pragma once
 
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define QC_VECTORIZED __attribute__((target_clones("avx2", "default"), optimize("O3")))
+#define QC_VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default"), optimize("O3")))
 #else
 #define QC_VECTORIZED
 #endif

@@ -273,10 +273,31 @@ QC_VECTORIZED void qc_copy_strided(void *restrict to, const void *restrict from,
         QC_FOR_ELEMENT_SIZE(size, COPY_STRIDED);
 }
 
+/* Squares of two by two lie in two bytes, before and after. */
+static QcTensor *transpose_nibbles(const QcTensor *matrix) {
+    enum { TILE = 64 };
+    int64_t down = matrix->shape.dims[0] / 2, across = matrix->shape.dims[1] / 2;
+    QcTensor *result = qc_tensor_empty(matrix->dtype, QC_SHAPE(2 * across, 2 * down));
+    const uint8_t *from = matrix->data;
+    uint8_t *to = result->data;
+#pragma omp parallel for if (matrix->count > QC_PARALLEL_ELEMENTS)
+    for (int64_t first = 0; first < down; first += TILE)
+        for (int64_t j = 0; j < across; j++)
+            for (int64_t i = first; i < MIN(first + TILE, down); i++) {
+                unsigned upper = from[2 * i * across + j], lower = from[(2 * i + 1) * across + j];
+                to[2 * j * down + i] = (uint8_t)((upper & 15) | lower << 4);
+                to[(2 * j + 1) * down + i] = (uint8_t)(upper >> 4 | (lower & 0xf0));
+            }
+    return result;
+}
+
 QcTensor *qc_tensor_transpose(const QcTensor *tensor, const int *order) {
     QcShape shape = tensor->shape;
     if (shape.rank < 2)
         return qc_tensor_ref(tensor);
+    if (shape.rank == 2 && order[0] == 1 && qc_format(tensor->dtype)->bits == 4 && shape.dims[0] % 2 == 0 &&
+        shape.dims[1] % 2 == 0)
+        return transpose_nibbles(tensor);
     if (qc_dtype_is_packed(tensor->dtype)) {
         g_autoptr(QcTensor) unpacked = qc_tensor_cast(tensor, qc_dtype_common(tensor->dtype));
         g_autoptr(QcTensor) turned = qc_tensor_transpose(unpacked, order);

@@ -275,6 +275,10 @@ static bool append_from_log(const View *view, QcLog *log, GError **error) {
         !append_elements(view, log, "recorded", error))
         return false;
     append_histogram(view);
+    g_autoptr(GArray) batches = qc_log_batches(log, node->tensor, "float");
+    if (batches->len == 0)
+        g_string_append(view->out, "\nnote: the log has this node's statistics, and not its elements; run "
+                                   "again with --keep 1 to log them\n");
     return true;
 }
 

@@ -15,5 +15,6 @@ bool qc_terminal_print_layer(FILE *stream, const QcResult *result, const char *n
 void qc_terminal_print_error(const GError *error); /* to stderr */
 bool qc_terminal_has_colour(FILE *stream);
 
-/* A bar on stderr, if that is a terminal. It is wiped once done reaches total. */
+/* A bar on stderr with the time that is left, which is wiped once done reaches total. Where stderr is no
+ * terminal, a line every half minute. */
 void qc_progress_show(const char *label, int64_t done, int64_t total);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "reference/ops/traits.h"
+#include "reference/tensor/simd.h"
 
 /* Half the smallest penalty in use, and far past where a weight is 0 in any float. */
 static const double HIDING_GAP = 5000, MASK_MAGNITUDE = 1e30;
@@ -97,16 +98,51 @@ QcAttentionRole *qc_attention_roles(const QcGraph *graph) {
     return roles;
 }
 
+/* A query's keys below this are hidden. */
+QC_VECTORIZED static double hiding_limit(const double *row, size_t keys) {
+    double highest = -INFINITY;
+#pragma omp simd reduction(max : highest)
+    for (size_t key = 0; key < keys; key++) {
+        double score = row[key] < INFINITY ? row[key] : -INFINITY;
+        highest = score > highest ? score : highest;
+    }
+    return fmax(highest - HIDING_GAP, -MASK_MAGNITUDE);
+}
+
 QcTensor *qc_scores_with_keys_hidden(const QcTensor *scores) {
     QcTensor *hidden = qc_tensor_empty(QC_F64, scores->shape);
     size_t keys = (size_t)qc_dim_from_end(scores->shape, 1);
     qc_tensor_read(scores, 0, scores->count, hidden->data);
     for (double *row = hidden->data; row < (double *)hidden->data + hidden->count; row += keys) {
-        double highest = -INFINITY;
+        double limit = hiding_limit(row, keys);
         for (size_t key = 0; key < keys; key++)
-            highest = isfinite(row[key]) ? fmax(highest, row[key]) : highest;
-        for (size_t key = 0; key < keys; key++)
-            row[key] = row[key] < fmax(highest - HIDING_GAP, -MASK_MAGNITUDE) ? -INFINITY : row[key];
+            row[key] = row[key] < limit ? -INFINITY : row[key];
     }
     return hidden;
+}
+
+GArray *qc_spans_of_seen_keys(const QcTensor *ours, const QcTensor *theirs, const QcRangeStats *range,
+                              const GArray *spans) {
+    if (range->infinities == 0 && range->max - range->min < HIDING_GAP && range->min > -MASK_MAGNITUDE)
+        return NULL;
+    GArray *seen = g_array_new(FALSE, FALSE, sizeof(QcSpan));
+    size_t keys = (size_t)qc_dim_from_end(ours->shape, 1);
+    g_autofree double *a = g_new(double, keys + 1), *b = g_new(double, keys + 1);
+    for (size_t row = 0; row < ours->count; row += keys) {
+        QcSpan span = {.end = row};
+        if (!qc_spans_next(spans, row + keys, &span))
+            continue;
+        qc_tensor_read(ours, row, keys, a);
+        qc_tensor_read(theirs, row, keys, b);
+        double our_limit = hiding_limit(a, keys), their_limit = hiding_limit(b, keys);
+        do {
+            for (size_t first = span.first, end = first; first < span.end; first = ++end) {
+                while (end < span.end && !(a[end - row] < our_limit && b[end - row] < their_limit))
+                    end++;
+                if (end > first)
+                    qc_spans_add(seen, first, end);
+            }
+        } while (qc_spans_next(spans, row + keys, &span));
+    }
+    return seen;
 }

@@ -2,7 +2,7 @@
  * it from the layers before, and from it to the layer after. */
 #pragma once
 
-#include "reference/graph/graph.h"
+#include "reports/stats/statistics.h"
 
 typedef struct {
     int attention;  /* the value of its weights; QC_NONE outside of any. What several share is the first's */
@@ -17,3 +17,7 @@ bool qc_weighs_keys(const QcGraph *graph, const QcNode *node);
 /* Tools hide a key with -10000, with the lowest float or with -inf, and all mean the same. This gives the
  * scores as float64, with -inf for each. */
 QcTensor *qc_scores_with_keys_hidden(const QcTensor *scores);
+/* Those of `spans` without the keys that both sides hide. NULL if none can be hidden in that range, which
+ * holds `ours`. */
+GArray *qc_spans_of_seen_keys(const QcTensor *ours, const QcTensor *theirs, const QcRangeStats *range,
+                              const GArray *spans);

@@ -3,8 +3,10 @@
 #include <math.h>
 
 #include "reference/kernels/base/eval.h"
+#include "reference/ops/functions.h"
 #include "reference/ops/traits.h"
 #include "reference/passes/caches.h"
+#include "reference/tensor/simd.h"
 #include "reports/stats/statistics.h"
 
 static const QcNode *behind_movers(const QcGraph *graph, int value) {
@@ -133,24 +135,49 @@ void qc_targets_clear(QcTargets *targets) {
 }
 
 /* What both sides share of infinities is left out, and what only the subject has ruins the part. */
-static void add_element(QcPartSums *sums, double expected, double actual) {
-    if (!isfinite(expected) || fabs(expected) >= 1e30)
-        return;
-    sums->count++;
-    sums->signal += expected * expected;
-    sums->sum += expected;
-    sums->noise += isfinite(actual) ? (actual - expected) * (actual - expected) : INFINITY;
-    sums->actual_sum += actual;
-    sums->actual_squares += actual * actual;
+QC_VECTORIZED static void add_elements(QcPartSums *sums, const double *expected, const double *actual,
+                                       size_t length) {
+    double count = 0, signal = 0, sum = 0, noise = 0, actual_sum = 0, actual_squares = 0;
+#pragma omp simd reduction(+ : count, signal, sum, noise, actual_sum, actual_squares)
+    for (size_t i = 0; i < length; i++) {
+        bool counts = fabs(expected[i]) < 1e30;
+        double ours = counts ? expected[i] : 0, theirs = counts ? actual[i] : 0;
+        count += counts ? 1.0 : 0.0;
+        signal += ours * ours;
+        sum += ours;
+        noise += fabs(theirs) < INFINITY ? (theirs - ours) * (theirs - ours) : INFINITY;
+        actual_sum += theirs;
+        actual_squares += theirs * theirs;
+    }
+    sums->count += count;
+    sums->signal += signal;
+    sums->sum += sum;
+    sums->noise += noise;
+    sums->actual_sum += actual_sum;
+    sums->actual_squares += actual_squares;
 }
 
-static double log_sum_exp(const double *scores, size_t count, size_t *best) {
-    double total = 0;
-    for (size_t i = *best = 0; i < count; i++)
-        *best = scores[i] > scores[*best] ? i : *best;
-    for (size_t i = 0; i < count; i++)
-        total += exp(scores[i] - scores[*best]);
-    return scores[*best] + log(total);
+static size_t best_of(const double *scores, size_t count) {
+    size_t best = 0;
+    double highest = scores[0];
+    for (size_t i = 1; i < count; i++)
+        if (G_UNLIKELY(scores[i] > highest))
+            highest = scores[best = i];
+    return best;
+}
+
+/* Of exp(score - highest): the sum, and the sum of its products with the score's lead over the other. */
+QC_VECTORIZED static double sum_exponentials(const double *scores, const double *others, size_t count,
+                                             double highest, double *leads) {
+    double total = 0, lead = 0;
+#pragma omp simd reduction(+ : total, lead)
+    for (size_t i = 0; i < count; i++) {
+        double weight = qc_exp(scores[i] - highest);
+        total += weight;
+        lead += weight > 0 ? weight * (scores[i] - others[i]) : 0;
+    }
+    *leads = lead;
+    return total;
 }
 
 /* The token after that at `index`, if both are real; else QC_NONE. */
@@ -164,8 +191,11 @@ static int64_t token_after(const QcTargets *targets, QcShape scores, size_t inde
 
 static void add_position(QcPartSums *sums, const double *expected, const double *actual, size_t count,
                          int64_t next) {
-    size_t ours = 0, theirs = 0;
-    double our_total = log_sum_exp(expected, count, &ours), their_total = log_sum_exp(actual, count, &theirs);
+    size_t ours = best_of(expected, count), theirs = best_of(actual, count);
+    double leads,
+        their_total = actual[theirs] + log(sum_exponentials(actual, expected, count, actual[theirs], &leads));
+    double weights = sum_exponentials(expected, actual, count, expected[ours], &leads),
+           our_total = expected[ours] + log(weights);
     if (next >= 0 && (size_t)next < count) {
         sums->foretold++;
         sums->float_surprise += our_total - expected[next];
@@ -173,10 +203,8 @@ static void add_position(QcPartSums *sums, const double *expected, const double 
     }
     sums->positions++;
     sums->agreed += expected[theirs] == expected[ours] && !isnan(their_total);
-    for (size_t i = 0; i < count; i++)
-        if (exp(expected[i] - our_total) > 0)
-            sums->divergence +=
-                exp(expected[i] - our_total) * (expected[i] - our_total - actual[i] + their_total);
+    if (!isnan(our_total))
+        sums->divergence += MAX(0, leads / weights - our_total + their_total);
 }
 
 /* A sentence's embedding is the mean of its tokens' hidden states. */
@@ -230,8 +258,8 @@ void qc_gauge_add(const QcGauge *gauge, const QcTargets *targets, int output, co
         qc_tensor_read(actual, first, length, ours + run);
         if (kind == QC_PART_TOKENS)
             add_position(&sums[whole], ours, ours + run, length, token_after(targets, shape, first / run));
-        for (size_t i = 0; i < length; i++) {
-            add_element(&sums[whole], ours[i], ours[run + i]);
+        add_elements(&sums[whole], ours, ours + run, length);
+        for (size_t i = 0; (kind == QC_PART_CLASSES || origins) && i < length; i++) {
             sums[whole].positions += kind == QC_PART_CLASSES;
             sums[whole].agreed += kind == QC_PART_CLASSES && ours[i] == ours[run + i];
             int origin =
@@ -241,7 +269,7 @@ void qc_gauge_add(const QcGauge *gauge, const QcTargets *targets, int output, co
                  p++)
                 part = (size_t)p;
             if (gauge->parts[part].value == origin && !gauge->parts[part].whole)
-                add_element(&sums[part], ours[i], ours[run + i]);
+                add_elements(&sums[part], &ours[i], &ours[run + i], 1);
         }
     }
 }

@@ -223,31 +223,55 @@ bool qc_padding_has_positions(const QcPadding *padding, int value, QcShape shape
            (!padding->real || shape.dims[0] == padding->real->shape.dims[0]);
 }
 
+static void add_real_spans(const QcPadding *padding, Layout layout, int64_t row, int axis, size_t first,
+                           GArray *spans) {
+    int64_t size = layout.shape.dims[axis];
+    size_t run = qc_shape_product(layout.shape, axis + 1, layout.shape.rank);
+    bool is_last = layout.axes >> (axis + 1) == 0;
+    for (int64_t start = 0, end = 0; start < size; start = MAX(end, start + 1)) {
+        for (end = start; end < size && (is_last || end == start) &&
+                          (!(layout.axes & 1U << axis) || is_real_along(padding, row, size, end));)
+            end++;
+        if (is_last)
+            qc_spans_add(spans, first + start * run, first + end * run);
+        else if (end > start)
+            add_real_spans(padding, layout, row, axis + 1, first + start * run, spans);
+    }
+}
+
+static GArray *real_spans(const QcPadding *padding, Layout layout) {
+    if (layout.axes == 0)
+        return NULL;
+    GArray *spans = g_array_new(FALSE, FALSE, sizeof(QcSpan));
+    size_t each = qc_shape_product(layout.shape, 1, layout.shape.rank);
+    for (int64_t i = 0; i < layout.shape.dims[0]; i++)
+        add_real_spans(padding, layout, i / (layout.shape.dims[0] / padding->real->shape.dims[0]), 1,
+                       i * each, spans);
+    return spans;
+}
+
+GArray *qc_padding_spans(const QcPadding *padding, int value, QcShape shape) {
+    return padding->any ? real_spans(padding, layout_of(padding, value, shape)) : NULL;
+}
+
 static QcTensor *fill(const QcPadding *padding, Layout layout, const QcTensor *tensor, double filler) {
-    if (layout.axes == 0 || tensor->count == 0)
+    g_autoptr(GArray) spans = tensor->count ? real_spans(padding, layout) : NULL;
+    if (!spans)
         return qc_tensor_ref(tensor);
-    QcShape shape = layout.shape;
-    int last = (int)g_bit_storage(layout.axes) - 1;
-    size_t run = qc_shape_product(shape, last + 1, shape.rank);
-    g_autofree double *fillers = g_new(double, run);
-    for (size_t i = 0; i < run; i++)
-        fillers[i] = filler;
     QcTensor *filled = qc_tensor_copy(tensor);
-    for (size_t first = 0; first < tensor->count; first += run) {
-        int64_t row = (int64_t)(first / (tensor->count / (size_t)padding->real->shape.dims[0])),
-                rest = (int64_t)(first / run);
-        bool real = true;
-        for (int axis = last; axis > 0; rest /= shape.dims[axis--])
-            real &= !(layout.axes & 1U << axis) ||
-                    is_real_along(padding, row, shape.dims[axis], rest % shape.dims[axis]);
-        if (!real)
-            qc_tensor_write(filled, first, run, fillers);
+    g_autoptr(QcTensor) one = qc_tensor_scalar(tensor->dtype, filler);
+    size_t size = qc_dtype_size(tensor->dtype);
+    for (guint i = 0; i <= spans->len; i++) {
+        size_t first = i > 0 ? g_array_index(spans, QcSpan, i - 1).end : 0,
+               end = i < spans->len ? g_array_index(spans, QcSpan, i).first : tensor->count;
+        qc_copy_strided((char *)filled->data + first * size, one->data, (int64_t)(end - first), 0,
+                        (int64_t)size);
     }
     return filled;
 }
 
 QcTensor *qc_padding_fill(const QcPadding *padding, int value, const QcTensor *tensor, double filler) {
-    bool may = padding->any && qc_dtype_is_float(tensor->dtype);
+    bool may = padding->any && qc_dtype_is_float(tensor->dtype) && !qc_dtype_is_packed(tensor->dtype);
     return fill(padding, may ? layout_of(padding, value, tensor->shape) : (Layout){0}, tensor, filler);
 }
 

@@ -2,7 +2,7 @@
  * of two axes that reaches a softmax over keys, and on the way passes no layer and indexes no table. */
 #pragma once
 
-#include "reference/graph/graph.h"
+#include "reports/stats/statistics.h"
 
 /* How a model takes its sequences. Each value may be QC_NONE. */
 typedef struct {
@@ -36,6 +36,8 @@ int64_t qc_padding_earlier_tokens(const QcPadding *padding,
 /* Whether the graph's value, in this shape, is [batch, length, ...]. */
 bool qc_padding_has_positions(const QcPadding *padding, int value, QcShape shape);
 
+/* The spans of the graph's value, in this shape, that are no padding; NULL if it has none. */
+GArray *qc_padding_spans(const QcPadding *padding, int value, QcShape shape);
 /* A tensor of the graph's value with `filler` at the padded positions; or itself, if it has none. */
 QcTensor *qc_padding_fill(const QcPadding *padding, int value, const QcTensor *tensor, double filler);
 /* For the scores or results of an attention: zeroes what padded queries give, on which sound attentions

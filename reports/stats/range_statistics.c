@@ -5,7 +5,7 @@
 #include "reference/tensor/simd.h"
 #include "reports/stats/statistics.h"
 
-enum { CHUNK = 1024, MAX_SLICES = 32, HISTOGRAM_SAMPLE = 4096 };
+enum { CHUNK = 1024, MAX_SLICES = 32, FIRST_SAMPLE = 2048, LATER_SAMPLE = 512 };
 
 typedef struct {
     double count, signal, min, max, nans, infinities, clipped, clip_noise;
@@ -66,22 +66,46 @@ static Extent join(Extent a, Extent b) {
         a.nans + b.nans,   a.infinities + b.infinities, a.clipped + b.clipped, a.clip_noise + b.clip_noise};
 }
 
-static Extent measure_tensor(const QcTensor *tensor, Limits limits) {
+QC_VECTORIZED static Extent measure_floats(const float *values, size_t count) {
+    double signal = 0;
+    float min = INFINITY, max = -INFINITY;
+#pragma omp simd reduction(+ : signal) reduction(min : min) reduction(max : max)
+    for (size_t i = 0; i < count; i++) {
+        signal += (double)values[i] * values[i];
+        min = values[i] < min ? values[i] : min;
+        max = values[i] > max ? values[i] : max;
+    }
+    return (Extent){.count = count, .signal = signal, .min = min, .max = max};
+}
+
+static Extent measure_span(const QcTensor *tensor, QcSpan span, Limits limits) {
+    Extent extent = NOTHING;
+    if (tensor->dtype == QC_F32 && isinf(limits.high)) {
+        extent = measure_floats((const float *)tensor->data + span.first, span.end - span.first);
+        if (isfinite(extent.signal))
+            return extent;
+        extent = NOTHING;
+    }
+    for (size_t first = span.first; first < span.end; first += CHUNK) {
+        double values[CHUNK];
+        size_t length = MIN((size_t)CHUNK, span.end - first);
+        qc_tensor_read(tensor, first, length, values);
+        extent = join(extent, measure_chunk(values, length, limits));
+    }
+    return extent;
+}
+
+static Extent measure_tensor(const QcTensor *tensor, Limits limits, const GArray *spans) {
     size_t count = 1;
     while (count < MAX_SLICES && count * QC_PARALLEL_ELEMENTS <= tensor->count)
         count *= 2;
     Extent slices[MAX_SLICES], whole = NOTHING;
 #pragma omp parallel for if (count > 1)
     for (size_t i = 0; i < count; i++) {
-        double values[CHUNK];
-        Extent extent = NOTHING;
-        size_t end = tensor->count * (i + 1) / count;
-        for (size_t first = tensor->count * i / count; first < end; first += CHUNK) {
-            size_t length = MIN((size_t)CHUNK, end - first);
-            qc_tensor_read(tensor, first, length, values);
-            extent = join(extent, measure_chunk(values, length, limits));
-        }
-        slices[i] = extent;
+        slices[i] = NOTHING;
+        for (QcSpan span = {.end = tensor->count * i / count};
+             qc_spans_next(spans, tensor->count * (i + 1) / count, &span);)
+            slices[i] = join(slices[i], measure_span(tensor, span, limits));
     }
     for (size_t i = 0; i < count; i++)
         whole = join(whole, slices[i]);
@@ -111,25 +135,37 @@ static void cover(QcRangeStats *stats) {
         double_span(stats, stats->min < stats->histogram_low);
 }
 
-static void sample_histogram(QcRangeStats *stats, const QcTensor *tensor) {
+static void sample_histogram(QcRangeStats *stats, const QcTensor *tensor, const GArray *spans,
+                             bool is_first) {
     double bins_per_unit = QC_HISTOGRAM_BINS / (stats->histogram_high - stats->histogram_low);
-    size_t taken = MIN(tensor->count, (size_t)HISTOGRAM_SAMPLE), stride = tensor->count / taken;
+    size_t taken = MIN(tensor->count, (size_t)(is_first ? FIRST_SAMPLE : LATER_SAMPLE)),
+           stride = tensor->count / taken;
     double weight = (double)tensor->count / taken;
+    QcSpan span = {0};
     for (size_t i = 0; i < taken; i++) {
         /* A fixed stride could keep to one column or channel, so each pick is moved within its stretch. */
         size_t jitter = ((uint32_t)(i * 2654435769U) * (uint64_t)stride) >> 32;
-        double value = qc_tensor_get(tensor, (size_t)(i * weight) + jitter);
-        double bin = (value - stats->histogram_low) * bins_per_unit;
-        if (isfinite(bin))
+        size_t index = (size_t)(i * weight) + jitter;
+        if (index >= span.end) {
+            span.end = index;
+            qc_spans_next(spans, tensor->count, &span);
+        }
+        double bin = (qc_tensor_get(tensor, index) - stats->histogram_low) * bins_per_unit;
+        if (index >= span.first && isfinite(bin))
             stats->histogram[(int)CLAMP(bin, 0, QC_HISTOGRAM_BINS - 1)] += weight;
     }
 }
 
 void qc_range_stats_add(QcRangeStats *stats, const QcTensor *tensor, QcQparams qparams) {
+    qc_range_stats_add_within(stats, tensor, qparams, NULL);
+}
+
+void qc_range_stats_add_within(QcRangeStats *stats, const QcTensor *tensor, QcQparams qparams,
+                               const GArray *spans) {
     Limits limits = {-INFINITY, INFINITY, 0};
     if (qparams.dtype != QC_UNDEFINED)
         limits = (Limits){qc_qparams_low(qparams), qc_qparams_high(qparams), qparams.scale / 2};
-    Extent extent = measure_tensor(tensor, limits);
+    Extent extent = measure_tensor(tensor, limits, spans);
     stats->nans += extent.nans;
     stats->infinities += extent.infinities;
     if (extent.count == 0)
@@ -141,7 +177,7 @@ void qc_range_stats_add(QcRangeStats *stats, const QcTensor *tensor, QcQparams q
     stats->clipped += extent.clipped;
     stats->clip_noise += extent.clip_noise;
     cover(stats);
-    sample_histogram(stats, tensor);
+    sample_histogram(stats, tensor, spans, stats->count == extent.count);
 }
 
 double qc_range_stats_clipped_percent(const QcRangeStats *stats) {

@@ -3,6 +3,7 @@
 #include "reports/stats/statistics.h"
 
 #include <math.h>
+#include <omp.h>
 #include <string.h>
 
 #include "reference/tensor/simd.h"
@@ -29,6 +30,30 @@ typedef struct {
 double qc_sqnr_db(double signal, double noise) {
     double db = 10 * log10(signal / noise);
     return isnan(db) ? NAN : CLAMP(db, -QC_MAX_SQNR_DB, QC_MAX_SQNR_DB);
+}
+
+void qc_spans_add(GArray *spans, size_t first, size_t end) {
+    QcSpan *last = spans->len ? &g_array_index(spans, QcSpan, spans->len - 1) : NULL;
+    if (last && last->end == first)
+        last->end = end;
+    else if (first < end)
+        g_array_append_vals(spans, &(QcSpan){first, end}, 1);
+}
+
+bool qc_spans_next(const GArray *spans, size_t end, QcSpan *span) {
+    guint low = 0, high = spans ? spans->len : 0;
+    while (low < high) {
+        guint middle = (low + high) / 2;
+        if (g_array_index(spans, QcSpan, middle).end <= span->end)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    QcSpan next = !spans             ? (QcSpan){0, end}
+                  : low < spans->len ? g_array_index(spans, QcSpan, low)
+                                     : (QcSpan){end, end};
+    *span = (QcSpan){MAX(next.first, span->end), MIN(next.end, end)};
+    return span->first < span->end;
 }
 
 typedef double Doubles __attribute__((vector_size(32)));
@@ -125,6 +150,82 @@ static SumBytes fastest_sum_bytes(void) {
     return sum_bytes;
 }
 
+enum { WIDE = 8, BLOCK_ROWS = 16 };
+typedef double Wide __attribute__((vector_size(WIDE * sizeof(double))));
+typedef int64_t WideBits __attribute__((vector_size(WIDE * sizeof(double))));
+
+typedef struct {
+    Wide signal, noise, reference_sum, error_sum, other_squares, worst;
+} WideSums;
+
+static inline __attribute__((always_inline)) void add_floats(WideSums *sums, const float *a, const float *b) {
+    Wide expected = {a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]},
+         real = {b[0], b[1], b[2], b[3], b[4], b[5], b[6], b[7]};
+    Wide error = real - expected, size = (Wide)((WideBits)error & INT64_MAX);
+    sums->signal += expected * expected;
+    sums->noise += error * error;
+    sums->reference_sum += expected;
+    sums->error_sum += error;
+    sums->other_squares += real * real;
+    for (int i = 0; i < WIDE; i++)
+        sums->worst[i] = size[i] > sums->worst[i] ? size[i] : sums->worst[i];
+}
+
+static inline __attribute__((always_inline)) Sums join_lanes(const WideSums *wide) {
+    Sums sums = {0};
+    for (int i = 0; i < WIDE; i++)
+        sums = (Sums){sums.signal + wide->signal[i],
+                      sums.noise + wide->noise[i],
+                      sums.reference_sum + wide->reference_sum[i],
+                      sums.error_sum + wide->error_sum[i],
+                      sums.other_squares + wide->other_squares[i],
+                      MAX(sums.max_abs_error, wide->worst[i])};
+    return sums;
+}
+
+QC_VECTORIZED static Sums sum_floats(const float *reference, const float *other, size_t count) {
+    WideSums wide = {0};
+    size_t whole = count / WIDE * WIDE;
+    for (size_t i = 0; i < whole; i += WIDE)
+        add_floats(&wide, reference + i, other + i);
+    float tails[2][WIDE] = {0};
+    for (size_t i = whole; i < count; i++) {
+        tails[0][i - whole] = reference[i];
+        tails[1][i - whole] = other[i];
+    }
+    if (whole < count)
+        add_floats(&wide, tails[0], tails[1]);
+    return join_lanes(&wide);
+}
+
+/* Whole rows with their channels along them. `columns` receives four arrays of sums, in the order of
+ * QcErrorStats. */
+QC_VECTORIZED static Sums sum_rows(const float *reference, const float *other, size_t rows, size_t width,
+                                   double *columns) {
+    WideSums all = {0};
+    for (size_t column = 0; column < width; column += WIDE) {
+        WideSums own = {.other_squares = all.other_squares, .worst = all.worst};
+        for (size_t at = column; at < rows * width; at += width)
+            add_floats(&own, reference + at, other + at);
+        memcpy(columns + column, &own.signal, sizeof(Wide));
+        memcpy(columns + width + column, &own.noise, sizeof(Wide));
+        memcpy(columns + 2 * width + column, &own.reference_sum, sizeof(Wide));
+        memcpy(columns + 3 * width + column, &own.error_sum, sizeof(Wide));
+        all = (WideSums){
+            all.signal + own.signal,       all.noise + own.noise, all.reference_sum + own.reference_sum,
+            all.error_sum + own.error_sum, own.other_squares,     own.worst};
+    }
+    return join_lanes(&all);
+}
+
+QC_VECTORIZED static void add_each(double *restrict sums, const double *terms, size_t count,
+                                   double *restrict counts, size_t channels, double more) {
+    for (size_t i = 0; i < count; i++)
+        sums[i] += terms[i];
+    for (size_t i = 0; i < channels; i++)
+        counts[i] += more;
+}
+
 /* For channels along the last axis, where each element of a run belongs to the next channel. */
 QC_VECTORIZED static void spread_run(QcErrorStats *stats, size_t channel, const double *reference,
                                      const double *other, size_t count, double scale, double zero) {
@@ -178,12 +279,30 @@ static Sums sum_as_doubles(QcErrorStats *stats, const Pair *pair, size_t channel
 static void sum_slice(QcErrorStats *stats, const Pair *pair, size_t first, size_t end) {
     bool by_runs = pair->channels && pair->run > 1;
     bool as_stored = by_runs && pair->reference->dtype == QC_F32 && pair->other->dtype == QC_U8;
+    bool floats = pair->reference->dtype == QC_F32 && pair->other->dtype == QC_F32 && pair->scale == 1 &&
+                  pair->zero == 0;
+    bool by_rows = floats && pair->channels && !by_runs && pair->channels % WIDE == 0;
+    g_autofree double *columns = by_rows ? g_new(double, 4 * pair->channels) : NULL;
     SumBytes sum_stored = fastest_sum_bytes();
     size_t span = !pair->channels ? end : by_runs ? pair->run : pair->channels;
-    for (size_t count = 0; first < end; first += count) {
+    for (size_t count = 0, by_rows_from = 0; first < end; first += count) {
         size_t channel = pair->channels ? first / pair->run % pair->channels : 0;
         count = MIN(MIN((size_t)CHUNK, end - first), span - first % span);
         Sums sums = {.noise = NAN};
+        const float *ours = (const float *)pair->reference->data + first,
+                    *theirs = (const float *)pair->other->data + first;
+        size_t rows = by_rows && channel == 0 && first >= by_rows_from
+                          ? MIN((end - first) / span, (size_t)BLOCK_ROWS)
+                          : 0;
+        if (rows > 0) {
+            sums = sum_rows(ours, theirs, rows, span, columns);
+            by_rows_from = isfinite(sums.noise) ? 0 : first + rows * span;
+            count = isfinite(sums.noise) ? rows * span : count;
+            if (isfinite(sums.noise))
+                add_each(stats->channel_signal, columns, 4 * span, stats->channel_count, span, (double)rows);
+        } else if (floats && (by_runs || !pair->channels)) {
+            sums = sum_floats(ours, theirs, count);
+        }
         if (as_stored)
             sums = sum_stored((const float *)pair->reference->data + first,
                               (const uint8_t *)pair->other->data + first, count, pair->scale, pair->zero);
@@ -209,13 +328,17 @@ static void sum_slice(QcErrorStats *stats, const Pair *pair, size_t first, size_
 }
 
 static size_t find_error(const Pair *pair, size_t first, double error) {
-    double reference[CHUNK], other[CHUNK];
-    size_t count = MIN((size_t)CHUNK, pair->reference->count - first);
-    qc_tensor_read(pair->reference, first, count, reference);
-    qc_tensor_read(pair->other, first, count, other);
-    for (size_t i = 0; i < count; i++)
-        if (fabs((other[i] - pair->zero) * pair->scale - reference[i]) == error)
-            return first + i;
+    size_t end = MIN(first + MAX((size_t)CHUNK, pair->run == 1 ? BLOCK_ROWS * pair->channels : 0),
+                     pair->reference->count);
+    for (size_t at = first; at < end; at += CHUNK) {
+        double reference[CHUNK], other[CHUNK];
+        size_t count = MIN((size_t)CHUNK, end - at);
+        qc_tensor_read(pair->reference, at, count, reference);
+        qc_tensor_read(pair->other, at, count, other);
+        for (size_t i = 0; i < count; i++)
+            if (fabs((other[i] - pair->zero) * pair->scale - reference[i]) == error)
+                return at + i;
+    }
     return first;
 }
 
@@ -227,8 +350,7 @@ static void merge(QcErrorStats *stats, const QcErrorStats *slice, const Pair *pa
     stats->other_squares += slice->other_squares;
     stats->product_sum += (slice->signal + slice->other_squares - slice->noise) / 2;
     stats->non_finite += slice->non_finite;
-    for (int64_t i = 0; i < QC_CHANNEL_SUMS * stats->channels; i++)
-        stats->channel_signal[i] += slice->channel_signal[i];
+    add_each(stats->channel_signal, slice->channel_signal, QC_CHANNEL_SUMS * stats->channels, NULL, 0, 0);
     if (slice->max_abs_error > stats->max_abs_error) {
         stats->max_abs_error = slice->max_abs_error;
         stats->worst_batch = stats->batches;
@@ -238,6 +360,11 @@ static void merge(QcErrorStats *stats, const QcErrorStats *slice, const Pair *pa
 
 double qc_error_stats_add(QcErrorStats *stats, const QcTensor *reference, const QcTensor *other,
                           QcQparams qparams, int channel_axis) {
+    return qc_error_stats_add_within(stats, reference, other, qparams, channel_axis, NULL);
+}
+
+double qc_error_stats_add_within(QcErrorStats *stats, const QcTensor *reference, const QcTensor *other,
+                                 QcQparams qparams, int channel_axis, const GArray *spans) {
     g_assert(reference->count == other->count);
     QcShape shape = reference->shape;
     int64_t channels = channel_axis >= 0 && channel_axis < shape.rank ? shape.dims[channel_axis] : 0;
@@ -254,11 +381,15 @@ double qc_error_stats_add(QcErrorStats *stats, const QcTensor *reference, const 
     while (count < MAX_SLICES && 2 * count * shortest <= reference->count)
         count *= 2;
     QcErrorStats slices[MAX_SLICES];
-#pragma omp parallel for if (count > 1)
+    size_t unit = pair.run == 1 ? MAX(pair.channels, 1) : 1, units = reference->count / unit;
+#pragma omp parallel for schedule(                                                                           \
+    static, spans ? 1 : (count + omp_get_max_threads() - 1) / omp_get_max_threads()) if (count > 1)
     for (size_t i = 0; i < count; i++) {
         QcErrorStats slice = {0};
         qc_error_stats_set_channels(&slice, stats->channels);
-        sum_slice(&slice, &pair, reference->count * i / count, reference->count * (i + 1) / count);
+        for (QcSpan span = {.end = units * i / count * unit};
+             qc_spans_next(spans, units * (i + 1) / count * unit, &span);)
+            sum_slice(&slice, &pair, span.first, span.end);
         slices[i] = slice;
     }
     double noise = 0;
@@ -280,6 +411,18 @@ void qc_error_stats_set_channels(QcErrorStats *stats, int64_t channels) {
     for (int i = 0; i < QC_CHANNEL_SUMS; i++)
         *arrays[i] = sums ? sums + i * channels : NULL;
     stats->channels = channels;
+}
+
+QcErrorStats qc_error_stats_of_reference(const QcErrorStats *measured) {
+    QcErrorStats stats = {measured->count,  measured->signal, .reference_sum = measured->reference_sum,
+                          measured->signal, measured->signal, .batches = measured->batches};
+    qc_error_stats_set_channels(&stats, measured->channels);
+    for (int64_t c = 0; c < stats.channels; c++) {
+        stats.channel_signal[c] = measured->channel_signal[c];
+        stats.channel_reference_sum[c] = measured->channel_reference_sum[c];
+        stats.channel_count[c] = measured->channel_count[c];
+    }
+    return stats;
 }
 
 void qc_error_stats_clear(QcErrorStats *stats) {

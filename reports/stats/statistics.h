@@ -9,6 +9,15 @@
 
 double qc_sqnr_db(double signal, double noise); /* within 200 dB either way; NAN if both are 0 */
 
+/* Arrays of these, which rise and do not touch, say which elements count. NULL stands for all. */
+typedef struct {
+    size_t first, end;
+} QcSpan;
+
+void qc_spans_add(GArray *spans, size_t first, size_t end); /* joins it to the last, if they touch */
+/* The next stretch that counts between span->end and `end`. Start with span->end at the first element. */
+bool qc_spans_next(const GArray *spans, size_t end, QcSpan *span);
+
 /* The error of one tensor against the reference, over all batches. */
 typedef struct {
     double count, signal, noise; /* elements, sum of reference^2, sum of error^2 */
@@ -35,6 +44,10 @@ typedef struct {
  * this batch's own sum of error^2. Start from a zeroed struct. */
 double qc_error_stats_add(QcErrorStats *stats, const QcTensor *reference, const QcTensor *other,
                           QcQparams qparams, int channel_axis);
+double qc_error_stats_add_within(QcErrorStats *stats, const QcTensor *reference, const QcTensor *other,
+                                 QcQparams qparams, int channel_axis, const GArray *spans);
+/* Those of the reference of `measured`, held against itself. */
+QcErrorStats qc_error_stats_of_reference(const QcErrorStats *measured);
 void qc_error_stats_clear(QcErrorStats *stats);
 void qc_error_stats_set_channels(QcErrorStats *stats, int64_t channels); /* their sums start at zero */
 double qc_error_stats_max_abs(const QcErrorStats *stats);                /* NAN if nothing was compared */
@@ -59,6 +72,8 @@ typedef struct {
 
 /* With QC_UNQUANTIZED nothing counts as clipped. Start from a zeroed struct. */
 void qc_range_stats_add(QcRangeStats *stats, const QcTensor *tensor, QcQparams qparams);
+void qc_range_stats_add_within(QcRangeStats *stats, const QcTensor *tensor, QcQparams qparams,
+                               const GArray *spans);
 double qc_range_stats_clipped_percent(const QcRangeStats *stats);
 
 /* Of an element of a row-major tensor; qc_shape_text prints them. */

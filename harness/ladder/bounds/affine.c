@@ -210,19 +210,24 @@ double qc_affine_scale(const QcAffine *affine, int64_t channel) {
                : NAN;
 }
 
-/* The source's own bytes, unless the layer wants them in another order. */
-static QcTensor *weight_for(const QcAffine *affine, const QcAffine *source) {
+/* The source's own bytes, unless the layer wants them in another order than a Transpose gives. */
+static int add_weight(QcGraph *graph, const QcAffine *affine, const QcAffine *source) {
     const QcRows *to = &affine->rows, *from = &source->rows;
     QcShape shape = affine->weight.stored->shape;
     g_autoptr(QcTensor) real = source->weight.scale ? qc_parameter_real(&source->weight, QC_F32)
                                                     : qc_tensor_ref(source->weight.stored);
     if (to->run == from->run && to->per_group == from->per_group)
-        return qc_tensor_reshape(real, shape);
+        return qc_graph_add_constant(graph, "weight", qc_tensor_reshape(real, shape));
+    if (qc_parameter_is_streamed(&source->weight) && shape.rank == 2 &&
+        source->weight.stored == source->rows.parameter.stored && source->graph != affine->graph)
+        return qc_graph_apply(graph, "Transpose", "turned",
+                              QC_IDS(qc_graph_add_constant(graph, "weight", qc_tensor_ref(real))))
+            ->outputs[0];
     QcTensor *weight = qc_tensor_empty(real->dtype, shape);
     for (int64_t c = 0; c < to->count; c++)
         for (int64_t i = 0; i < to->width; i++)
             qc_tensor_set(weight, qc_rows_index(to, c, i), qc_tensor_get(real, qc_rows_index(from, c, i)));
-    return weight;
+    return qc_graph_add_constant(graph, "weight", weight);
 }
 
 static int per_channel(QcGraph *graph, const QcAffine *affine, const double *values) {
@@ -231,9 +236,9 @@ static int per_channel(QcGraph *graph, const QcAffine *affine, const double *val
 }
 
 void qc_affine_append(QcGraph *graph, const QcAffine *affine, const QcAffine *source) {
-    int product = qc_graph_add_value(graph, "product");
+    int product = qc_graph_add_value(graph, "product"), weight = add_weight(graph, affine, source);
     QcNode *core = qc_graph_copy_node(graph, affine->core);
-    core->inputs[1] = qc_graph_add_constant(graph, "weight", weight_for(affine, source));
+    core->inputs[1] = weight;
     core->n_inputs = 2;
     qc_node_remove_attribute(core, "alpha");
     qc_node_remove_attribute(core, "beta");

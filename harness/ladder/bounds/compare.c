@@ -4,7 +4,7 @@
 #include "harness/ladder/bounds/form.h"
 #include "reference/tensor/simd.h"
 
-enum { TILE_ROWS = 16 };
+enum { TILE_ROWS = 32 };
 
 /* In steps: how near a tie a weight may be rounded either way, by a tool that divides in another order. */
 static const double TIE_WINDOW = 1e-3;
@@ -95,19 +95,20 @@ static RowVerdict judge_row(const QcComparison *comparison, int64_t c, const dou
     if (row_is_close(expected, actual, steps, width, relative_tolerance(comparison->actual->format),
                      &verdict))
         return verdict;
+    bool in_block = comparison->actual->weight.block > 0;
     double low = 0, high = 0;
-    for (size_t i = 0; i < width; i++) {
-        low = fmin(low, actual[i]);
-        high = fmax(high, actual[i]);
+    for (size_t i = 0; !in_block && i < width; i++) {
+        low = MIN(actual[i], low);
+        high = MAX(actual[i], high);
     }
     for (size_t i = 0; i < width; i++) {
-        double difference = fabs(actual[i] - expected[i]),
-               allowed = qc_weight_tolerance(comparison, c, expected[i], steps[i]);
-        verdict.nearest_noise += steps[i] > 0 ? pow(remainder(expected[i], steps[i]), 2) : 0;
+        double difference = fabs(actual[i] - expected[i]);
+        if (G_LIKELY(difference < steps[i] / 2 && steps[i] < INFINITY))
+            continue;
+        double allowed = qc_weight_tolerance(comparison, c, expected[i], steps[i]);
         if (difference <= allowed && isfinite(allowed))
             continue;
         /* A symmetric block's range is one level short on one side, so what that pins is only rounding. */
-        bool in_block = comparison->actual->weight.block > 0;
         if (in_block && difference <= 2 * allowed &&
             is_pinned(comparison->actual, c, (int64_t)i, expected[i], actual[i]))
             continue;
@@ -122,6 +123,9 @@ static RowVerdict judge_row(const QcComparison *comparison, int64_t c, const dou
             verdict.allowed = isfinite(allowed) ? allowed : 0;
         }
     }
+    for (size_t i = 0; !(verdict.difference <= verdict.allowed) && i < width; i++)
+        verdict.nearest_noise +=
+            steps[i] > 0 ? pow(expected[i] - rint(expected[i] / steps[i]) * steps[i], 2) : 0;
     return verdict;
 }
 
@@ -183,19 +187,28 @@ const QcNode *qc_counterpart(const QcGraph *own, const QcNode *node, const QcGra
     return NULL;
 }
 
-/* Whether they agree; if not, *odd has the worst element. */
-static bool constant_agrees(const QcParameter *actual, const QcTensor *expected, QcOddConstant *odd) {
-    *odd = (QcOddConstant){.actual = *actual, .expected = expected};
-    if (!actual->scale && qc_tensor_equal(actual->stored, expected))
-        return true;
+typedef struct {
+    double signal, noise, difference, allowed;
+} StretchVerdict;
+
+static StretchVerdict judge_stretch(const QcParameter *actual, const QcTensor *expected, size_t first,
+                                    bool rounded) {
+    size_t count = MIN((size_t)QC_CHUNK, expected->count - first);
+    double expecteds[QC_CHUNK], actuals[QC_CHUNK], steps[QC_CHUNK] = {0};
+    qc_tensor_read(expected, first, count, expecteds);
+    qc_parameter_read(actual, first, count, actuals, rounded ? steps : NULL);
     const QcFormat *format = qc_parameter_format(actual);
     double levels = qc_format(actual->stored->dtype)->bits < format->bits
                         ? qc_format_levels(qc_format(actual->stored->dtype))
                         : 0;
-    bool rounded = qc_parameter_is_rounded(actual);
-    for (size_t i = 0; i < expected->count; i++) {
-        double ours = qc_tensor_get(expected, i), theirs = 0, step = 0;
-        qc_parameter_read(actual, i, 1, &theirs, rounded ? &step : NULL);
+    RowVerdict sums;
+    bool close = row_is_close(expecteds, actuals, steps, count, relative_tolerance(format), &sums) &&
+                 isfinite(sums.noise);
+    StretchVerdict verdict = {sums.signal, sums.noise};
+    for (size_t i = first; !close && i < first + count; i++) {
+        double ours = expecteds[i - first], theirs = actuals[i - first], step = steps[i - first];
+        if (G_LIKELY(fabs(ours - theirs) < step / 2))
+            continue;
         /* One number that sets its own scale is exact, unless that scale leaves it just past the last level.
          */
         bool any_rule =
@@ -211,11 +224,35 @@ static bool constant_agrees(const QcParameter *actual, const QcTensor *expected,
         double difference = ours == theirs || stands_for_mask || constant_is_pinned(actual, i, ours, theirs)
                                 ? 0
                                 : fabs(ours - theirs);
-        if (!(difference <= allowed && isfinite(difference)) && !(difference <= odd->difference)) {
-            odd->difference = isnan(difference) ? INFINITY : difference;
-            odd->allowed = allowed;
+        if (!(difference <= allowed && isfinite(difference)) && !(difference <= verdict.difference)) {
+            verdict.difference = isnan(difference) ? INFINITY : difference;
+            verdict.allowed = allowed;
         }
     }
+    return verdict;
+}
+
+/* Whether they agree; if not, *odd has the worst element. */
+static bool constant_agrees(const QcParameter *actual, const QcTensor *expected, QcOddConstant *odd) {
+    *odd = (QcOddConstant){.actual = *actual, .expected = expected};
+    if (!actual->scale && qc_tensor_equal(actual->stored, expected))
+        return true;
+    bool rounded = qc_parameter_is_rounded(actual);
+    size_t count = (expected->count + QC_CHUNK - 1) / QC_CHUNK;
+    g_autofree StretchVerdict *verdicts = g_new(StretchVerdict, count + 1);
+#pragma omp parallel for if (expected->count > QC_PARALLEL_ELEMENTS)
+    for (size_t i = 0; i < count; i++)
+        verdicts[i] = judge_stretch(actual, expected, i * QC_CHUNK, rounded);
+    double signal = 0, noise = 0;
+    for (size_t i = 0; i < count; i++) {
+        signal += isfinite(verdicts[i].noise) ? verdicts[i].signal : 0;
+        noise += isfinite(verdicts[i].noise) ? verdicts[i].noise : 0;
+        if (verdicts[i].difference > odd->difference) {
+            odd->difference = verdicts[i].difference;
+            odd->allowed = verdicts[i].allowed;
+        }
+    }
+    odd->sqnr_db = qc_sqnr_db(signal, noise);
     return odd->difference == 0;
 }
 
@@ -227,21 +264,25 @@ static const QcTensor *source_constant(const QcGraph *source, const QcNode *node
 /* The source's constant for this operand: the one in the same place, unless another one fits and it does not.
  */
 static const QcTensor *match_constant(QcComparison *comparison, const QcGraph *source, const QcNode *node,
-                                      int operand, const QcParameter *actual) {
+                                      int operand, const QcParameter *actual, double *sqnr_db) {
     const QcNode *twin = qc_counterpart(comparison->form, node, source);
     size_t count = actual->stored->count;
     const QcTensor *placed =
         twin && twin->op == node->op ? source_constant(source, twin, operand, count) : NULL;
     if (!placed && qc_node_has(node, QC_OP_ARITHMETIC) && !qc_node_has(node, QC_OP_ORDERED) && twin)
         placed = source_constant(source, twin, 1 - operand, count);
-    QcOddConstant odd, other;
-    if (placed && constant_agrees(actual, placed, &odd))
+    QcOddConstant odd = {0}, other;
+    bool agrees = placed && constant_agrees(actual, placed, &odd);
+    *sqnr_db = odd.sqnr_db;
+    if (agrees)
         return placed;
     for (int n = 0; n < source->n_nodes; n++) {
         for (int i = 0; (!placed || source->nodes[n] != twin) && i < source->nodes[n]->n_inputs; i++) {
             const QcTensor *constant = source_constant(source, source->nodes[n], i, count);
-            if (constant && constant_agrees(actual, constant, &other))
+            if (constant && constant_agrees(actual, constant, &other)) {
+                *sqnr_db = other.sqnr_db;
                 return constant;
+            }
         }
     }
     if (placed && comparison->n_odd++ == 0) {
@@ -253,19 +294,12 @@ static const QcTensor *match_constant(QcComparison *comparison, const QcGraph *s
 }
 
 static void note_rounding(QcComparison *comparison, const QcNode *reader, int operand,
-                          const QcParameter *actual, const QcTensor *expected) {
+                          const QcParameter *actual, const QcTensor *expected, double sqnr) {
     if (actual->scale ? actual->stored->dtype == QC_I32 : actual->stored->dtype == expected->dtype)
         return;
     QcTensor *ours = qc_tensor_reshape(expected, actual->stored->shape);
     g_hash_table_insert(comparison->originals, (void *)actual->stored, ours);
-    if (!actual->scale)
-        return;
-    g_autoptr(QcTensor) theirs = qc_parameter_real(actual, QC_F32);
-    QcErrorStats stats = {0};
-    qc_error_stats_add(&stats, ours, theirs, QC_UNQUANTIZED, QC_NONE);
-    double sqnr = qc_error_stats_sqnr_db(&stats);
-    qc_error_stats_clear(&stats);
-    if (sqnr < (comparison->coarsest.reader ? comparison->coarsest.sqnr_db : INFINITY))
+    if (actual->scale && sqnr < (comparison->coarsest.reader ? comparison->coarsest.sqnr_db : INFINITY))
         comparison->coarsest = (QcCoarseConstant){reader, operand, sqnr};
 }
 
@@ -276,9 +310,10 @@ static void restore_constants(QcComparison *comparison, const QcGraph *source, c
         QcParameter actual;
         if (!qc_real_parameter_of(comparison->form, node->inputs[i], &actual))
             continue;
-        const QcTensor *expected = match_constant(comparison, source, node, i, &actual);
+        double sqnr_db = NAN;
+        const QcTensor *expected = match_constant(comparison, source, node, i, &actual, &sqnr_db);
         if (expected) {
-            note_rounding(comparison, node, i, &actual, expected);
+            note_rounding(comparison, node, i, &actual, expected, sqnr_db);
             copy->inputs[i] = qc_graph_add_constant(restored, "constant",
                                                     qc_tensor_reshape(expected, actual.stored->shape));
         } else {
@@ -314,6 +349,14 @@ QcComparison *qc_compare_parameters(const QcGraph *source, const QcGraph *form) 
     }
     comparison->restored = qc_graph_prune(restored);
     return comparison;
+}
+
+QcComparison *qc_subject_comparison(QcNodeCheck *node) {
+    if (!g_datalist_get_data(&node->memos, "comparison"))
+        g_datalist_set_data_full(&node->memos, "comparison",
+                                 qc_compare_parameters(node->segment->source, node->segment->bare),
+                                 (GDestroyNotify)qc_comparison_free);
+    return g_datalist_get_data(&node->memos, "comparison");
 }
 
 bool qc_parameters_agree(const QcComparison *comparison) {

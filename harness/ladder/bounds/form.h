@@ -20,7 +20,7 @@ typedef struct {
     int operand;
     QcParameter actual;
     const QcTensor *expected;
-    double difference, allowed;
+    double difference, allowed, sqnr_db;
 } QcOddConstant;
 
 /* Of the quantized ones that do not differ, the one that rounding costs most. */
@@ -53,6 +53,7 @@ typedef struct {
 
 /* compare.c */
 QcComparison *qc_compare_parameters(const QcGraph *source, const QcGraph *form);
+QcComparison *qc_subject_comparison(QcNodeCheck *node); /* of its bare subject; made once, and lent */
 void qc_comparison_free(QcComparison *comparison);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcComparison, qc_comparison_free)
 bool qc_parameters_agree(const QcComparison *comparison);

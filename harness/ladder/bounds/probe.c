@@ -1,6 +1,7 @@
 #include "harness/ladder/bounds/probe.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "reference/kernels/base/eval.h"
 #include "reference/tensor/simd.h"
@@ -14,9 +15,12 @@ static const double FAR_OUT = 16;
 static QcFrame *inputs_for(const QcProbe *probe, const QcGraph *graph) {
     const QcGraph *reference = probe->check->pipeline->reference;
     QcFrame *inputs = qc_frame_new(graph->n_inputs);
-    for (int i = 0; i < graph->n_inputs; i++)
-        inputs->at[i] = qc_tensor_ref(
-            probe->floats->at[qc_graph_find_value(reference, graph->values[graph->inputs[i]]->name)]);
+    for (int i = 0; i < graph->n_inputs; i++) {
+        int value = qc_graph_find_value(reference, graph->values[graph->inputs[i]]->name);
+        inputs->at[i] =
+            qc_tensor_ref(probe->floats->at[value] ? probe->floats->at[value]
+                                                   : qc_tape_get(probe->check->tape, value, NULL));
+    }
     return inputs;
 }
 
@@ -42,7 +46,7 @@ QcTensor *qc_replay(const QcProbe *probe, const QcGraph *graph, GError **error) 
     g_autoptr(QcReaders) readers = qc_readers_new(graph);
     for (int n = 0; n < graph->n_nodes; n++) {
         const QcNode *node = graph->nodes[n];
-        if (!qc_node_eval(node, values, QC_IN_DOUBLE, error))
+        if (!qc_graph_node_eval(graph, node, values, QC_IN_DOUBLE, error))
             return NULL;
         for (int i = 0; i < node->n_inputs; i++)
             if (node->inputs[i] != QC_NONE && qc_readers_sole(readers, node->inputs[i]) == n)
@@ -160,6 +164,20 @@ QC_VECTORIZED static void clamp_all(const double *values, double *clamped, size_
                                     double high) {
     for (size_t i = 0; i < count; i++)
         clamped[i] = clamp(values[i], low, high);
+}
+
+QcTensor *qc_pick_rows(const QcTensor *tensor, const GArray *rows) {
+    QcShape shape = tensor->shape;
+    size_t length = shape.dims[shape.rank - 2],
+           bytes = shape.dims[shape.rank - 1] * qc_dtype_size(tensor->dtype);
+    shape.dims[shape.rank - 2] = rows->len;
+    QcTensor *picked = qc_tensor_empty(tensor->dtype, shape);
+    for (size_t row = 0; row < qc_shape_product(shape, 0, shape.rank - 1); row++)
+        memcpy((char *)picked->data + row * bytes,
+               (const char *)tensor->data +
+                   (row / rows->len * length + g_array_index(rows, int64_t, row % rows->len)) * bytes,
+               bytes);
+    return picked;
 }
 
 QcTensor *qc_clamp(const QcTensor *tensor, double low, double high) {

@@ -11,6 +11,7 @@ typedef struct {
     QcTensor *expected;    /* the source nodes' output */
     double typical;        /* its mean magnitude */
     bool made_up;          /* `floats` is from qc_probe_inputs */
+    const GArray *rows;    /* if only these of its rows are in `floats`; else NULL */
 } QcProbe;
 
 /* Replays the source, and sets `expected` and `typical`. */
@@ -45,6 +46,8 @@ void qc_add_error(QcErrorStats *stats, const QcProbe *probe, const QcTensor *fro
 double qc_energy(const QcTensor *tensor);
 double qc_distance(const QcTensor *a, const QcTensor *b); /* the sum of squared differences */
 double qc_mean_magnitude(const QcTensor *tensor);
+QcTensor *qc_pick_rows(const QcTensor *tensor,
+                       const GArray *rows); /* of any dtype; along the last axis but one */
 QcTensor *qc_clamp(const QcTensor *tensor, double low, double high);
 
 /* The reference's values, with this node's inputs replaced by made-up ones that span all that each can hold,

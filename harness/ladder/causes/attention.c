@@ -56,6 +56,11 @@ static QcGraph *join_segments(const QcCheck *check, int attention, bool of_subje
     return whole;
 }
 
+/* With all its rows, however few the node was given. */
+static QcFrame *replay_whole(const QcProbe *probe, const QcGraph *whole) {
+    return qc_replay_values(&(QcProbe){probe->check, probe->node, qc_tape_values(probe->check->tape)}, whole);
+}
+
 /* Only as far as the scores: with other heads, what follows may not even run. */
 static Side replay_side(const QcProbe *probe, int attention, bool of_subject) {
     g_autoptr(QcGraph) whole = join_segments(probe->check, attention, of_subject);
@@ -66,7 +71,7 @@ static Side replay_side(const QcProbe *probe, int attention, bool of_subject) {
         return (Side){0};
     whole->outputs[0] = whole->nodes[softmax]->inputs[0];
     Side side = {qc_graph_prune(whole)};
-    side.values = qc_replay_values(probe, side.graph);
+    side.values = replay_whole(probe, side.graph);
     const QcTensor *scores = side.values ? side.values->at[side.graph->outputs[0]] : NULL;
     side.scores =
         scores && scores->shape.rank > 2 && scores->count > 0 ? qc_scores_with_keys_hidden(scores) : NULL;
@@ -222,7 +227,7 @@ static char *find_difference(const QcForm *form, const Side *ours, const Side *t
 }
 
 static QcTensor *result_of(const QcProbe *probe, const QcGraph *whole) {
-    g_autoptr(QcFrame) values = qc_replay_values(probe, whole);
+    g_autoptr(QcFrame) values = replay_whole(probe, whole);
     return values ? qc_tensor_cast(values->at[whole->outputs[0]], QC_F64) : NULL;
 }
 

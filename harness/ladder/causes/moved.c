@@ -81,16 +81,34 @@ static QcObservation *report(const QcForm *form, const char *rule, const QcGraph
     return seen;
 }
 
+/* The node's inputs as the subject's own run has them. */
+static QcFrame *own_inputs(const QcProbe *probe) {
+    QcCheck *check = probe->check;
+    const GArray *inputs = probe->node->segment->inputs;
+    QcFrame *values = qc_frame_copy(probe->floats);
+    for (guint i = 0; i < inputs->len; i++) {
+        int value = g_array_index(inputs, int, i), twin = check->pairing->twin[value];
+        const QcTensor *held = qc_tape_get(qc_check_own_tape(check), value, NULL),
+                       *ours = probe->floats->at[twin];
+        g_autoptr(QcTensor) real =
+            held ? qc_as_reference(&check->pairing->views[value], held, ours->dtype) : NULL;
+        bool is_cut = real && probe->rows && !qc_shape_equal(ours->shape, real->shape) &&
+                      qc_shape_equal(qc_tape_shape(check->tape, twin), real->shape);
+        if (real)
+            qc_frame_take(values, twin, is_cut ? qc_pick_rows(real, probe->rows) : qc_tensor_ref(real));
+    }
+    return values;
+}
+
 void qc_observe_moves(const QcForm *form) {
     const char *rule = NULL;
-    QcCheck *check = form->probe->check;
     QcNodeCheck *node = form->probe->node;
     g_autoptr(QcGraph) plain = rounded_plainly(form, &rule);
     node->moved = node->moved ? node->moved : report(form, rule, plain);
-    check->own = check->own ? check->own : qc_check_own_run(check, form->probe->floats, NULL);
+    g_autoptr(QcFrame) own = own_inputs(form->probe);
     for (int run = 0; run < 2; run++) {
         QcProbe fed = *form->probe;
-        fed.floats = run && check->own ? check->own : fed.floats;
+        fed.floats = run ? own : fed.floats;
         for (int i = 0; i < 2; i++) {
             g_autoptr(QcTensor) output = qc_replay(&fed, i ? plain : form->graph, NULL);
             if (output && qc_shape_equal(output->shape, fed.expected->shape))

@@ -116,6 +116,7 @@ void qc_check_free(QcCheck *check) {
         return;
     for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
         g_ptr_array_unref(node->seen);
+        g_datalist_clear(&node->memos);
         for (int i = 0; i < 4; i++)
             qc_error_stats_clear(&node->moved_errors[i / 2][i % 2]);
         g_ptr_array_unref(node->inner);
@@ -230,6 +231,18 @@ QcFrame *qc_subject_inputs(const QcCheck *check, const QcFrame *floats) {
     return inputs;
 }
 
+QcTape *qc_check_own_tape(QcCheck *check) {
+    enum { SLACK_BYTES = 64 << 20 };
+    g_autoptr(QcFrame) inputs = check->own ? NULL : qc_subject_inputs(check, qc_tape_values(check->tape));
+    return check->own = inputs ? qc_tape_new(check->pipeline->plan, inputs->at, SLACK_BYTES) : check->own;
+}
+
+QcTensor *qc_as_reference(const QcView *view, const QcTensor *held, QcDtype dtype) {
+    g_autoptr(QcTensor) aligned = qc_view_align(view, held);
+    return view->qparams.dtype == QC_UNDEFINED ? qc_tensor_cast(aligned, dtype)
+                                               : qc_dequantize(aligned, view->qparams, dtype);
+}
+
 QcFrame *qc_check_own_run(const QcCheck *check, const QcFrame *floats, GError **error) {
     g_autoptr(QcFrame) inputs = qc_subject_inputs(check, floats);
     g_autoptr(QcFrame) values =
@@ -238,14 +251,9 @@ QcFrame *qc_check_own_run(const QcCheck *check, const QcFrame *floats, GError **
     for (int n = 0; own && n < check->n_nodes; n++) {
         const QcSegment *segment = check->nodes[n].segment;
         QcDtype dtype = floats->at[segment->reference_value]->dtype;
-        g_autoptr(QcTensor) held = values->at[segment->subject_value]
-                                       ? qc_view_align(&segment->view, values->at[segment->subject_value])
-                                       : NULL;
-        if (held)
+        if (values->at[segment->subject_value])
             qc_frame_take(own, segment->reference_value,
-                          segment->view.qparams.dtype == QC_UNDEFINED
-                              ? qc_tensor_cast(held, dtype)
-                              : qc_dequantize(held, segment->view.qparams, dtype));
+                          qc_as_reference(&segment->view, values->at[segment->subject_value], dtype));
     }
     return own;
 }

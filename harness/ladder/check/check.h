@@ -4,6 +4,7 @@
 #include "harness/ladder/check/observation.h"
 #include "harness/ladder/check/policy.h"
 #include "harness/pairing.h"
+#include "reference/exec/tape.h"
 #include "reports/stats/attention.h"
 #include "reports/stats/padding.h"
 
@@ -34,8 +35,10 @@ struct QcNodeCheck {
     GPtrArray *inner; /* QcQuantizerUse of the quantizers inside it */
     char *unchecked;  /* why a rung was skipped */
     int replays;
-    bool by_output; /* its parameters had no counterparts, so only its output was judged */
-    bool misled;    /* it reads a tensor with the wrong qparams */
+    bool by_output;   /* its parameters had no counterparts, so only its output was judged */
+    bool misled;      /* it reads a tensor with the wrong qparams */
+    bool is_recorded; /* a recording has its tensor */
+    GData *memos;     /* what is worked out once for all its replays */
 
     /* Parameters that moved with no pattern. The errors are with them and with plain rounding, first on the
      * reference's tensors and then on those of the subject's own run. */
@@ -56,9 +59,10 @@ typedef struct {
     QcNodeCheck *nodes; /* by segment */
     GPtrArray *seen;    /* every QcObservation */
     QcSaturationWatch *saturation;
-    char *breakdown;        /* why a candidate could not run end to end; or NULL */
-    QcFrame *scratch;       /* of the reference's values, and empty between replays */
-    QcFrame *own;           /* qc_check_own_run of the batch that is being replayed, once it is needed */
+    char *breakdown;  /* why a candidate could not run end to end; or NULL */
+    QcFrame *scratch; /* of the reference's values, and empty between replays */
+    QcTape *tape,
+        *own; /* the batch at hand in the reference; and in the subject, once qc_check_own_tape needs it */
     QcLeaves *leaves;       /* NULL if the suite has none */
     QcAttentionRole *roles; /* by value of the reference */
     QcPadding padding;      /* of the batch at hand */
@@ -85,6 +89,9 @@ double qc_multiply_adds(const QcStep *step, const QcFrame *floats); /* of a floa
 
 /* The subject's inputs, given the reference's values. */
 QcFrame *qc_subject_inputs(const QcCheck *check, const QcFrame *floats);
+QcTape *qc_check_own_tape(QcCheck *check);
+/* What the subject holds for a segment's tensor, in the form of the reference's. */
+QcTensor *qc_as_reference(const QcView *view, const QcTensor *held, QcDtype dtype);
 /* The reference's values, each replaced by what the subject's own run has for it. */
 QcFrame *qc_check_own_run(const QcCheck *check, const QcFrame *floats, GError **error);
 

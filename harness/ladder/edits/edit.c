@@ -217,7 +217,8 @@ bool qc_edit_replay(const QcGraph *body, QcFrame *values, const QcEdit *edit, Qc
             continue;
         bool ran = edit->smooth && qc_node_has(node, QC_OP_QDQ)
                        ? run_spot(body, node, values, &(QcEdit){.smooth = true}, NULL)
-                       : qc_node_eval(node, values, QC_IN_DOUBLE, NULL);
+                   : edit->kind || edit->smooth ? qc_node_eval(node, values, QC_IN_DOUBLE, NULL)
+                                                : qc_graph_node_eval(body, node, values, QC_IN_DOUBLE, NULL);
         if (!ran)
             return false;
     }

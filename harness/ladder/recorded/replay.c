@@ -21,7 +21,16 @@ QcRecorded *qc_recorded_new(QcCheck *check, GError **error) {
     recorded->precision = declared == QC_WORKING_FORMAT ? NULL : declared;
     recorded->taps = g_array_new(FALSE, FALSE, sizeof(QcTap));
     g_array_set_clear_func(recorded->taps, clear_tap);
-    return qc_taps_bind(recorded, error) ? g_steal_pointer(&recorded) : NULL;
+    if (!qc_taps_bind(recorded, error))
+        return NULL;
+    for (guint i = 0; i < recorded->taps->len; i++) {
+        int twin = g_array_index(recorded->taps, QcTap, i).twin;
+        if (twin != QC_NONE && check->pairing->of_reference[twin] != QC_NONE)
+            check->nodes[check->pairing->of_reference[twin]].is_recorded = true;
+    }
+    for (int n = 0; n < check->n_nodes; n++)
+        check->nodes[n].is_recorded |= recorded->tap_of_node[n] != QC_NONE;
+    return g_steal_pointer(&recorded);
 }
 
 void qc_recorded_free(QcRecorded *recorded) {

@@ -138,7 +138,7 @@ static QcRungEnd judge_on_any_input(QcForm form) {
         alone_reads_a_moved_tensor(reference, form.graph, source))
         return QC_RUNG_HELD;
     g_autoptr(QcFrame) inputs = qc_probe_inputs(form.probe, form.graph);
-    g_auto(QcProbe) probe = {form.probe->check, form.probe->node, inputs, .made_up = true};
+    g_auto(QcProbe) probe = {form.probe->check, form.probe->node, inputs, .made_up = true, form.probe->rows};
     form.probe = &probe;
     QcResidual restored = qc_probe_begin(&probe, NULL) ? replay_restored(&form) : (QcResidual){true};
     return restored.agrees ? QC_RUNG_HELD : diagnose(&form, restored);
@@ -148,7 +148,8 @@ static void judge(const QcProbe *probe, const QcGraph *graph, QcRung rung) {
     QcNodeCheck *node = probe->node;
     const QcSegment *segment = node->segment;
     bool is_subject = rung == QC_RUNG_QUANTIZATION, first_look = node->replays == 0;
-    g_autoptr(QcComparison) comparison = qc_compare_parameters(segment->source, graph);
+    g_autoptr(QcComparison) of_fused = is_subject ? NULL : qc_compare_parameters(segment->source, graph);
+    QcComparison *comparison = is_subject ? qc_subject_comparison(node) : of_fused;
     QcForm form = {probe, graph, is_subject, window_for(segment, is_subject), comparison};
     QcResidual restored = replay_restored(&form);
     /* A ReLU inside the segment may have gone into the range of the quantizer after it. */

@@ -24,6 +24,20 @@ typedef struct {
     double largest, energy;
 } Violations;
 
+/* The mean, over stretches that are spread evenly if there are many. */
+static double usual_magnitude(const QcParameter *weight) {
+    enum { MOST_STRETCHES = 128 };
+    size_t count = weight->stored->count, stride = MAX((size_t)QC_CHUNK, count / MOST_STRETCHES), seen = 0;
+    double sum = 0, values[QC_CHUNK];
+    for (size_t first = 0; first < count; first += stride) {
+        QcTensor stretch = {QC_F64, .count = MIN((size_t)QC_CHUNK, count - first), values};
+        qc_parameter_read(weight, first, stretch.count, values, NULL);
+        sum += qc_mean_magnitude(&stretch) * (double)stretch.count;
+        seen += stretch.count;
+    }
+    return sum / (double)MAX(seen, 1);
+}
+
 /* An upper bound on the sum of |term| in any output of the step's first heavy operator. */
 static double largest_terms(const QcGraph *body, const QcFrame *values) {
     double terms = 0;
@@ -37,13 +51,15 @@ static double largest_terms(const QcGraph *body, const QcFrame *values) {
                                     : fmin(qc_tensor_max_abs(values->at[node->inputs[i]]), 1e6));
         if (!multiplies)
             continue;
-        const QcTensor *weight = values->at[node->inputs[1]];
-        g_autoptr(QcTensor) wide = qc_tensor_cast(weight, QC_F64);
+        QcParameter real;
+        if (!qc_parameter_of(body, node->inputs[1], &real))
+            real = (QcParameter){values->at[node->inputs[1]], .axis = QC_NONE};
+        const QcTensor *weight = real.stored;
         int axis = qc_layer_weight_axis(node, weight->shape.rank);
         double width = qc_node_has(node, QC_OP_BATCHED)
                            ? (double)weight->shape.dims[MAX(axis - 1, 0)]
                            : (double)weight->count / (double)MAX(weight->shape.dims[axis], 1);
-        terms += width * qc_mean_magnitude(wide) * qc_tensor_max_abs(values->at[node->inputs[0]]);
+        terms += width * usual_magnitude(&real) * qc_tensor_max_abs(values->at[node->inputs[0]]);
     }
     return terms;
 }

@@ -48,10 +48,10 @@ static QcTensor *descend_kernels(const QcProbe *probe, const QcFrame *shadow) {
     return unrounded;
 }
 
-void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats, const QcFrame *shadow,
-                       const QcTensor *actual) {
+void qc_ladder_descend(QcCheck *check, QcNodeCheck *node, const QcFrame *floats, const GArray *rows,
+                       const QcFrame *shadow, const QcTensor *actual) {
     g_autoptr(GError) problem = NULL;
-    g_auto(QcProbe) probe = {check, node, floats};
+    g_auto(QcProbe) probe = {check, node, floats, .rows = rows};
     if (!qc_probe_begin(&probe, &problem)) {
         node->unchecked = node->unchecked ? node->unchecked : g_strdup(problem->message);
         return;
@@ -111,6 +111,10 @@ static void note_rewrites(QcCheck *check) {
 
 void qc_ladder_finish(QcCheck *check) {
     for (QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++) {
+        for (QcRung rung = QC_RUNG_FUSION; node->segment->unchanged && rung < QC_RUNG_COUNT; rung++) {
+            qc_rung_ends(node, rung, QC_RUNG_HELD);
+            node->loss.signal = node->row->range.signal;
+        }
         qc_publish_loss(node);
         qc_weigh_moves(node);
         qc_check_fusion_missed(check, node);

@@ -1,8 +1,9 @@
 #include "harness/subject/job/job.h"
 
 #include "reference/onnx.h"
+#include "reports/render/terminal.h"
 
-/* Enough to keep the kernels busy, and few enough that every activation of a batch can stay in memory. */
+/* Enough to keep the kernels busy, and few enough for a batch's activations to stay in memory. */
 enum { BATCH_ELEMENTS = 200000, MAX_BATCH = 16 };
 
 static bool open_data(QcJob *job, bool calibrates, GError **error) {
@@ -62,14 +63,23 @@ bool qc_job_open_rest(QcJob *job, bool need_inputs, GError **error) {
         return false;
     if (!job->inputs)
         return !need_inputs || fail_without_data(suite, error);
+    QcBatch first;
+    if (qc_dataset_read(job->inputs, 0, 1, &first, NULL)) { /* or else the run says why not */
+        job->workload = qc_workload_of(job->model, &first);
+        qc_frame_free(first.inputs);
+    }
     return qc_dataset_labels(job->inputs, suite->labels, &job->labels, error);
 }
 
 QcJob *qc_job_open(const QcSuite *suite, bool need_inputs, GError **error) {
     g_autoptr(QcJob) job = g_new0(QcJob, 1);
     job->suite = suite;
+    qc_progress_show("loading", 0, 2);
     job->model = qc_suite_load_model(suite, error);
-    return job->model && qc_job_open_rest(job, need_inputs, error) ? g_steal_pointer(&job) : NULL;
+    qc_progress_show("loading", 1, 2);
+    bool opened = job->model && qc_job_open_rest(job, need_inputs, error);
+    qc_progress_show("loading", 2, 2);
+    return opened ? g_steal_pointer(&job) : NULL;
 }
 
 bool qc_job_check_files(const QcJob *job, GError **error) {
@@ -90,6 +100,7 @@ void qc_job_free(QcJob *job) {
     qc_tensor_unref(job->labels);
     qc_graph_free(job->candidate);
     g_free(job->candidate_flaw);
+    g_free(job->workload.elements);
     qc_graph_free(job->model);
     g_free(job);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/subject/job/recording.h"
+#include "harness/subject/job/workload.h"
 #include "harness/suite.h"
 #include "reports/store/result.h"
 
@@ -18,6 +19,7 @@ typedef struct {
     QcRecording *recording;
     const QcResult *baseline;
     const char *command;
+    QcWorkload workload;
 } QcJob;
 
 /* Opens what the suite names. With `need_inputs` false, a suite without data is no error. */

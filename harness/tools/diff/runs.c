@@ -320,6 +320,22 @@ static void say_outputs(const Comparison *comparison) {
     qc_table_append_to(table, comparison->diff->out, comparison->diff->colour);
 }
 
+static void say_unlogged(const Comparison *comparison) {
+    const GPtrArray *nodes = comparison->sides[0].result->nodes;
+    int unlogged = 0;
+    for (guint i = 0; i < nodes->len; i++) {
+        const char *tensor = ((const QcNodeResult *)nodes->pdata[i])->tensor;
+        g_autoptr(GArray) a = qc_log_batches(comparison->sides[0].log, tensor, "float");
+        g_autoptr(GArray) b = qc_log_batches(comparison->sides[1].log, tensor, "float");
+        unlogged += (a->len == 0 || b->len == 0) && qc_result_lookup(comparison->sides[1].index, tensor);
+    }
+    if (unlogged > 0)
+        qc_diff_say(
+            comparison->diff, "1;36", "note:",
+            "%d row%s compared by statistics alone, as a log leaves the elements out; --keep 1 logs them",
+            unlogged, unlogged == 1 ? " was" : "s were");
+}
+
 static void say_all(const Comparison *comparison) {
     QcDiff *diff = comparison->diff;
     int diverging = count_diverging(comparison), rows = (int)comparison->rows->len;
@@ -337,6 +353,8 @@ static void say_all(const Comparison *comparison) {
     if (!has_logs(comparison))
         qc_diff_say(diff, "1;36", "note:", "%s has no log, so a small change in one channel can go unseen",
                     comparison->sides[0].log ? diff->options->b : diff->options->a);
+    else
+        say_unlogged(comparison);
     if (diverging)
         qc_diff_say(diff, "1;31", "DIFFERENT", "%d of %d rows, first at %s", diverging, rows, first->tensor);
     else

@@ -134,6 +134,9 @@ static bool add_step(Stepwise *self, QcFrame *constants, const bool *varies, int
     if (!step->kernel) {
         step->n_reads = node->n_inputs;
         step->reads = g_memdup2(node->inputs, node->n_inputs * sizeof(int));
+        int streamed = qc_streamed_operand(self->body, node);
+        if (streamed != QC_NONE && qc_graph_producer(self->body, node->inputs[streamed]))
+            step->reads[streamed] = QC_NONE;
     }
     for (int i = 0; i < step->n_reads; i++) {
         int value = step->reads[i];
@@ -172,10 +175,13 @@ static bool plan(Stepwise *self, GError **error) {
     return true;
 }
 
-static bool ran_slowly(const QcNode *node, const QcFrame *values) {
+static bool ran_slowly(const QcGraph *body, const QcNode *node, const QcFrame *values) {
     if (!qc_node_has(node, QC_OP_LAYER))
         return false;
-    const QcTensor *weight = values->at[node->inputs[1]], *output = values->at[node->outputs[0]];
+    QcParameter fixed;
+    const QcTensor *weight = qc_parameter_of(body, node->inputs[1], &fixed) ? fixed.stored
+                                                                            : values->at[node->inputs[1]],
+                   *output = values->at[node->outputs[0]];
     int rank = weight->shape.rank, axis = qc_layer_weight_axis(node, rank);
     double terms = qc_node_is(node, "MatMul")
                        ? (double)weight->shape.dims[MAX(rank - 2, 0)]
@@ -185,9 +191,9 @@ static bool ran_slowly(const QcNode *node, const QcFrame *values) {
 
 static bool run_step(Stepwise *self, const Step *step, QcFrame *values, GError **error) {
     if (!step->kernel) {
-        if (!qc_node_eval(step->node, values, self->precision, error))
+        if (!qc_graph_node_eval(self->body, step->node, values, self->precision, error))
             return false;
-        self->base.slow_fallback |= ran_slowly(step->node, values);
+        self->base.slow_fallback |= ran_slowly(self->body, step->node, values);
         return true;
     }
     QcTensor *inputs[3], *output = NULL;

@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "reference/kernels/base/shortcut.h"
+#include "reference/kernels/float/tiled.h"
 #include "reference/kernels/float/winograd.h"
 #include "reference/kernels/onednn/dnn.h"
 #include "reference/tensor/simd.h"
@@ -181,8 +182,11 @@ static QcTensor *attempt(QcShortcut *shortcut, QcTensor *const *inputs, GError *
     pass.residual = residual ? residual->data : NULL;
     pass.output = output;
     QcDnnCall call = {input, weight, .output = output, .hook = {finish_span, &pass}};
-    const char *implementation =
-        run_winograd(self, &pass, &call) ? "winograd" : qc_dnn_run(self->dnn, &pass.product, &call);
+    const char *implementation = self->weight.input == QC_NONE && qc_tiled_suits(&pass.product, &pass.weight)
+                                     ? qc_tiled_run(&pass.product, &pass.weight, &call)
+                                 : run_winograd(self, &pass, &call)
+                                     ? "winograd"
+                                     : qc_dnn_run(self->dnn, &pass.product, &call);
     if (!implementation)
         return NULL;
     self->base.kernel.implementation = implementation;
