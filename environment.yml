@@ -16,6 +16,7 @@ dependencies:
   - protobuf-c
   - yaml
   - libmagic
+  - openssl
   - jansson
   - libzip
   - libjpeg-turbo

@@ -4,7 +4,7 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(HDF5 REQUIRED COMPONENTS C)
 find_package(JPEG REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-                  glib-2.0>=2.68 jansson libprotobuf-c yaml-0.1 libzip libpng libdeflate libmagic>=5.40)
+                  glib-2.0>=2.68 jansson libprotobuf-c yaml-0.1 libzip libpng libdeflate libmagic>=5.40 libcrypto)
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
 
 # Debian's oneDNN has no pkg-config file. ONEDNN_ROOT picks another one, such as conda-forge's.

@@ -38,7 +38,8 @@ int main(G_GNUC_UNUSED int argc, char **argv) {
     /* Activations are freed and made again for every batch; returning them to the system costs page faults.
      */
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
-    mallopt(M_TRIM_THRESHOLD, 128 << 20);
+    mallopt(M_MMAP_MAX, 0);
+    mallopt(M_TRIM_THRESHOLD, 512 << 20);
 #endif
     return qc_cli_main(argv);
 }

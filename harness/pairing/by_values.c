@@ -81,7 +81,7 @@ static void claim(QcMatching *matching, int theirs, int ours, double db, bool st
         ours = activation->outputs[0];
         matching->claimant[ours] = theirs;
     }
-    matching->tensors[theirs] = (QcTwin){ours, structural || lacks_activation, db, {ours}, 1};
+    matching->tensors[theirs] = (QcTwin){ours, structural || lacks_activation, .score = db, {ours}, 1};
     if (matching->tensors[theirs].by_structure)
         qc_frame_take(matching->values, theirs, NULL);
     g_array_append_val(matching->recent, ours);
@@ -295,7 +295,7 @@ static void match_all(QcMatching *matching, const int *inputs) {
     for (int i = 0; i < reference->n_inputs; i++) {
         int theirs = candidate->inputs[inputs[i]], ours = reference->inputs[i];
         matching->claimant[ours] = theirs;
-        matching->tensors[theirs] = (QcTwin){ours, true, QC_MAX_SQNR_DB, {ours}, 1};
+        matching->tensors[theirs] = (QcTwin){ours, true, .score = QC_MAX_SQNR_DB, {ours}, 1};
         matching->values->at[theirs] = qc_tensor_cast(
             qc_our_tensor(matching, ours),
             qc_dtype_is_float(candidate->values[theirs]->dtype) ? QC_F32 : candidate->values[theirs]->dtype);
@@ -317,7 +317,7 @@ static void match_all(QcMatching *matching, const int *inputs) {
 
 /* A convolution would keep a packed copy of its weights, for this one run. */
 static QcKernel *make_kernel(const QcGraph *body) {
-    return qc_graph_has(body, QC_OP_MATRIX) ? qc_kernel_float(body) : qc_kernel_plain(body);
+    return qc_graph_has(body, QC_OP_CONVOLUTION) ? qc_kernel_plain(body) : qc_kernel_float(body);
 }
 
 QcMatching *qc_matching_new(const QcPipeline *pipeline, const QcFrame *inputs, GError **error) {

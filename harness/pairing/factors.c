@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "harness/pairing/columns.h"
 #include "reference/tensor/simd.h"
 
 enum { AGREEING_ERRORS = 5, MAX_ROUNDS = 400, TILE_ROWS = 32 };
@@ -90,16 +91,23 @@ QC_VECTORIZED static bool row_differs(const Row *row, double epsilon, double pin
 bool qc_weights_differ(const QcGains *ours, const QcGains *theirs) {
     const QcParameter *weight = &theirs->rows.parameter;
     double pinned = weight->block ? qc_format_levels(qc_format(weight->stored->dtype)) / 2 - 1.5 : INFINITY;
+    g_autofree QcColumn *columns =
+        ours->has_layer ? qc_compare_columns(&ours->rows, &theirs->rows, 4 * theirs->epsilon) : NULL;
     bool differ = false;
 #pragma omp parallel reduction(|| : differ) if (ours->channels * ours->rows.width > QC_PARALLEL_ELEMENTS)
     {
         Row row = new_row(ours->rows.width);
 #pragma omp for
-        for (int64_t first = 0; first < ours->channels; first += TILE_ROWS)
-            for (int64_t c = first; !differ && c < MIN(first + TILE_ROWS, ours->channels); c++) {
+        for (int64_t first = 0; first < ours->channels; first += TILE_ROWS) {
+            int64_t end = MIN(first + TILE_ROWS, ours->channels);
+            bool is_close = columns != NULL;
+            for (int64_t c = first; is_close && c < end; c++)
+                is_close = columns[c].is_close && ours->gain[c] == theirs->gain[c];
+            for (int64_t c = first; !is_close && !differ && c < end; c++) {
                 read_row(&row, ours, theirs, c);
                 differ = row_differs(&row, theirs->epsilon, pinned);
             }
+        }
         g_free(row.tile);
     }
     return differ;

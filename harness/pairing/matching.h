@@ -13,8 +13,9 @@ enum { QC_MAX_NEARBY = 64, QC_MAX_BASES = 4 };
 
 /* What is known of one of the candidate's tensors. */
 typedef struct {
-    int twin;          /* the reference's value, or QC_NONE */
-    bool by_structure; /* so that its readers are fed the twin */
+    int twin;                /* the reference's value, or QC_NONE */
+    bool by_structure;       /* so that its readers are fed the twin */
+    bool has_our_parameters; /* up to their rounding, in the layer that writes it */
     double score;
     int bases[QC_MAX_BASES]; /* the nearest matched tensors behind it, in the reference */
     int n_bases;

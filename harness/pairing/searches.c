@@ -1,6 +1,7 @@
 /* Every search is bounded, so that matching takes linear time. */
 #include "harness/pairing/matching.h"
 #include "reference/kernels/base/eval.h"
+#include "reference/kernels/float/tiled.h"
 
 enum { MAX_REWIRINGS = 24, MAX_AHEAD = 12, MAX_SKIPS = 2, MAX_DEAD_NODES = 128 };
 
@@ -53,6 +54,21 @@ static const QcNode *find_double(const QcMatching *matching, const QcNode *node)
     return NULL;
 }
 
+/* Float32 is ample for a likeness. */
+static bool run_tiled(QcMatching *matching, const QcNode *layer) {
+    const QcTensor *input = matching->values->at[layer->inputs[0]];
+    QcParameter weight;
+    QcProduct product;
+    if (!qc_node_has(layer, QC_OP_BATCHED) || input->dtype != QC_F32 ||
+        !qc_parameter_of(matching->candidate, layer->inputs[1], &weight) ||
+        !qc_product_of(layer, input->shape, weight.stored->shape, &product) ||
+        !qc_tiled_suits(&product, &weight))
+        return false;
+    QcTensor *output = qc_tensor_empty(QC_F32, product.output);
+    qc_frame_take(matching->values, layer->outputs[0], output);
+    return qc_tiled_run(&product, &weight, &(QcDnnCall){input, .output = output}) != NULL;
+}
+
 static bool run_node(QcMatching *matching, const QcNode *node) {
     g_autoptr(QcFrame) before = qc_frame_new(node->n_inputs);
     int streamed = qc_streamed_operand(matching->candidate, node);
@@ -71,8 +87,8 @@ static bool run_node(QcMatching *matching, const QcNode *node) {
     if (same)
         qc_frame_take(matching->values, node->outputs[0],
                       qc_tensor_ref(qc_our_tensor(matching, same->outputs[0])));
-    else
-        ran = ran && qc_graph_node_eval(matching->candidate, node, matching->values, QC_AS_DECLARED, NULL);
+    else if (ran && !(streamed == 1 && run_tiled(matching, node)))
+        ran = qc_graph_node_eval(matching->candidate, node, matching->values, QC_AS_DECLARED, NULL);
     for (int i = 0; i < node->n_inputs; i++)
         if (node->inputs[i] != QC_NONE)
             qc_frame_take(matching->values, node->inputs[i], qc_tensor_ref(before->at[i]));

@@ -65,16 +65,33 @@ static int *label_inputs(const Search *search, const QcSite *site) {
     return qc_flow_add_unknowns(search->flow, site->n_in);
 }
 
+static bool biases_agree(const QcSite *site) {
+    const QcGains *ours = site->ours, *theirs = site->theirs;
+    for (int64_t c = 0; c < ours->channels; c++)
+        if (!(fabs(ours->bias[c] - theirs->bias[c]) <= ours->bias_step[c] + theirs->bias_step[c]))
+            return false;
+    return true;
+}
+
 /* The longest run from the node that differs. A factor may also cancel within a run, and still change a twin.
  */
 static bool pair_changed_gains(Search *search, const QcNode *node, QcSite *site) {
     bool paired = pair_gains(search, node, site);
     if (paired && qc_weights_differ(site->ours, site->theirs))
         return true;
+    /* A layer and its bias alone hide no factor that cancels within them. */
+    bool checked_layer =
+        paired && site->ours->has_layer && site->ours->n_nodes == 2 &&
+        qc_node_has(site->ours->nodes[1], QC_OP_SHIFT) && site->theirs->n_nodes <= 2 &&
+        !qc_node_has(site->theirs->nodes[site->theirs->n_nodes - 1], QC_OP_SCALE | QC_OP_FIXED_NORM);
+    if (paired && site->ours->has_layer && biases_agree(site))
+        search->matching->tensors[site->theirs->output].has_our_parameters = true;
     int end = paired && site->ours->n_nodes > 1 ? site->ours->output : QC_NONE;
     clear_site(site);
     *site = (QcSite){0};
     if (end == QC_NONE)
+        return false;
+    if (checked_layer)
         return false;
     search->has_twin[end] = false;
     paired = pair_changed_gains(search, node, site);

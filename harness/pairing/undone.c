@@ -72,7 +72,10 @@ static void unmatch_behind(Search *search, int value, const char **matches) {
 }
 
 /* Rounded parameters keep a sound node from coming as near as a float one does. */
-static bool seems_wrong(const Search *search, int value, double score) {
+static bool seems_wrong(const Search *search, int value, const QcTwin *tensor) {
+    double score = tensor->score;
+    if (tensor->has_our_parameters && score >= QC_LIKELY_DB)
+        return false;
     if (score < QC_SURE_DB || score >= FLOAT_DB)
         return score < QC_SURE_DB;
     g_autoptr(QcGraph) cone = qc_cone(search->graph, value, search->fed);
@@ -93,7 +96,7 @@ void qc_unmatch_undone(const QcMatching *matching, const QcGraph *quantized, con
         fed[value] = true;
         fixed[value] =
             kept[own] || !qc_graph_producer(graph, value) || matching->ours.readers->is_output[twin];
-        if (qc_graph_producer(graph, value) && seems_wrong(&search, value, matching->tensors[own].score))
+        if (qc_graph_producer(graph, value) && seems_wrong(&search, value, &matching->tensors[own]))
             unmatch_behind(&search, value, matches);
         qc_tape_settle(matching->floats);
     }

@@ -3,6 +3,7 @@
 #include <hdf5.h>
 #include <omp.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "reports/store/checksum.h"
 
@@ -48,6 +49,10 @@ static json_t *describe_seeds(const QcSuite *suite) {
 }
 
 static void *hash_file(void *path) {
+    enum {
+        LOWEST_PRIORITY = 19
+    }; /* on Linux, of this thread alone: it takes the time that the others leave */
+    (void)setpriority(PRIO_PROCESS, 0, LOWEST_PRIORITY);
     return qc_file_sha256(path);
 }
 

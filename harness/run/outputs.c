@@ -5,6 +5,7 @@
 
 #include "harness/verdict/expect.h"
 #include "reference/passes/caches.h"
+#include "reference/tensor/simd.h"
 
 typedef struct {
     double signal, noise;
@@ -154,6 +155,19 @@ bool qc_outputs_add(QcOutputs *outputs, int index, const QcTensor *ours, const Q
     return true;
 }
 
+QC_VECTORIZED static void add_energies(Energies *sum, const double *ours, const double *theirs,
+                                       size_t count) {
+    double signal = 0, noise = 0;
+#pragma omp simd reduction(+ : signal, noise)
+    for (size_t i = 0; i < count; i++) {
+        double error = ours[i] - theirs[i];
+        signal += fabs(error) < INFINITY ? ours[i] * ours[i] : 0;
+        noise += fabs(error) < INFINITY ? error * error : 0;
+    }
+    sum->signal += signal;
+    sum->noise += noise;
+}
+
 void qc_outputs_add_positions(QcOutputs *outputs, int index, const QcTensor *ours, const QcTensor *theirs,
                               const QcPadding *padding, int64_t earlier) {
     QcOutputResult *output = outputs->result->outputs->pdata[index];
@@ -174,10 +188,7 @@ void qc_outputs_add_positions(QcOutputs *outputs, int index, const QcTensor *our
             qc_tensor_read(theirs, first, width, b);
             g_array_set_size(sums, MAX(sums->len, place + 1));
             Energies *sum = &g_array_index(sums, Energies, place++);
-            for (size_t i = 0; i < width; i++) {
-                sum->signal += isfinite(a[i] - b[i]) ? a[i] * a[i] : 0;
-                sum->noise += isfinite(a[i] - b[i]) ? (a[i] - b[i]) * (a[i] - b[i]) : 0;
-            }
+            add_energies(sum, a, b, width);
         }
     }
     g_array_set_size(output->position_db, sums->len);

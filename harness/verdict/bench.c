@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "reports/render/terminal.h"
 #include "reports/store/text.h"
 
 typedef struct {
@@ -21,12 +20,14 @@ static void clear_batch(void *pointer) {
 QcBench qc_bench_new(const QcCheck *check, const QcGauge *gauge) {
     QcBench bench = {check, gauge, g_array_new(FALSE, FALSE, sizeof(Batch))};
     g_array_set_clear_func(bench.batches, clear_batch);
+    bench.trials = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, g_free);
     return bench;
 }
 
 void qc_bench_clear(QcBench *bench) {
     g_clear_pointer(&bench->batches, g_array_unref);
     g_clear_pointer(&bench->culprits, qc_culprits_free);
+    g_clear_pointer(&bench->trials, g_hash_table_unref);
 }
 
 void qc_bench_add(QcBench *bench, const QcFrame *floats, const QcBatch *batch) {
@@ -47,7 +48,10 @@ char *qc_bench_text(const QcBench *bench) {
 }
 
 int qc_bench_budget(const QcBench *bench) {
-    const double MULTIPLY_ADDS = 1e11, FEWEST = 16, MOST = 96;
+    enum { IF_HEAVY = 3, IF_BRIEF = 10 };
+    const double MULTIPLY_ADDS = 5e10, FEWEST = 16, MOST = 96;
+    if (bench->check->job->workload.is_heavy)
+        return bench->tokens ? IF_BRIEF : IF_HEAVY;
     double cost = 1;
     for (int n = 0; n < bench->check->n_nodes; n++)
         cost += bench->check->nodes[n].row->multiply_adds * (double)bench->samples;
@@ -93,9 +97,32 @@ static QcPartSums *run(QcBench *bench, const bool *undone, Purpose purpose) {
     return sums;
 }
 
+static QcPartSums *run_once(QcBench *bench, const bool *undone, Purpose purpose) {
+    GByteArray *words =
+        g_byte_array_append(g_byte_array_new(), (const guint8 *)undone, bench->culprits->count);
+    g_autoptr(GBytes) key = g_byte_array_free_to_bytes(g_byte_array_append(words, &(guint8){purpose}, 1));
+    if (!g_hash_table_contains(bench->trials, key))
+        g_hash_table_insert(bench->trials, g_bytes_ref(key), run(bench, undone, purpose));
+    return g_memdup2(g_hash_table_lookup(bench->trials, key),
+                     (bench->gauge->n_parts + 1) * sizeof(QcPartSums));
+}
+
 QcPartSums *qc_bench_undo(QcBench *bench, const bool *undone) {
     qc_bench_culprits(bench);
-    return run(bench, undone, AGAINST_FLOAT);
+    return run_once(bench, undone, AGAINST_FLOAT);
+}
+
+/* Then it is the float model once every culprit is undone, and no run needs to show that. */
+static bool differs_only_by_culprits(const QcBench *bench) {
+    const QcCheck *check = bench->check;
+    for (const QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++)
+        if (node->row->rungs[QC_RUNG_QUANTIZATION] != QC_RUNG_HELD ||
+            node->row->rungs[QC_RUNG_FUSION] != QC_RUNG_HELD || node->misled)
+            return false;
+    for (guint i = 0; i < check->seen->len; i++)
+        if (((const QcObservation *)check->seen->pdata[i])->kind == QC_MISTAKE)
+            return false;
+    return !bench->culprits->has_casts;
 }
 
 QcPartSums *qc_bench_alone(QcBench *bench, const bool *kept) {
@@ -103,52 +130,10 @@ QcPartSums *qc_bench_alone(QcBench *bench, const bool *kept) {
     g_autofree bool *undone = g_new(bool, count + 1);
     for (int c = 0; c < count; c++)
         undone[c] = true;
-    if (bench->batches->len > 0 && !g_array_index(bench->batches, Batch, 0).unquantized)
+    bool is_float = differs_only_by_culprits(bench);
+    if (!is_float && bench->batches->len > 0 && !g_array_index(bench->batches, Batch, 0).unquantized)
         g_free(run(bench, undone, AS_UNQUANTIZED));
     for (int c = 0; c < count; c++)
         undone[c] = !kept[c];
-    return run(bench, undone, AGAINST_UNQUANTIZED);
-}
-
-static QcSuspects try_alone(QcBench *bench, int part, int first, int end) {
-    g_autofree bool *kept = g_new0(bool, bench->culprits->count + 1);
-    for (int c = first; c < end; c++)
-        kept[c] = true;
-    g_autofree QcPartSums *sums = qc_bench_alone(bench, kept);
-    QcSuspects suspects = {first, end};
-    for (int p = 0; p < bench->gauge->n_parts; p++)
-        suspects.loss += part == p || part == QC_NONE ? qc_part_loss(&bench->gauge->parts[p], &sums[p]) : 0;
-    return suspects;
-}
-
-static int worst_first(const void *a, const void *b) {
-    return (((const QcSuspects *)a)->loss < ((const QcSuspects *)b)->loss) -
-           (((const QcSuspects *)a)->loss > ((const QcSuspects *)b)->loss);
-}
-
-GArray *qc_bench_rank(QcBench *bench, int part, int wanted, int trials) {
-    GArray *ranked = g_array_new(FALSE, FALSE, sizeof(QcSuspects));
-    int count = qc_bench_culprits(bench)->count;
-    g_autoptr(GArray) groups = g_array_new(FALSE, FALSE, sizeof(QcSuspects));
-    for (int first = 0, size = count <= trials ? 1 : count; first < count; first += size)
-        g_array_append_vals(groups, (QcSuspects[]){try_alone(bench, part, first, first + size)}, 1);
-    int budget = trials;
-    for (g_array_sort(groups, worst_first); groups->len > 0 && ranked->len < (guint)wanted;) {
-        qc_progress_show("blaming", budget - MAX(trials, 1), budget);
-        QcSuspects worst = g_array_index(groups, QcSuspects, 0);
-        int middle = (worst.first + worst.end) / 2;
-        g_array_remove_index(groups, 0);
-        if (middle == worst.first) {
-            g_array_append_val(ranked, worst);
-        } else if ((trials -= 2) >= 0 || ranked->len == 0) {
-            QcSuspects halves[] = {try_alone(bench, part, worst.first, middle),
-                                   try_alone(bench, part, middle, worst.end)};
-            /* With no trials to spare, it follows the worse half down to one culprit. */
-            g_array_set_size(groups, trials < 0 ? 0 : groups->len);
-            g_array_sort(g_array_append_vals(groups, halves, 2), worst_first);
-        }
-    }
-    qc_progress_show("blaming", budget, budget);
-    g_array_sort(ranked, worst_first);
-    return ranked;
+    return run_once(bench, undone, is_float ? AGAINST_FLOAT : AGAINST_UNQUANTIZED);
 }

@@ -11,6 +11,7 @@ typedef struct {
     int64_t samples;
     int64_t tokens;       /* if they were cut down to their first so many; else 0 */
     QcCulprits *culprits; /* once qc_bench_culprits was called */
+    GHashTable *trials;   /* the sums of each that was run */
 } QcBench;
 
 QcBench qc_bench_new(const QcCheck *check, const QcGauge *gauge);
@@ -32,11 +33,9 @@ QcPartSums *qc_bench_undo(QcBench *bench, const bool *undone);
 QcPartSums *qc_bench_alone(QcBench *bench, const bool *kept);
 
 typedef struct {
-    int first, end; /* of the culprits */
-    double loss;    /* with them alone */
-} QcSuspects;
+    int culprit;
+    double loss; /* with it alone */
+} QcSuspect;
 
-/* Up to `wanted` single culprits, the worst first. Culprits mask each other, so each is tried alone; and
- * since a trial costs a run, groups are tried first and the worst is halved. `part` may be QC_NONE for all.
- */
-GArray *qc_bench_rank(QcBench *bench, int part, int wanted, int trials);
+/* Up to `wanted` QcSuspect, the worst for that part first (rank.c). */
+GArray *qc_bench_rank(QcBench *bench, int part, int wanted);

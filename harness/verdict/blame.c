@@ -17,7 +17,7 @@ static char *quality_text(const QcPart *part, double loss) {
 static double loss_without(QcBench *bench, int part, const GArray *ranked, guint count) {
     g_autofree bool *undone = g_new0(bool, bench->culprits->count + 1);
     for (guint i = 0; i < count; i++)
-        undone[g_array_index(ranked, QcSuspects, i).first] = true;
+        undone[g_array_index(ranked, QcSuspect, i).culprit] = true;
     g_autofree QcPartSums *sums = qc_bench_undo(bench, undone);
     return sums[part].count > 0 ? qc_part_loss(&bench->gauge->parts[part], &sums[part]) : NAN;
 }
@@ -26,8 +26,8 @@ static void list_culprits(QcObservation *seen, const QcBench *bench, int part, c
                           guint count) {
     json_t *list = json_array();
     for (guint i = 0; i < count; i++) {
-        const QcSuspects *suspect = &g_array_index(ranked, QcSuspects, i);
-        const QcCulprit *culprit = &bench->culprits->at[suspect->first];
+        const QcSuspect *suspect = &g_array_index(ranked, QcSuspect, i);
+        const QcCulprit *culprit = &bench->culprits->at[suspect->culprit];
         g_autofree char *name = qc_culprit_text(culprit),
                         *alone = quality_text(&bench->gauge->parts[part], suspect->loss),
                         *tensor = qc_text_valid(culprit->node->segment->tensor);
@@ -40,7 +40,7 @@ static void list_culprits(QcObservation *seen, const QcBench *bench, int part, c
 }
 
 void qc_blame(QcObservation *seen, QcBench *bench, int part) {
-    g_autoptr(GArray) ranked = qc_bench_rank(bench, part, MOST_BLAMED, qc_bench_budget(bench));
+    g_autoptr(GArray) ranked = qc_bench_rank(bench, part, MOST_BLAMED);
     double losses[MOST_BLAMED + 1] = {0}, least = INFINITY;
     for (guint count = 0; count <= ranked->len; count++) {
         bool tried = count == ranked->len || (count & (count - 1)) == 0;

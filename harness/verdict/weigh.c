@@ -210,6 +210,16 @@ static int most_suspect_first(const void *first, const void *second) {
                                           : (a->kept_db > b->kept_db) - (a->kept_db < b->kept_db);
 }
 
+static double harm_db(const QcObservation *choice) {
+    return fmin(qc_error_stats_sqnr_db(&choice->node->row->shadow),
+                choice->range.dtype == QC_UNDEFINED ? NAN : choice->kept_db);
+}
+
+static int most_harmful_first(const void *first, const void *second) {
+    double a = harm_db(*(QcObservation *const *)first), b = harm_db(*(QcObservation *const *)second);
+    return (a > b) - (a < b);
+}
+
 static void weigh_choices(const QcCheck *check, const QcPartSums *measured, QcBench *bench) {
     g_autoptr(GPtrArray) choices = g_ptr_array_new();
     g_autofree bool *after_a_mistake = qc_check_downstream_of_mistakes(check);
@@ -220,7 +230,8 @@ static void weigh_choices(const QcCheck *check, const QcPartSums *measured, QcBe
     }
     if (choices->len == 0)
         return;
-    g_ptr_array_sort(choices, most_suspect_first);
+    /* A heavy model affords so few trials that they go where the harm was measured. */
+    g_ptr_array_sort(choices, check->job->workload.is_heavy ? most_harmful_first : most_suspect_first);
     g_autofree bool *every = g_new(bool, qc_bench_culprits(bench)->count + 1);
     for (int c = 0; c < bench->culprits->count; c++)
         every[c] = true;

@@ -4,8 +4,8 @@
 #include "quantized/kernels/specialists.h"
 #include "reference/kernels/float/layer.h"
 
-static const QcSpecialist SPECIALISTS[] = {qc_kernel_exact_layer, qc_kernel_movement, qc_kernel_table,
-                                           qc_kernel_arithmetic};
+static const QcSpecialist SPECIALISTS[] = {qc_kernel_exact_layer, qc_kernel_dynamic_layer, qc_kernel_movement,
+                                           qc_kernel_table, qc_kernel_arithmetic};
 
 static QcKernel *heavy_node(const QcGraph *part) {
     QcKernel *kernel = qc_kernel_exact_layer(part);
@@ -14,6 +14,11 @@ static QcKernel *heavy_node(const QcGraph *part) {
 
 QcKernel *qc_kernel_in_double(const QcGraph *body) {
     return qc_kernel_stepwise(body, QC_IN_DOUBLE, heavy_node);
+}
+
+/* Double only settles which way a value rounds to an integer. */
+QcKernel *qc_kernel_without_rounding(const QcGraph *body) {
+    return qc_kernel_stepwise(body, QC_AS_DECLARED, heavy_node);
 }
 
 static bool is_lowered(const QcGraph *body) {
@@ -37,10 +42,9 @@ QcKernel *qc_kernel_exact(const QcGraph *body) {
     QcKernel *kernel = NULL;
     for (size_t i = 0; i < G_N_ELEMENTS(SPECIALISTS) && !kernel && suits_specialists(body); i++)
         kernel = SPECIALISTS[i](body);
-    /* Double only settles which way a value rounds to an integer. */
     if (!kernel && qc_graph_has(body, QC_OP_MATRIX) && !qc_graph_has(body, QC_OP_QUANTIZE) &&
         qc_body_output_dtype(body, 0) == QC_F32)
-        return qc_kernel_stepwise(body, QC_AS_DECLARED, heavy_node);
+        return qc_kernel_without_rounding(body);
     return kernel ? kernel : qc_kernel_in_double(body);
 }
 

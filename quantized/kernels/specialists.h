@@ -10,10 +10,14 @@
 
 QcKernel *qc_kernel_exact_layer(const QcGraph *body);  /* a layer of integer inputs and weights */
 QcKernel *qc_kernel_onednn_layer(const QcGraph *body); /* the same, if one int8 primitive can run it */
-QcKernel *qc_kernel_table(const QcGraph *body);        /* any elementwise function of one 8-bit input */
-QcKernel *qc_kernel_arithmetic(const QcGraph *body);   /* Add, Sub, Mul, GlobalAveragePool, or no operator */
-QcKernel *qc_kernel_movement(const QcGraph *body);     /* an operator that only selects elements */
-QcKernel *qc_kernel_in_double(const QcGraph *body);    /* any body, with any number of outputs */
+QcKernel *
+qc_kernel_dynamic_layer(const QcGraph *body);        /* a large MatMul whose input brings its own qparams */
+QcKernel *qc_kernel_table(const QcGraph *body);      /* any elementwise function of one 8-bit input */
+QcKernel *qc_kernel_arithmetic(const QcGraph *body); /* Add, Sub, Mul, GlobalAveragePool, or no operator */
+QcKernel *qc_kernel_movement(const QcGraph *body);   /* an operator that only selects elements */
+QcKernel *qc_kernel_in_double(const QcGraph *body);  /* any body, with any number of outputs */
+
+QcKernel *qc_kernel_without_rounding(const QcGraph *body); /* the same, if it writes no integers */
 
 /* What follows the operator in a lowered group. */
 typedef struct {

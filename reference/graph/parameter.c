@@ -106,7 +106,7 @@ void qc_parameter_grid(const QcParameter *parameter, size_t first, size_t count,
                    in_blocks ? (first + done) % parameter->stored->shape.dims[parameter->axis] % sharing : 0;
         read_grid(parameter, qc_parameter_slice(parameter, first + done),
                   (skipped + length - 1) / sharing + 1, scales + done, zeros + done);
-        if (!each) {
+        if (!each && length > 1) {
             spread(scales + done, sharing, skipped, length);
             spread(zeros + done, sharing, skipped, length);
         }
@@ -141,14 +141,17 @@ void qc_parameter_read(const QcParameter *parameter, size_t first, size_t count,
         memset(steps, 0, count * sizeof *steps);
     for (size_t done = 0, length = 0; parameter->scale && done < count; done += length) {
         double scales[QC_CHUNK], zeros[QC_CHUNK];
-        bool shared = !steps && parameter->axis == QC_NONE;
+        bool shared =
+            parameter->axis == QC_NONE && (!steps || qc_format(parameter->stored->dtype)->epsilon == 0);
         length = shared ? count : MIN(G_N_ELEMENTS(scales), count - done);
         qc_parameter_grid(parameter, first + done, shared ? 1 : length, scales, zeros);
         if (values && shared)
             qc_dequantize_doubles(values, count, scales[0], zeros[0]);
         else if (values)
             dequantize_each(values + done, scales, zeros, length);
-        if (steps)
+        if (steps && shared)
+            qc_copy_strided(steps, &(double){fabs(scales[0])}, (int64_t)count, 0, sizeof *steps);
+        else if (steps)
             read_steps(parameter, first + done, length, scales, steps + done);
     }
 }

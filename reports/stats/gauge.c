@@ -207,6 +207,41 @@ static void add_position(QcPartSums *sums, const double *expected, const double 
         sums->divergence += MAX(0, leads / weights - our_total + their_total);
 }
 
+/* Of the first `count` scores. */
+static void add_positions(QcPartSums *sums, const QcTargets *targets, const QcTensor *expected,
+                          const QcTensor *actual, size_t count, bool masked) {
+    QcShape shape = expected->shape;
+    size_t width = qc_shape_product(shape, 2, shape.rank), positions = count / width;
+    g_autofree QcPartSums *each = g_new0(QcPartSums, positions + 1);
+#pragma omp parallel if (count > QC_PARALLEL_ELEMENTS)
+    {
+        g_autofree double *ours = g_new(double, 2 * width);
+#pragma omp for schedule(dynamic)
+        for (size_t p = 0; p < positions; p++) {
+            if (masked && !qc_padding_is_real(&targets->padding, (int64_t)p / shape.dims[1],
+                                              (int64_t)p % shape.dims[1]))
+                continue;
+            qc_tensor_read(expected, p * width, width, ours);
+            qc_tensor_read(actual, p * width, width, ours + width);
+            add_position(&each[p], ours, ours + width, width, token_after(targets, shape, p));
+            add_elements(&each[p], ours, ours + width, width);
+        }
+    }
+    for (const QcPartSums *own = each; own < each + positions; own++)
+        *sums = (QcPartSums){sums->count + own->count,
+                             sums->signal + own->signal,
+                             sums->noise + own->noise,
+                             sums->sum + own->sum,
+                             sums->actual_sum + own->actual_sum,
+                             sums->actual_squares + own->actual_squares,
+                             sums->positions + own->positions,
+                             sums->agreed + own->agreed,
+                             sums->divergence + own->divergence,
+                             sums->foretold + own->foretold,
+                             sums->float_surprise + own->float_surprise,
+                             sums->surprise + own->surprise};
+}
+
 /* A sentence's embedding is the mean of its tokens' hidden states. */
 static void add_pooled(QcPartSums *sums, const QcTargets *targets, const QcTensor *expected,
                        const QcTensor *actual) {
@@ -244,10 +279,13 @@ void qc_gauge_add(const QcGauge *gauge, const QcTargets *targets, int output, co
          masked = by_position && targets->padding.any;
     if (by_position && kind == QC_PART_VALUES && shape.rank == 3 && !targets->decoded)
         add_pooled(&sums[whole], targets, expected, actual);
-    size_t run = masked || kind == QC_PART_TOKENS ? qc_shape_product(shape, 2, shape.rank) : 4096,
-           count = expected->count;
+    size_t run = masked ? qc_shape_product(shape, 2, shape.rank) : 4096, count = expected->count;
     if (shape.rank > 0 && shape.dims[0] == targets->rows)
         count = count / (size_t)targets->rows * (size_t)targets->samples;
+    if (kind == QC_PART_TOKENS) {
+        add_positions(&sums[whole], targets, expected, actual, count, masked);
+        return;
+    }
     g_autofree double *ours = g_new(double, 2 * run);
     for (size_t first = 0, part = (size_t)whole; first < count; first += run) {
         size_t length = MIN(run, count - first);
@@ -256,8 +294,7 @@ void qc_gauge_add(const QcGauge *gauge, const QcTargets *targets, int output, co
             continue;
         qc_tensor_read(expected, first, length, ours);
         qc_tensor_read(actual, first, length, ours + run);
-        if (kind == QC_PART_TOKENS)
-            add_position(&sums[whole], ours, ours + run, length, token_after(targets, shape, first / run));
+
         add_elements(&sums[whole], ours, ours + run, length);
         for (size_t i = 0; (kind == QC_PART_CLASSES || origins) && i < length; i++) {
             sums[whole].positions += kind == QC_PART_CLASSES;

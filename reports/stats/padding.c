@@ -223,20 +223,18 @@ bool qc_padding_has_positions(const QcPadding *padding, int value, QcShape shape
            (!padding->real || shape.dims[0] == padding->real->shape.dims[0]);
 }
 
+/* `runs` are the real stretches of the last axis of positions. */
 static void add_real_spans(const QcPadding *padding, Layout layout, int64_t row, int axis, size_t first,
-                           GArray *spans) {
+                           const GArray *runs, GArray *spans) {
     int64_t size = layout.shape.dims[axis];
     size_t run = qc_shape_product(layout.shape, axis + 1, layout.shape.rank);
     bool is_last = layout.axes >> (axis + 1) == 0;
-    for (int64_t start = 0, end = 0; start < size; start = MAX(end, start + 1)) {
-        for (end = start; end < size && (is_last || end == start) &&
-                          (!(layout.axes & 1U << axis) || is_real_along(padding, row, size, end));)
-            end++;
-        if (is_last)
-            qc_spans_add(spans, first + start * run, first + end * run);
-        else if (end > start)
-            add_real_spans(padding, layout, row, axis + 1, first + start * run, spans);
-    }
+    for (guint i = 0; is_last && i < runs->len; i++)
+        qc_spans_add(spans, first + g_array_index(runs, QcSpan, i).first * run,
+                     first + g_array_index(runs, QcSpan, i).end * run);
+    for (int64_t i = 0; !is_last && i < size; i++)
+        if (!(layout.axes & 1U << axis) || is_real_along(padding, row, size, i))
+            add_real_spans(padding, layout, row, axis + 1, first + i * run, runs, spans);
 }
 
 static GArray *real_spans(const QcPadding *padding, Layout layout) {
@@ -244,9 +242,15 @@ static GArray *real_spans(const QcPadding *padding, Layout layout) {
         return NULL;
     GArray *spans = g_array_new(FALSE, FALSE, sizeof(QcSpan));
     size_t each = qc_shape_product(layout.shape, 1, layout.shape.rank);
-    for (int64_t i = 0; i < layout.shape.dims[0]; i++)
-        add_real_spans(padding, layout, i / (layout.shape.dims[0] / padding->real->shape.dims[0]), 1,
-                       i * each, spans);
+    int64_t size = layout.shape.dims[g_bit_storage(layout.axes) - 1];
+    for (int64_t i = 0; i < layout.shape.dims[0]; i++) {
+        int64_t row = i / (layout.shape.dims[0] / padding->real->shape.dims[0]);
+        g_autoptr(GArray) runs = g_array_new(FALSE, FALSE, sizeof(QcSpan));
+        for (int64_t position = 0; position < size; position++)
+            if (is_real_along(padding, row, size, position))
+                qc_spans_add(runs, position, position + 1);
+        add_real_spans(padding, layout, row, 1, i * each, runs, spans);
+    }
     return spans;
 }
 

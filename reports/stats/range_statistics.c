@@ -5,7 +5,7 @@
 #include "reference/tensor/simd.h"
 #include "reports/stats/statistics.h"
 
-enum { CHUNK = 1024, MAX_SLICES = 32, FIRST_SAMPLE = 2048, LATER_SAMPLE = 512 };
+enum { CHUNK = 1024, MAX_SLICES = 32, FIRST_SAMPLE = 2048, LATER_SAMPLE = 256 };
 
 typedef struct {
     double count, signal, min, max, nans, infinities, clipped, clip_noise;

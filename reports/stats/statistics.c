@@ -167,8 +167,9 @@ static inline __attribute__((always_inline)) void add_floats(WideSums *sums, con
     sums->reference_sum += expected;
     sums->error_sum += error;
     sums->other_squares += real * real;
-    for (int i = 0; i < WIDE; i++)
-        sums->worst[i] = size[i] > sums->worst[i] ? size[i] : sums->worst[i];
+    /* Magnitudes are in the order of their bits. A comparison of vectors would be split into lanes. */
+    WideBits lead = (WideBits)size - (WideBits)sums->worst;
+    sums->worst = (Wide)((WideBits)size - (lead & (lead >> 63)));
 }
 
 static inline __attribute__((always_inline)) Sums join_lanes(const WideSums *wide) {

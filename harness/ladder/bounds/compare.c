@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "harness/ladder/bounds/form.h"
+#include "harness/pairing/columns.h"
 #include "reference/tensor/simd.h"
 
 enum { TILE_ROWS = 32 };
@@ -133,6 +134,8 @@ static void compare_layers(QcComparison *comparison) {
     const QcAffine *expected = comparison->expected, *actual = comparison->actual;
     g_autofree RowVerdict *verdicts = g_new(RowVerdict, actual->channels);
     int64_t width = actual->width, tile = MIN(TILE_ROWS, actual->channels);
+    g_autofree QcColumn *columns =
+        qc_compare_columns(&expected->rows, &actual->rows, relative_tolerance(actual->format));
 #pragma omp parallel if (actual->weight.stored->count > QC_PARALLEL_ELEMENTS)
     {
         double *ours = g_new(double, 3 * tile * width), *theirs = ours + tile * width,
@@ -140,6 +143,14 @@ static void compare_layers(QcComparison *comparison) {
 #pragma omp for
         for (int64_t first = 0; first < actual->channels; first += tile) {
             int64_t count = MIN(tile, actual->channels - first);
+            bool is_close = columns != NULL;
+            for (int64_t c = first; is_close && c < first + count; c++) {
+                double gain = expected->gain[c];
+                is_close = columns[c].is_close && actual->gain[c] == gain;
+                verdicts[c] = (RowVerdict){gain * gain * columns[c].signal, gain * gain * columns[c].noise};
+            }
+            if (is_close)
+                continue;
             qc_affine_rows(expected, first, count, ours, NULL);
             qc_affine_rows(actual, first, count, theirs, steps);
             for (int64_t c = 0; c < count; c++)

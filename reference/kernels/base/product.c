@@ -118,8 +118,12 @@ bool qc_product_tap(const QcProduct *product, size_t index, int64_t tap, size_t 
 enum { RUN = 256 };
 
 static void read_real(const QcParameter *operand, size_t first, size_t step, size_t count, double *values) {
-    for (size_t i = 0; i < count; i++)
-        values[i] = qc_tensor_get(operand->stored, first + i * step);
+    if (step == 1)
+        qc_tensor_read(operand->stored, first, count, values);
+    for (size_t i = 0; step != 1 && i < count; i++)
+        values[i] = operand->stored->dtype == QC_F32
+                        ? ((const float *)operand->stored->data)[first + i * step]
+                        : qc_tensor_get(operand->stored, first + i * step);
     if (!operand->scale)
         return;
     /* The terms of a sum run along one axis. Blocks aside, they share a scale, or no two neighbours do. */

@@ -2,6 +2,7 @@
 #include "reference/kernels.h"
 
 #include "reference/kernels/base/shortcut.h"
+#include "reference/kernels/float/functions.h"
 #include "reference/kernels/float/layer.h"
 #include "reference/kernels/float/max_pool.h"
 
@@ -31,5 +32,6 @@ static QcKernel *heavy_node(const QcGraph *part) {
 
 QcKernel *qc_kernel_float(const QcGraph *body) {
     QcKernel *kernel = qc_kernel_float_layer(body);
+    kernel = kernel ? kernel : qc_kernel_float_function(body);
     return kernel ? kernel : qc_kernel_stepwise(body, QC_AS_DECLARED, heavy_node);
 }

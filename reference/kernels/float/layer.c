@@ -107,13 +107,25 @@ static bool may_have_overflowed(FloatLayer *self, const Pass *pass) {
            FLT_MAX / 2;
 }
 
+/* An attention's scores are far larger than their operands, so it pays to rule an overflow out beforehand. */
+static bool needs_finishing(FloatLayer *self, const Pass *pass) {
+    return pass->product.convolves || self->weight.input == QC_NONE || self->bias.input != QC_NONE ||
+           self->bias.parameter.stored || self->alpha != 1 ||
+           pass->output->count < pass->input.stored->count + pass->weight.stored->count ||
+           may_have_overflowed(self, pass);
+}
+
 /* Gives false if some sample disagrees: with an error, unless the plain kernel should decide the matter. */
 static bool check_samples(FloatLayer *self, const Pass *pass, GError **error) {
     size_t indices[QC_MAX_SAMPLES];
     int samples = qc_sampler_pick(&self->sampler, pass->output->count, indices);
     double roundings = (double)(pass->product.taps * pass->product.depth + 8);
     for (int i = 0; i < samples; i++) {
-        size_t index = indices[i];
+        /* A matrix's column lies all over memory, so all samples but the corners share one. */
+        size_t index = pass->product.convolves || i == 0 || (i + 1 == samples && samples == QC_MAX_SAMPLES)
+                           ? indices[i]
+                           : indices[i] - qc_product_channel(&pass->product, indices[i]) +
+                                 qc_product_channel(&pass->product, indices[samples == QC_MAX_SAMPLES]);
         double magnitude,
             sum = qc_product_element(&pass->product, &pass->input, &pass->weight, index, &magnitude);
         double bias = pass->bias[qc_product_channel(&pass->product, index)];
@@ -181,7 +193,8 @@ static QcTensor *attempt(QcShortcut *shortcut, QcTensor *const *inputs, GError *
     pass.bias = bias->data;
     pass.residual = residual ? residual->data : NULL;
     pass.output = output;
-    QcDnnCall call = {input, weight, .output = output, .hook = {finish_span, &pass}};
+    QcDnnCall call = {input, weight, .output = output,
+                      .hook = {needs_finishing(self, &pass) ? finish_span : NULL, &pass}};
     const char *implementation = self->weight.input == QC_NONE && qc_tiled_suits(&pass.product, &pass.weight)
                                      ? qc_tiled_run(&pass.product, &pass.weight, &call)
                                  : run_winograd(self, &pass, &call)
