@@ -15,7 +15,7 @@ static void restart_with_brief_spinning(char **argv) {
     g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
     /* The same restart lets malloc use huge pages, on which weights stream faster. */
     setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1", false);
-    if (program && setenv("GOMP_SPINCOUNT", "3000", 1) == 0)
+    if (program && setenv("GOMP_SPINCOUNT", "12000", 1) == 0)
         execv(program, argv);
 }
 

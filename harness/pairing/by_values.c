@@ -13,7 +13,7 @@
 #include "reports/render/terminal.h"
 
 /* Searches look a layer or two to either side. */
-static const size_t SLACK_BYTES = 192 << 20;
+static const size_t SLACK_BYTES = 128 << 20;
 
 const QcTensor *qc_our_tensor(const QcMatching *matching, int value) {
     return qc_tape_get(matching->floats, value, NULL);
@@ -110,11 +110,13 @@ static void claim_unit(QcMatching *matching, int head, QcChoice choice) {
             claim(matching, theirs->outputs[i], ours->outputs[i], choice.score, true);
 }
 
-static void inherit_bases(QcMatching *matching, int output, const GArray *operands) {
+static void inherit_bases(QcMatching *matching, int head, int output, const GArray *operands) {
     QcTwin *tensor = &matching->tensors[output];
-    tensor->n_bases = 0;
+    int own = qc_is_weighted(matching->candidate, matching->candidate->nodes[head]);
+    tensor->n_bases = tensor->layers = 0;
     for (guint i = 0; i < operands->len; i++) {
         const QcTwin *operand = &matching->tensors[g_array_index(operands, int, i)];
+        tensor->layers = MAX(tensor->layers, operand->layers + own);
         for (int b = 0; b < operand->n_bases && tensor->n_bases < QC_MAX_BASES; b++) {
             bool known = false;
             for (int k = 0; k < tensor->n_bases; k++)
@@ -239,7 +241,7 @@ static void match_unit(QcMatching *matching, int head, const GArray *operands) {
     const QcNode *last = qc_unit_last(&matching->theirs, head);
     for (int i = 0; i < last->n_outputs; i++)
         if (last->outputs[i] != QC_NONE)
-            inherit_bases(matching, last->outputs[i], operands);
+            inherit_bases(matching, head, last->outputs[i], operands);
     QcChoice placed = qc_find_by_structure(matching, head, operands);
     QcChoice valued =
         placed.score >= QC_SURE_DB ? QC_NO_CHOICE : qc_find_by_value(matching, last->outputs[0]);
@@ -336,8 +338,7 @@ QcMatching *qc_matching_new(const QcPipeline *pipeline, const QcFrame *inputs, G
                              .tensors = g_new0(QcTwin, candidate->n_values + 1),
                              .claimant = qc_ids_new(reference->n_values),
                              .done = g_new0(bool, candidate->n_nodes + 1),
-                             .recent = g_array_new(FALSE, FALSE, sizeof(int)),
-                             .roles = qc_attention_roles(reference)};
+                             .recent = g_array_new(FALSE, FALSE, sizeof(int))};
     g_autofree int *partners = qc_pair_inputs(reference, candidate, error);
     if (!partners)
         return NULL;
@@ -364,7 +365,6 @@ void qc_matching_free(QcMatching *matching) {
     g_free(matching->tensors);
     g_free(matching->claimant);
     g_free(matching->done);
-    g_free(matching->roles);
     g_array_unref(matching->recent);
     g_free(matching);
 }

@@ -6,7 +6,6 @@
 #include "harness/pairing.h"
 #include "harness/pairing/units.h"
 #include "reference/exec/tape.h"
-#include "reports/stats/attention.h"
 
 enum { QC_SURE_DB = 30, QC_LIKELY_DB = 18, QC_CLEARLY_BETTER_DB = 6 };
 enum { QC_MAX_NEARBY = 64, QC_MAX_BASES = 4 };
@@ -19,6 +18,7 @@ typedef struct {
     double score;
     int bases[QC_MAX_BASES]; /* the nearest matched tensors behind it, in the reference */
     int n_bases;
+    int layers; /* with weights, between the bases and this tensor */
 } QcTwin;
 
 typedef struct {
@@ -28,10 +28,9 @@ typedef struct {
     QcTape *floats;
     QcFrame *values; /* the candidate's own, until their readers are matched */
     QcTwin *tensors;
-    int *claimant;          /* by value of the reference */
-    bool *done;             /* by node of the candidate */
-    GArray *recent;         /* values of the reference, as they were matched */
-    QcAttentionRole *roles; /* by value of the reference */
+    int *claimant;  /* by value of the reference */
+    bool *done;     /* by node of the candidate */
+    GArray *recent; /* values of the reference, as they were matched */
 } QcMatching;
 
 /* by_values.c */

@@ -167,18 +167,22 @@ QcChoice qc_find_by_structure(const QcMatching *matching, int head, const GArray
     return best;
 }
 
-/* Nodes of the reference that follow the given values, nearest first. */
-static GArray *nearby_nodes(const QcMatching *matching, const int *values, int count) {
+/* Nodes of the reference that follow the given values within so many layers, nearest first. */
+static GArray *nearby_nodes(const QcMatching *matching, const int *values, int count, int max_layers) {
     const QcReaders *readers = matching->ours.readers;
     GArray *nodes = g_array_new(FALSE, FALSE, sizeof(int));
     g_autoptr(GArray) queue = g_array_append_vals(g_array_new(FALSE, FALSE, sizeof(int)), values, count);
-    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) layers_to = g_hash_table_new(NULL, NULL); /* by node */
     for (guint next = 0; next < queue->len && nodes->len < QC_MAX_NEARBY; next++) {
         int value = g_array_index(queue, int, next);
+        int behind =
+            GPOINTER_TO_INT(g_hash_table_lookup(layers_to, qc_graph_producer(matching->ours.graph, value)));
         for (int i = value == QC_NONE ? 0 : readers->first[value];
              value != QC_NONE && i < readers->first[value + 1] && nodes->len < QC_MAX_NEARBY; i++) {
             QcNode *node = matching->ours.graph->nodes[readers->nodes[i]];
-            if (g_hash_table_add(seen, node)) {
+            int layers = behind + qc_is_weighted(matching->ours.graph, node);
+            if (layers <= max_layers && !g_hash_table_contains(layers_to, node)) {
+                g_hash_table_insert(layers_to, node, GINT_TO_POINTER(layers));
                 g_array_append_val(nodes, readers->nodes[i]);
                 g_array_append_vals(queue, node->outputs, node->n_outputs);
             }
@@ -199,7 +203,8 @@ static void consider_value(const QcMatching *matching, int output, int value, Qc
 
 QcChoice qc_find_by_value(const QcMatching *matching, int output) {
     const QcTwin *tensor = &matching->tensors[output];
-    g_autoptr(GArray) nodes = nearby_nodes(matching, tensor->bases, tensor->n_bases);
+    /* One layer may have been folded away. Further on lies the next block, whose likeness would be chance. */
+    g_autoptr(GArray) nodes = nearby_nodes(matching, tensor->bases, tensor->n_bases, tensor->layers + 1);
     QcChoice best = QC_NO_CHOICE;
     for (int i = 0; i < tensor->n_bases; i++)
         consider_value(matching, output, tensor->bases[i], &best);
@@ -324,9 +329,8 @@ static bool may_stand_for(const QcMatching *matching, int head, int twin, int ou
     bool due = false;
     for (guint i = 0; i < needs->len; i++) {
         int need = g_array_index(needs, int, i);
-        bool every_layer_reads_it = matching->roles[need].is_mask && matching->roles[need].is_scores;
-        due |= !every_layer_reads_it && (is_due(matching, need, twin, needs->len == 1 ? MAX_SKIPS : 0) ||
-                                         matching->claimant[need] != QC_NONE);
+        due |= is_due(matching, need, twin, needs->len == 1 ? MAX_SKIPS : 0) ||
+               matching->claimant[need] != QC_NONE;
     }
     const QcTensor *expected =
         due ? qc_our_tensor(matching, qc_unit_output(&matching->ours, our_head)) : NULL;
@@ -345,7 +349,7 @@ QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *opera
     }
     for (guint i = matching->recent->len; i > 0 && i + 8 > matching->recent->len; i--)
         g_array_append_val(starts, g_array_index(matching->recent, int, i - 1));
-    g_autoptr(GArray) nodes = nearby_nodes(matching, (int *)starts->data, (int)starts->len);
+    g_autoptr(GArray) nodes = nearby_nodes(matching, (int *)starts->data, (int)starts->len, G_MAXINT);
     /* A layer that reads the wrong tensor leaves all that led up to it dead, which may be a long way. */
     int last =
         matching->recent->len ? g_array_index(matching->recent, int, matching->recent->len - 1) : QC_NONE;

@@ -65,7 +65,7 @@ static double fold_chunk(Reduction reduction, const double *values, size_t count
     case LOG_SUM_EXP:
         FOLD(total + qc_exp(x - shift));
     default:
-        FOLD(total + x);
+        return total + qc_sum(values, count);
     }
 }
 

@@ -86,11 +86,11 @@ static void note_use(QcQuantizerUse *use, const QcParameter *written, const QcTe
     int rank = real->shape.rank; /* images have their channels second, and sequences last */
     qc_error_stats_add(&use->error, real, meant, QC_UNQUANTIZED, rank < 2 ? QC_NONE : rank == 3 ? 2 : 1);
     use->signal += qc_energy(real);
+    g_autofree double *steps = g_new(double, real->count + 1);
+    qc_parameter_read(written, 0, real->count, NULL, steps);
     for (size_t i = 0; i < real->count; i++) {
         double error = fabs(((const double *)real->data)[i] - ((const double *)meant->data)[i]);
-        double step = 0;
-        qc_parameter_read(written, i, 1, NULL, &step);
-        bool clipped = error > 0.501 * step;
+        bool clipped = error > 0.501 * steps[i];
         if (!isfinite(error))
             continue;
         use->range.clipped += clipped;

@@ -58,6 +58,7 @@ QC_VECTORIZED static void sigmoid(const float *restrict x, float *restrict y, si
 
 /* 1 - erf(x) for x >= 0, within 1.5e-7: Abramowitz and Stegun, 7.1.26. */
 QC_INLINE float upper_tail(float x) {
+    x = x > 5 ? 5 : x; /* where it is far below a rounding of 1, and not yet subnormal, which is slow */
     float t = 1 / (1 + 0.3275911F * x);
     return t *
            (0.254829592F +
