@@ -17,6 +17,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+if(SKBUILD AND NOT QCHECK_BUNDLE_FROM AND NOT DEFINED ENV{CONDA_PREFIX})
+  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/build packages COMMAND_ERROR_IS_FATAL ANY)
+endif()
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 
@@ -26,7 +29,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototy
 add_compile_definitions(_GNU_SOURCE QCHECK_VERSION="${PROJECT_VERSION}")
 # Relative, so that an installed tree can move.
 file(RELATIVE_PATH data_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/qcheck)
-set_source_files_properties(harness/cli/suite_list.c PROPERTIES
+set_source_files_properties(harness/night/suite_list.c PROPERTIES
                             COMPILE_DEFINITIONS QCHECK_DATA_FROM_BIN="${data_from_bin}")
 if(QCHECK_WERROR)
   add_compile_options(-Werror)
@@ -51,8 +54,12 @@ target_link_libraries(qcheck_core PUBLIC qcheck_dependencies)
 add_executable(qcheck harness/cli/main.c)
 target_link_libraries(qcheck PRIVATE qcheck_core)
 
-include(cmake/library.cmake)
-include(cmake/install.cmake)
+if(SKBUILD)
+  include(cmake/wheel.cmake)
+else()
+  include(cmake/library.cmake)
+  include(cmake/install.cmake)
+endif()
 
 if(QCHECK_TESTS AND CMOCKA_FOUND)
   enable_testing()

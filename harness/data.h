@@ -4,8 +4,8 @@
 
 #include "reference/graph/graph.h"
 
-/* Named arrays in .npy, .npz, .safetensors, HDF5 or a folder of TensorProto files, in native byte order and
- * row-major whatever the file holds. An .npy file has one array, with an empty name. */
+/* Named arrays in .npy, .npz, .safetensors, HDF5 or a folder of TensorProto or .npy files, in native byte
+ * order and row-major whatever the file holds. An .npy file has one array, with an empty name. */
 typedef struct QcArchive QcArchive;
 
 typedef struct {
@@ -15,6 +15,7 @@ typedef struct {
 } QcArrayInfo;
 
 QcArchive *qc_archive_open(const char *path, GError **error);
+bool qc_archive_is_known(const char *path); /* by its content, whatever its ending */
 void qc_archive_free(QcArchive *archive);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcArchive, qc_archive_free)
 int qc_archive_count(const QcArchive *archive);
@@ -60,6 +61,9 @@ QcDataset *qc_dataset_of_tensors(const QcFrame *inputs, const QcGraph *graph, GE
 void qc_dataset_free(QcDataset *dataset);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcDataset, qc_dataset_free)
 
+bool qc_dataset_is_seeded(const QcDataset *dataset);
+/* Of its samples, in whatever order and format; NULL if one cannot be read (checksum.c). */
+char *qc_dataset_checksum(QcDataset *dataset);
 bool qc_dataset_is_cache(const QcDataset *dataset, int input); /* one that starts empty without data */
 int64_t qc_dataset_count(const QcDataset *dataset);
 void qc_dataset_truncate(QcDataset *dataset, int64_t most); /* keeps the first samples */
@@ -73,8 +77,10 @@ bool qc_dataset_gather(QcDataset *dataset, const int64_t *indices, int64_t wante
  * not matter (draw.c). */
 QcFrame *qc_dataset_draw(QcDataset *dataset, int64_t wanted, GError **error);
 /* One class per sample, as int64. With a NULL path, the labels that the data itself holds (class subfolders,
- * or an array called labels); *labels is NULL if it holds none. */
-bool qc_dataset_labels(QcDataset *dataset, const char *path, QcTensor **labels, GError **error);
+ * or an array called labels); *labels is NULL if it holds none. `classes` is a file of their names, or NULL.
+ */
+bool qc_dataset_labels(QcDataset *dataset, const char *path, const char *classes, QcTensor **labels,
+                       GError **error);
 int64_t qc_dataset_overlap(const QcDataset *a,
                            const QcDataset *b); /* samples that both take from one file or seed */
 const GPtrArray *qc_dataset_notes(const QcDataset *dataset); /* strings: what was skipped or converted */

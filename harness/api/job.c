@@ -222,10 +222,7 @@ static bool is_stored_in(const char *run, const char *folder) {
 static QcResult *load_baseline(const qcheck_job *job, GError **error) {
     if (!job->out || !is_stored_in(job->baseline, job->out))
         return qc_result_load(job->baseline, error);
-    qc_fail(error,
-            "%s: the run would replace its own baseline, and a regression would pass the next time; "
-            "choose another --out",
-            job->baseline);
+    qc_fail(error, QC_OWN_BASELINE, job->baseline);
     return NULL;
 }
 

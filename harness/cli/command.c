@@ -3,7 +3,7 @@
 #include <omp.h>
 #include <string.h>
 
-#include "harness/cli/suite_list.h"
+#include "harness/night/suite_list.h"
 #include "reports/store/text.h"
 
 enum { MAX_THREADS = 1024 };
@@ -11,15 +11,18 @@ enum { MAX_THREADS = 1024 };
 static const struct {
     const char *key, *placeholder, *description;
 } SUITE_FLAGS[QC_SUITE_FLAG_COUNT] = {
-    {"inputs", "DATA", "Samples: .npy, .npz, .safetensors, HDF5 or a folder; DATA[8:] takes a range"},
+    {"inputs", "DATA",
+     "Samples: .npy, .npz, .safetensors, HDF5 or a folder of files; DATA[8:] takes a range"},
     {"calibration", "DATA", "Samples to calibrate on (default: the inputs)"},
     {"labels", "FILE", "A class for each input, for top-1"},
+    {"classes", "FILE", "The names of the model's classes, one a line"},
     {"preprocess", "YAML", "Such as '{resize: 256, crop: 224, divide: 255}'"},
     {"weights", "FILE", "Weights by name, or '{seed: N}'"},
     {"qconfig", "PRESET|FILE", "default, x86, fbgemm, onednn, qnnpack, or a file of rules"},
     {"backend", "NAME", "onednn or exact"},
     {"candidate", "FILE", "Check this optimized or quantized model, made by another tool"},
     {"recorded", "DATA", "Check these tensors, which another runtime computed"},
+    {"expected", "DATA", "The float outputs in the framework that the model was exported from"},
     {"runtime", "NAME[:OPTIONS]", "Run the file on onnxruntime, openvino or cmd:PROGRAM"},
     {"precision", "FORMAT", "The runtime computes floats in tf32, float16 or bfloat16"},
     {"inject", "FAULT[@NODE]", "Plant a fault; `run --inject list` names them"},
@@ -27,7 +30,7 @@ static const struct {
     {"mask", "INPUT|none", "The input that tells tokens from padding (default: found from the graph)"},
     {"decode", "N", "Decode this many more tokens, each side with its own cache"},
     {"batch", "N", "Samples to run at a time, on which dynamic quantization depends"},
-    {"keep", "N|all", "Samples to log in full (default: 2)"},
+    {"keep", "N|all", "Samples to log in full (default: 2, within 256 MiB)"},
     {"allow", "CAUSE[@GLOB]", "Accept this finding; may be repeated"},
     {"min-sqnr", "[OUTPUT=]DB", "The SQNR that the outputs must keep, in place of the default limits"},
 };

@@ -17,12 +17,13 @@ struct QcCommand {
 };
 
 extern const QcCommand QC_RUN_COMMAND, QC_GRAPH_COMMAND, QC_EVAL_COMMAND, QC_SHOW_COMMAND, QC_DIFF_COMMAND,
-    QC_EXPLAIN_COMMAND, QC_REPRO_COMMAND, QC_TUNE_COMMAND, QC_HUNT_COMMAND;
+    QC_EXPLAIN_COMMAND, QC_REPRO_COMMAND, QC_TUNE_COMMAND, QC_HUNT_COMMAND, QC_NIGHTLY_COMMAND,
+    QC_MERGE_COMMAND;
 
 int qc_cli_main(char **argv);
 
 /* Flags that override a suite's keys. */
-enum { QC_SUITE_FLAG_COUNT = 19 };
+enum { QC_SUITE_FLAG_COUNT = 21 };
 typedef struct {
     const char *keys; /* those that the command takes, separated by spaces; NULL for all */
     char *values[QC_SUITE_FLAG_COUNT];

@@ -9,7 +9,8 @@ static int eval_main(const QcCommand *command, char **argv, GError **error) {
     g_autofree char *out = NULL;
     gboolean all = FALSE;
     const GOptionEntry entries[] = {
-        {"out", 0, 0, G_OPTION_ARG_FILENAME, &out, "The HDF5 file to write", "FILE"},
+        {"out", 0, 0, G_OPTION_ARG_FILENAME, &out, "The HDF5 file to write, or a new folder for .npy files",
+         "FILE|DIR/"},
         {"all", 0, 0, G_OPTION_ARG_NONE, &all, "Write every tensor, not just the outputs", NULL},
         {0},
     };

@@ -20,6 +20,11 @@ static bool was_saved_by_qcheck(const char *path) {
 
 bool qc_check_out_model(const QcSuite *suite, const char *path, GError **error) {
     struct stat file;
+    g_autofree char *data = g_strconcat(path, QC_EXTERNAL_SUFFIX, NULL);
+    if (lstat(data, &file) == 0 && !was_saved_by_qcheck(path))
+        return qc_fail_as(error, QC_ERROR_IO,
+                          "%s is in the way of a large model's weights; move it, or choose another --out",
+                          data);
     if (lstat(path, &file) != 0)
         return true;
     if (!S_ISLNK(file.st_mode) && (qc_same_file(path, suite->model) || qc_same_file(path, suite->candidate)))

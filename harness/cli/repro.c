@@ -39,6 +39,8 @@ static int repro_main(const QcCommand *command, char **argv, GError **error) {
     g_autoptr(QcResult) run = qc_result_load(paths[0], error);
     const QcFinding *finding = run ? qc_repro_choose(run, choice, error) : NULL;
     QcReproduction made;
+    if (finding)
+        qc_repro_find_files(run, paths[0]);
     if (!finding || !qc_repro(run, finding, qc_suite_flag(&flags, "runtime"), out, &made, error))
         return QC_EXIT_COULD_NOT_RUN;
     print_outcome(finding, &made, out);

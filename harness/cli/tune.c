@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "harness/cli/command.h"
-#include "harness/cli/suite_list.h"
+#include "harness/night/suite_list.h"
 
 /* Leaves *value alone if the flag is absent. */
 static bool parse_number(const char *flag, const char *text, double low, double high, double *value,
@@ -35,7 +35,7 @@ static bool parse_bounds(GStrv words, GArray *bounds, GError **error) {
 
 static int tune_main(const QcCommand *command, char **argv, GError **error) {
     g_auto(QcSuiteFlags) flags = {
-        "inputs calibration labels preprocess weights qconfig backend candidate recorded inject leaf allow"};
+        "inputs calibration labels classes preprocess weights qconfig backend candidate recorded inject leaf allow"};
     g_auto(GStrv) sqnr = NULL;
     g_autofree char *gain = NULL, *drop = NULL, *int8 = NULL, *out = NULL;
     const GOptionEntry entries[] = {

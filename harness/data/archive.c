@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "harness/data/dumps.h"
 #include "harness/data/files.h"
 
 enum { WINDOW_BYTES = 32 << 20 };
@@ -82,19 +83,31 @@ static bool list_file(QcArchive *archive, GError **error) {
                    "its content is not .npy, .npz, .safetensors or HDF5; save the arrays with numpy.savez");
 }
 
-QcArchive *qc_archive_open(const char *path, GError **error) {
-    g_autoptr(QcArchive) archive = g_new0(QcArchive, 1);
+QcArchive *qc_archive_new(const char *path) {
+    QcArchive *archive = g_new0(QcArchive, 1);
     archive->path = g_strdup(path);
     archive->arrays = g_ptr_array_new_with_free_func(free_array);
     archive->indices = g_hash_table_new(g_str_hash, g_str_equal);
     archive->skipped = g_ptr_array_new_with_free_func(g_free);
     archive->skip_reasons = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     archive->read = qc_array_read_bytes;
+    return archive;
+}
+
+bool qc_archive_is_known(const char *path) {
+    g_autoptr(QcArchive) archive = qc_archive_open(path, NULL);
+    return archive != NULL;
+}
+
+QcArchive *qc_archive_open(const char *path, GError **error) {
+    g_autoptr(QcArchive) archive = qc_archive_new(path);
     bool is_folder = g_file_test(path, G_FILE_TEST_IS_DIR);
     archive->stream = is_folder ? NULL : qc_stream_of_file(path, error);
     if (!is_folder && !archive->stream)
         return NULL;
-    bool listed = is_folder ? qc_protos_open(archive, error) : list_file(archive, error);
+    bool listed = !is_folder         ? list_file(archive, error)
+                  : qc_is_dump(path) ? qc_npy_folder_open(archive, error)
+                                     : qc_protos_open(archive, error);
     if (listed && archive->arrays->len == 0)
         listed = qc_fail(error, "it holds no array of numbers%s%s", archive->skipped->len ? ": " : "",
                          archive->skipped->len ? (const char *)archive->skipped->pdata[0] : "");
@@ -177,7 +190,10 @@ static bool load_window(QcStream *stream, QcArray *array, int64_t first, int64_t
 }
 
 bool qc_array_read_bytes(QcArchive *archive, QcArray *array, int64_t first, QcTensor *rows, GError **error) {
-    QcStream *stream = array->stream ? array->stream : archive->stream;
+    g_autoptr(QcStream) own = array->file ? qc_stream_of_file(array->file, error) : NULL;
+    QcStream *stream = array->file ? own : array->stream ? array->stream : archive->stream;
+    if (!stream)
+        return false;
     size_t row_bytes = qc_shape_product(rows->shape, 1, rows->shape.rank) * stored_size(array);
     if (!array->fortran || rows->shape.rank < 2) {
         if (!qc_stream_read(stream, array->offset + first * row_bytes, rows->count * stored_size(array),

@@ -31,6 +31,7 @@ struct QcArchive {
     void (*close)(QcArchive *archive); /* may be NULL */
 };
 
+QcArchive *qc_archive_new(const char *path); /* an empty one */
 /* Checks the name and that the size fits 63 bits. */
 QcArray *qc_archive_add(QcArchive *archive, const char *name, QcDtype dtype, QcShape shape, GError **error);
 void qc_archive_skip(QcArchive *archive, const char *name, const char *why);
@@ -42,10 +43,14 @@ bool qc_array_read_bytes(QcArchive *archive, QcArray *array, int64_t first, QcTe
 
 /* These list the arrays of archive->path. Their errors leave the path out. */
 bool qc_npy_open(QcArchive *archive, GError **error);
+bool qc_npy_folder_open(QcArchive *archive, GError **error);
 bool qc_npz_open(QcArchive *archive, GError **error);
 bool qc_safetensors_open(QcArchive *archive, GError **error);
 bool qc_hdf5_open(QcArchive *archive, GError **error);
 bool qc_protos_open(QcArchive *archive, GError **error);
+
+/* Lists an .npy file of a folder. Its errors name the file. */
+QcArray *qc_npy_add_file(QcArchive *archive, const char *name, const char *file, GError **error);
 
 /* The test_data_set_N folders in a folder, by rising N (protos.c). */
 GStrv qc_test_set_names(const char *folder);

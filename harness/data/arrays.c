@@ -83,7 +83,9 @@ static QcTensor *read_stored(QcDataset *dataset, const QcPort *port, Feed *feed,
 
 static bool read_arrays(QcDataset *dataset, int64_t first, int64_t *count, QcFrame *inputs, GError **error) {
     Arrays *arrays = dataset->source;
-    guint index = first < part_at(arrays, arrays->current)->first ? 0 : arrays->current;
+    guint index = arrays->current;
+    while (first < part_at(arrays, index)->first)
+        index--;
     while (first >= part_at(arrays, index)->first + part_at(arrays, index)->samples)
         index++;
     if (index != arrays->current)
@@ -151,7 +153,7 @@ static bool fit_with_more_axes(QcDataset *dataset, const QcPort *port, Feed *fee
     shape = single ? with_axis(shape, port->sample_axis) : shape;
     if (!try_shape(dataset, port, feed, grey ? with_axis(shape, port->channel_axis) : shape, !single))
         return false;
-    if (single)
+    if (single && !dataset->has_file_per_sample)
         qc_dataset_note(dataset, "the data for '%s' has no sample axis, and is taken as one sample",
                         port->value->name);
     if (grey)
@@ -341,6 +343,14 @@ bool qc_arrays_open(QcDataset *dataset, GError **error) {
         if (!bind_array(dataset, part, i, array, error))
             return false;
     }
+    return count_samples(dataset, part, error);
+}
+
+bool qc_arrays_add_part(QcDataset *dataset, const int *arrays, GError **error) {
+    Part *part = add_part(dataset);
+    for (int i = 0; i < dataset->graph->n_inputs; i++)
+        if (arrays[i] != QC_NONE && !bind_array(dataset, part, i, arrays[i], error))
+            return false;
     return count_samples(dataset, part, error);
 }
 

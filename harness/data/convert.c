@@ -71,11 +71,31 @@ static QcTensor *finish(const QcDataset *dataset, const QcPort *port, const QcTe
     return cast_safely(port, tensor, error);
 }
 
+bool qc_convert_scales_16_bits(const QcDataset *dataset, const QcPort *port) {
+    return port->preprocessed && dataset->preprocess->divide == UINT8_MAX;
+}
+
+/* They are moved as floats, and then are whole numbers again, as in Pillow. */
+static QcTensor *preprocess_16_bits(const QcDataset *dataset, const QcPort *port, const QcPreprocess *steps,
+                                    const QcTensor *image, GError **error) {
+    float unit = qc_convert_scales_16_bits(dataset, port) ? UINT16_MAX / UINT8_MAX : 1;
+    QcPreprocess deep = *steps;
+    deep.fill *= (int)unit;
+    g_autoptr(QcTensor) floats = qc_tensor_cast(image, QC_F32);
+    QcTensor *pixels = qc_preprocess_image(&deep, floats, wanted_channels(port), error);
+    float *values = pixels ? pixels->data : NULL;
+    for (size_t i = 0; pixels && i < pixels->count; i++)
+        values[i] = roundf(CLAMP(values[i], 0, UINT16_MAX)) / unit;
+    return pixels;
+}
+
 QcTensor *qc_convert_image(const QcDataset *dataset, const QcPort *port, const QcTensor *image,
                            GError **error) {
     g_autoptr(QcPreprocess) none = port->preprocessed ? NULL : qc_preprocess_new();
-    g_autoptr(QcTensor) pixels =
-        qc_preprocess_image(none ? none : dataset->preprocess, image, wanted_channels(port), error);
+    const QcPreprocess *steps = none ? none : dataset->preprocess;
+    g_autoptr(QcTensor) pixels = image->dtype == QC_U16
+                                     ? preprocess_16_bits(dataset, port, steps, image, error)
+                                     : qc_preprocess_image(steps, image, wanted_channels(port), error);
     if (!pixels)
         return NULL;
     g_autoptr(QcTensor) sample = qc_move_axis(pixels, 2, port->channel_axis - 1);

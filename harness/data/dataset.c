@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "harness/data/archive.h"
+#include "harness/data/dumps.h"
 #include "harness/data/files.h"
 
 void qc_data_spec_free(QcDataSpec *spec) {
@@ -105,6 +106,8 @@ static bool holds_protos(const char *folder) {
 static bool open_files(QcDataset *dataset, GError **error) {
     if (access(dataset->path, F_OK) != 0)
         return qc_file_fail(dataset->path, errno, error);
+    if (qc_is_dump(dataset->path))
+        return qc_dumped_inputs_open(dataset, error);
     if (g_file_test(dataset->path, G_FILE_TEST_IS_DIR))
         return holds_protos(dataset->path) ? qc_test_sets_open(dataset, error)
                                            : qc_images_open(dataset, error);
@@ -166,6 +169,20 @@ void qc_dataset_truncate(QcDataset *dataset, int64_t most) {
     dataset->count = MIN(dataset->count, most);
 }
 
+bool qc_dataset_is_seeded(const QcDataset *dataset) {
+    return dataset->seeded;
+}
+
+QcFrame *qc_dataset_cut_sample(const QcDataset *dataset, const QcFrame *batch, int64_t index) {
+    QcFrame *sample = qc_frame_new(batch->count);
+    for (int i = 0; i < batch->count; i++) {
+        int axis = dataset->ports[i].sample_axis;
+        g_autoptr(QcTensor) samples = axis == QC_NONE ? NULL : qc_move_axis(batch->at[i], axis, 0);
+        sample->at[i] = samples ? qc_tensor_rows(samples, index, 1) : qc_tensor_ref(batch->at[i]);
+    }
+    return sample;
+}
+
 int64_t qc_dataset_count(const QcDataset *dataset) {
     return dataset->count;
 }
@@ -201,8 +218,14 @@ static bool finish_batch(const QcDataset *dataset, QcFrame *taken, int64_t count
 
 bool qc_dataset_read(QcDataset *dataset, int64_t first, int64_t wanted, QcBatch *batch, GError **error) {
     g_assert(first >= 0 && first < dataset->count && wanted > 0);
-    g_autoptr(QcFrame) inputs = qc_frame_new(dataset->graph->n_inputs);
     int64_t count = MIN(dataset->fixed_batch ? dataset->fixed_batch : wanted, dataset->count - first);
+    if (dataset->has_file_per_sample) {
+        g_autofree int64_t *indices = g_new(int64_t, count);
+        for (int64_t i = 0; i < count; i++)
+            indices[i] = first + i;
+        return qc_dataset_gather(dataset, indices, count, batch, error);
+    }
+    g_autoptr(QcFrame) inputs = qc_frame_new(dataset->graph->n_inputs);
     return qc_dataset_read_source(dataset, dataset->first + first, &count, inputs, error) &&
            finish_batch(dataset, g_steal_pointer(&inputs), count, batch, error);
 }

@@ -1,5 +1,5 @@
-/* The inside of a dataset. A source (arrays, test sets, images or a seed) yields samples; dataset.c adds
- * the range, and batches of a fixed size. */
+/* The inside of a dataset. A source (arrays, test sets, dumps, images or a seed) yields samples; dataset.c
+ * adds the range, and batches of a fixed size. */
 #pragma once
 
 #include "harness/data.h"
@@ -36,12 +36,15 @@ struct QcDataset {
     void (*free)(void *source);
     /* Samples from `first` on, counted in the source. It may lower *count. */
     bool (*read)(QcDataset *dataset, int64_t first, int64_t *count, QcFrame *inputs, GError **error);
-    QcArchive *archive; /* owned; may hold labels */
-    GPtrArray *files;   /* owned; each image's path within the folder */
+    QcArchive *archive;       /* owned; may hold labels */
+    GPtrArray *files;         /* owned; each sample's path within the folder, if it has one */
+    bool has_file_per_sample; /* of arrays; then a batch is gathered from them */
 };
 
 void qc_dataset_note(QcDataset *dataset, const char *format, ...) G_GNUC_PRINTF(2, 3); /* once */
 char *qc_data_without_range(const char *path);
+/* One sample of a batch, with each input's sample axis first. */
+QcFrame *qc_dataset_cut_sample(const QcDataset *dataset, const QcFrame *batch, int64_t index);
 
 /* The model's side (ports.c). */
 bool qc_dataset_plan_ports(QcDataset *dataset, GError **error); /* ports, lead and fixed_batch */
@@ -62,6 +65,8 @@ QcTensor *qc_convert_batch(QcDataset *dataset, const QcPort *port, const QcTenso
 /* One [height, width, channels] image, to one sample without a sample axis. Threads may share it. */
 QcTensor *qc_convert_image(const QcDataset *dataset, const QcPort *port, const QcTensor *image,
                            GError **error);
+/* `divide: 255` means to bring an image to 0 to 1, whatever its depth. */
+bool qc_convert_scales_16_bits(const QcDataset *dataset, const QcPort *port);
 /* For uint8 pixels: notes a `mean` that is meant for pixels from 0 to 1, where nothing divides them. */
 void qc_convert_note_pixel_scale(QcDataset *dataset, const QcPort *port);
 /* Whether a batch of this shape could be converted. */
@@ -76,6 +81,10 @@ bool qc_dataset_read_source(QcDataset *dataset, int64_t first, int64_t *count, Q
 /* The sources. */
 bool qc_seeded_open(QcDataset *dataset, const QcDataSpec *spec, GError **error);
 bool qc_arrays_open(QcDataset *dataset, GError **error);
+/* Adds the samples of the archive's arrays: one for each input, or QC_NONE. */
+bool qc_arrays_add_part(QcDataset *dataset, const int *arrays, GError **error);
+bool qc_dumped_inputs_open(QcDataset *dataset, GError **error);
 bool qc_tensors_open(QcDataset *dataset, const QcFrame *inputs, GError **error);
 bool qc_test_sets_open(QcDataset *dataset, GError **error);
 bool qc_images_open(QcDataset *dataset, GError **error);
+char *qc_image_path(const QcDataset *dataset, int64_t sample);

@@ -26,15 +26,12 @@ static bool is_blank(const QcTensor *tensor) {
 /* A sample of one repeated value shows little, so it comes last. */
 static Sample cut_sample(const QcDataset *dataset, const QcFrame *batch, int64_t index) {
     const uint64_t SCRAMBLE = 2654435761;
-    Sample sample = {0, qc_frame_new(batch->count)};
+    Sample sample = {0, qc_dataset_cut_sample(dataset, batch, index)};
     bool blank = true;
     for (int i = 0; i < batch->count; i++) {
-        if (dataset->ports[i].sample_axis == QC_NONE) {
-            sample.inputs->at[i] = qc_tensor_ref(batch->at[i]);
+        const QcTensor *own = sample.inputs->at[i];
+        if (dataset->ports[i].sample_axis == QC_NONE)
             continue;
-        }
-        g_autoptr(QcTensor) samples = qc_move_axis(batch->at[i], dataset->ports[i].sample_axis, 0);
-        const QcTensor *own = sample.inputs->at[i] = qc_tensor_rows(samples, index, 1);
         g_autoptr(GBytes) bytes = g_bytes_new_static(own->data, qc_tensor_bytes(own));
         sample.lot = (uint32_t)((sample.lot + g_bytes_hash(bytes)) * SCRAMBLE);
         blank &= is_blank(own);

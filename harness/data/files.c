@@ -136,3 +136,32 @@ bool qc_same_file(const char *a, const char *b) {
     return a && b && stat(a, &one) == 0 && stat(b, &other) == 0 && one.st_dev == other.st_dev &&
            one.st_ino == other.st_ino;
 }
+
+enum { MOST_DEPTH = 8, MOST_FILES = 5000000 };
+
+/* `visited` has the real paths of folders, against links that lead in a circle. */
+static bool walk(const char *root, const char *within, int depth, GHashTable *visited, GPtrArray *files,
+                 GError **error) {
+    g_autofree char *folder = g_build_filename(root, within, NULL), *real = realpath(folder, NULL);
+    if (real && !g_hash_table_add(visited, g_steal_pointer(&real)))
+        return true;
+    if (depth > MOST_DEPTH || files->len > MOST_FILES)
+        return qc_fail_as(error, QC_ERROR_LIMIT, "%s: past the limit of %d levels of folders, or of %d files",
+                          folder, MOST_DEPTH, MOST_FILES);
+    g_auto(GStrv) names = qc_folder_names(folder, error);
+    for (int i = 0; names && names[i]; i++) {
+        g_autofree char *name = g_build_filename(within, names[i], NULL),
+                        *path = g_build_filename(folder, names[i], NULL);
+        if (!g_file_test(path, G_FILE_TEST_IS_DIR))
+            g_ptr_array_add(files, g_steal_pointer(&name));
+        else if (!walk(root, name, depth + 1, visited, files, error))
+            return false;
+    }
+    return names != NULL;
+}
+
+GPtrArray *qc_folder_files(const char *path, GError **error) {
+    g_autoptr(GPtrArray) files = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    return walk(path, "", 0, visited, files, error) ? g_steal_pointer(&files) : NULL;
+}

@@ -21,3 +21,5 @@ bool qc_file_has_ending(const char *name, const char *endings);
 bool qc_same_file(const char *a, const char *b);
 /* A folder's names without the hidden ones, sorted by their bytes, as Python sorts them. */
 GStrv qc_folder_names(const char *path, GError **error);
+GPtrArray *qc_folder_files(const char *path,
+                           GError **error); /* all below it, in that order, by their paths within it */

@@ -23,16 +23,17 @@ typedef struct {
     jmp_buf escape;
 } Decoder;
 
-static bool allocate(Decoder *decoder, uint32_t height, uint32_t width, int channels) {
+static bool allocate(Decoder *decoder, QcDtype dtype, uint32_t height, uint32_t width, int channels) {
     if ((uint64_t)height * width > QC_MAX_IMAGE_PIXELS)
         return qc_fail_as(decoder->error, QC_ERROR_LIMIT, "%u by %u is past the limit of %d pixels", width,
                           height, QC_MAX_IMAGE_PIXELS);
-    decoder->image = qc_tensor_new(QC_U8, QC_SHAPE(height, width, channels), decoder->error);
+    decoder->changes |= dtype == QC_U16 ? QC_IMAGE_16_BITS : QC_IMAGE_8_BITS;
+    decoder->image = qc_tensor_new(dtype, QC_SHAPE(height, width, channels), decoder->error);
     return decoder->image != NULL;
 }
 
 static uint8_t *row_of(const QcTensor *image, size_t row) {
-    return (uint8_t *)image->data + row * qc_shape_product(image->shape, 1, 3);
+    return (uint8_t *)image->data + row * qc_shape_product(image->shape, 1, 3) * qc_dtype_size(image->dtype);
 }
 
 static uint32_t tiff_number(const uint8_t *tiff, size_t size, size_t offset, size_t width) {
@@ -98,7 +99,7 @@ static bool read_jpeg(Decoder *decoder, struct jpeg_decompress_struct *jpeg,
             decoder->orientation = exif_orientation(marker->data + 6, marker->data_length - 6);
     if (jpeg->out_color_space == JCS_UNKNOWN)
         give_up(decoder, "its colour space is unknown");
-    if (!allocate(decoder, jpeg->image_height, jpeg->image_width, jpeg->num_components))
+    if (!allocate(decoder, QC_U8, jpeg->image_height, jpeg->image_width, jpeg->num_components))
         return false;
     jpeg_start_decompress(jpeg);
     while (jpeg->output_scanline < jpeg->output_height)
@@ -134,15 +135,16 @@ static bool read_png(Decoder *decoder, png_structp png, png_infop info) {
     png_set_error_fn(png, decoder, on_png_error, on_png_warning);
     png_init_io(png, decoder->file);
     png_read_info(png, info);
-    decoder->changes |= png_get_bit_depth(png, info) == 16 ? QC_IMAGE_16_BITS : 0;
     decoder->changes |= png_get_color_type(png, info) & PNG_COLOR_MASK_ALPHA ? QC_IMAGE_ALPHA : 0;
     png_set_expand(png);
-    png_set_strip_16(png);
+    if (G_BYTE_ORDER == G_LITTLE_ENDIAN)
+        png_set_swap(png);
     png_set_strip_alpha(png);
     int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
     uint32_t height = png_get_image_height(png, info);
-    if (!allocate(decoder, height, png_get_image_width(png, info), png_get_channels(png, info)))
+    if (!allocate(decoder, png_get_bit_depth(png, info) == 16 ? QC_U16 : QC_U8, height,
+                  png_get_image_width(png, info), png_get_channels(png, info)))
         return false;
     for (int pass = 0; pass < passes; pass++)
         for (uint32_t row = 0; row < height; row++)
@@ -170,12 +172,13 @@ static QcTensor *upright(const QcTensor *image, int orientation) {
     bool swap = orientation >= 5, flip_x = strchr("2378", '0' + orientation),
          flip_y = strchr("3467", '0' + orientation);
     QcTensor *result =
-        qc_tensor_empty(QC_U8, QC_SHAPE(swap ? width : height, swap ? height : width, channels));
+        qc_tensor_empty(image->dtype, QC_SHAPE(swap ? width : height, swap ? height : width, channels));
+    size_t pixel = channels * qc_dtype_size(image->dtype);
     for (int64_t y = 0; y < height; y++)
         for (int64_t x = 0; x < width; x++) {
             int64_t down = flip_y ? height - 1 - y : y, across = flip_x ? width - 1 - x : x;
-            memcpy(row_of(result, swap ? across : down) + (swap ? down : across) * channels,
-                   row_of(image, y) + x * channels, channels);
+            memcpy(row_of(result, swap ? across : down) + (swap ? down : across) * pixel,
+                   row_of(image, y) + x * pixel, pixel);
         }
     return result;
 }

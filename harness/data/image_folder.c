@@ -5,11 +5,10 @@
 #include "harness/data/preprocess.h"
 #include "harness/data/suggest.h"
 
-enum { MOST_DEPTH = 8, MOST_ENTRIES = 5000000 };
-
 typedef struct {
     char *root;
     bool sizes_differ; /* then each image is a batch of its own */
+    unsigned changes;  /* to all that were read */
 } Images;
 
 static const struct {
@@ -18,7 +17,6 @@ static const struct {
 } NOTES[] = {
     {QC_IMAGE_TURNED, "some images are turned upright, as their EXIF data says"},
     {QC_IMAGE_ALPHA, "the alpha channel of some images is dropped"},
-    {QC_IMAGE_16_BITS, "some 16-bit images are reduced to their upper 8 bits"},
     {QC_IMAGE_CMYK, "some CMYK images are converted to RGB"},
 };
 
@@ -27,14 +25,29 @@ static void free_images(void *source) {
     g_free(source);
 }
 
+char *qc_image_path(const QcDataset *dataset, int64_t sample) {
+    return g_build_filename(((const Images *)dataset->source)->root, dataset->files->pdata[sample], NULL);
+}
+
 static QcTensor *load_sample(const QcDataset *dataset, int64_t sample, unsigned *changes, GError **error) {
-    const Images *images = dataset->source;
-    g_autofree char *path = g_build_filename(images->root, dataset->files->pdata[sample], NULL);
+    g_autofree char *path = qc_image_path(dataset, sample);
     g_autoptr(QcTensor) image = qc_image_load(path, changes, error);
     QcTensor *converted = image ? qc_convert_image(dataset, &dataset->ports[0], image, error) : NULL;
     if (image && !converted)
         g_prefix_error(error, "%s: ", path);
     return converted;
+}
+
+static bool note_depth(QcDataset *dataset, GError **error) {
+    bool scaled = qc_convert_scales_16_bits(dataset, &dataset->ports[0]);
+    qc_dataset_note(dataset, "%s: 16-bit images are read as 0 to %s", dataset->path,
+                    scaled ? "255, with fractions, since `preprocess` divides by that" : "65535");
+    return scaled || !(((const Images *)dataset->source)->changes & QC_IMAGE_8_BITS) ||
+           qc_fail(error,
+                   "%s: some images have 8 bits and some 16, so their values have two scales; save them "
+                   "alike, or let "
+                   "`preprocess` divide by 255, which brings both to 0 to 1",
+                   dataset->path);
 }
 
 static bool read_images(QcDataset *dataset, int64_t first, int64_t *count, QcFrame *inputs, GError **error) {
@@ -48,11 +61,9 @@ static bool read_images(QcDataset *dataset, int64_t first, int64_t *count, QcFra
     for (int i = 0; i < wanted; i++) /* a second try, in order, gives the same error for any thread count */
         if (!samples->at[i] && !(samples->at[i] = load_sample(dataset, first + i, &changes, error)))
             return false;
-    if ((changes & QC_IMAGE_16_BITS) && dataset->preprocess && dataset->preprocess->divide > 256)
-        return qc_fail(error,
-                       "%s: 16-bit images are read as 0 to 255, yet `preprocess` divides by %g; divide by "
-                       "255, or save the pixels with numpy.save to keep all their bits",
-                       dataset->path, dataset->preprocess->divide);
+    images->changes |= changes;
+    if ((images->changes & QC_IMAGE_16_BITS) && !note_depth(dataset, error))
+        return false;
     qc_convert_note_pixel_scale(dataset, &dataset->ports[0]);
     for (size_t i = 0; i < G_N_ELEMENTS(NOTES); i++)
         if (changes & NOTES[i].change)
@@ -65,44 +76,22 @@ static bool read_images(QcDataset *dataset, int64_t first, int64_t *count, QcFra
     return inputs->at[0] != NULL;
 }
 
-typedef struct {
-    const char *root;
-    GPtrArray *files, *strays;
-    GHashTable *visited; /* real paths of folders, against links that lead in a circle */
-} Walk;
-
-static bool walk_folder(Walk *walk, const char *within, int depth, GError **error) {
-    g_autofree char *folder = g_build_filename(walk->root, within, NULL), *real = realpath(folder, NULL);
-    if (real && !g_hash_table_add(walk->visited, g_steal_pointer(&real)))
-        return true;
-    if (depth > MOST_DEPTH || walk->files->len + walk->strays->len > MOST_ENTRIES)
-        return qc_fail_as(error, QC_ERROR_LIMIT, "%s: past the limit of %d levels of folders, or of %d files",
-                          folder, MOST_DEPTH, MOST_ENTRIES);
-    g_auto(GStrv) names = qc_folder_names(folder, error);
-    for (int i = 0; names && names[i]; i++) {
-        g_autofree char *name = g_build_filename(within, names[i], NULL),
-                        *path = g_build_filename(folder, names[i], NULL);
-        if (!g_file_test(path, G_FILE_TEST_IS_DIR))
-            g_ptr_array_add(qc_file_has_ending(names[i], QC_IMAGE_ENDINGS) ? walk->files : walk->strays,
-                            g_strdup(name));
-        else if (!walk_folder(walk, name, depth + 1, error))
-            return false;
-    }
-    return names != NULL;
-}
-
 static bool list_images(QcDataset *dataset, GError **error) {
-    g_autoptr(GPtrArray) strays = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    if (!walk_folder(&(Walk){dataset->path, dataset->files, strays, visited}, "", 0, error))
+    g_autoptr(GPtrArray) found = qc_folder_files(dataset->path, error),
+                         strays = g_ptr_array_new_with_free_func(g_free);
+    if (!found)
         return false;
+    for (guint i = 0; i < found->len; i++)
+        g_ptr_array_add(qc_file_has_ending(found->pdata[i], QC_IMAGE_ENDINGS) ? dataset->files : strays,
+                        g_strdup(found->pdata[i]));
     bool only_labels = strays->len == 1 && qc_file_has_ending(strays->pdata[0], ".csv .tsv");
     g_ptr_array_add(strays, NULL);
     g_autofree char *list = qc_name_list((const char *const *)strays->pdata, 3);
     if (dataset->files->len == 0)
         return qc_fail(error,
-                       "%s: the folder holds no JPEG or PNG images and no .pb tensors (its files: %s); "
-                       "for arrays, name the file itself",
+                       "%s: the folder holds no JPEG or PNG images, and no .npy, .raw, .bin or .pb tensors "
+                       "(its files: %s); "
+                       "for other arrays, name the file itself",
                        dataset->path, list);
     if (strays->len > 1 && !only_labels)
         qc_dataset_note(dataset, "%s: skipped what is not JPEG or PNG: %s", dataset->path, list);

@@ -1,4 +1,4 @@
-/* Labels from text: a class index a line, or a table with a column of them and perhaps one of file names.
+/* Labels from text: a class a line, or a table with a column of them and perhaps one of file names.
  * Titles and a header may stand above. Where two columns could be the labels, the header must say which. */
 #include <math.h>
 #include <string.h>
@@ -17,7 +17,11 @@ typedef struct {
     int first;          /* row of data */
     int label, file;    /* columns; the second may be QC_NONE */
     GHashTable *images; /* 1 + each image's number, by each way to name it; or AMBIGUOUS */
+    QcClasses *classes; /* may be NULL */
+    bool by_name;       /* the labels are their names */
 } Sheet;
+
+#define NO_NAMES "labels are numbers from 0 up; for names, list the classes in a file, and pass --classes"
 
 /* "3", or as numpy and spreadsheets write it, "3.0", "3,0" or "3.000e+00". Else -1. */
 static int64_t parse_class(const char *cell) {
@@ -86,7 +90,22 @@ static bool is_header(const QcRow *row) {
     return named;
 }
 
+/* In a list of names, a space or a comma is no separator. */
+static int64_t class_named(const Sheet *sheet, const QcRow *row, int column) {
+    for (int comma = 0; sheet->classes && comma < 2 && column + 1 < row->count; comma++) {
+        g_autoptr(GString) rest = g_string_new(row->cells[column]);
+        for (int next = column + 1; next < row->count; next++)
+            g_string_append_printf(rest, comma ? ", %s" : " %s", row->cells[next]);
+        if (qc_classes_find(sheet->classes, rest->str) >= 0)
+            return qc_classes_find(sheet->classes, rest->str);
+    }
+    return sheet->classes ? qc_classes_find(sheet->classes, qc_row_cell(row, column)) : -1;
+}
+
 static bool is_data(const Sheet *sheet, const QcRow *row) {
+    for (int column = 0; column < MIN(row->count, sheet->width); column++)
+        if (class_named(sheet, row, column) >= 0)
+            return true;
     for (int column = 0; column < MIN(row->count, sheet->width); column++)
         if (is_number(row->cells[column]) || qc_file_has_ending(row->cells[column], QC_IMAGE_ENDINGS))
             return row->count >= sheet->width || column == 0;
@@ -113,53 +132,104 @@ static const QcRow *find_start(Sheet *sheet) {
             header = &sheet->rows[i];
             sheet->first = i + 1;
         }
+    /* pandas gives its index no title, and a lone column the title 0. */
+    if (!header && sheet->count > 1 && sheet->rows[0].count == sheet->width && sheet->width > 1 &&
+        !*sheet->rows[0].cells[0] && *sheet->rows[1].cells[0])
+        header = &sheet->rows[sheet->first++];
     while (sheet->first < sheet->count && !is_data(sheet, &sheet->rows[sheet->first]) &&
            (!header || is_header(&sheet->rows[sheet->first])))
         sheet->first++;
-    return header;
+    bool has_titles = sheet->first > 0 && sheet->rows[sheet->first - 1].count == sheet->width;
+    return header || !has_titles ? header : &sheet->rows[sheet->first - 1];
 }
 
-static bool mostly(const Sheet *sheet, int column, bool files) {
+typedef enum { NUMBERS, FILES, CLASS_NAMES } Content;
+
+static bool mostly(const Sheet *sheet, int column, Content content) {
     int hits = 0;
-    for (int i = sheet->first; i < sheet->count; i++) {
-        const char *cell = qc_row_cell(&sheet->rows[i], column);
-        hits += files ? names_a_file(sheet, cell) : is_number(cell);
-    }
+    for (const QcRow *row = sheet->rows + sheet->first; row < sheet->rows + sheet->count; row++)
+        hits += content == CLASS_NAMES ? class_named(sheet, row, column) >= 0
+                : content == FILES     ? names_a_file(sheet, qc_row_cell(row, column))
+                                       : is_number(qc_row_cell(row, column));
     return 2 * hits >= sheet->count - sheet->first;
+}
+
+static bool counts_up(const Sheet *sheet, int column) {
+    int64_t start = parse_class(qc_row_cell(&sheet->rows[sheet->first], column));
+    for (int i = sheet->first; i < sheet->count; i++)
+        if (parse_class(qc_row_cell(&sheet->rows[i], column)) != start + i - sheet->first)
+            return false;
+    return sheet->count - sheet->first > 1;
+}
+
+/* They need not count up, as a table may have been shuffled or filtered since. */
+static bool holds_row_numbers(const Sheet *sheet, const QcRow *header, int column) {
+    const char *title = header ? qc_row_cell(header, column) : NULL;
+    if (sheet->width == 1 || (title && qc_is_label_name(title)))
+        return false;
+    if (title && g_regex_match_simple(
+                     "^(|unnamed: \\d+|level_0|(row|image|img|sample|file)[ _]?(id|no|number|index)?)$",
+                     title, G_REGEX_CASELESS, 0))
+        return true;
+    bool may_count =
+        title && g_regex_match_simple("^(index|idx|id|no\\.?|nr|n|#)$", title, G_REGEX_CASELESS, 0);
+    return column == 0 ? may_count || counts_up(sheet, column) : may_count && counts_up(sheet, column);
+}
+
+/* The columns that could be the labels by one sign. */
+typedef struct {
+    int count, last;
+} Columns;
+
+static void consider(Columns *columns, int column, bool fits) {
+    *columns = fits ? (Columns){columns->count + 1, column} : *columns;
 }
 
 static bool find_columns(Sheet *sheet, GError **error) {
     sheet->width = find_width(sheet);
     const QcRow *header = find_start(sheet);
     if (sheet->first == sheet->count)
-        return qc_fail(error, "%s: it holds no class indices; labels are numbers from 0 up, not names",
-                       sheet->path);
-    int numeric = 0, named = 0, last_numeric = QC_NONE, last_named = QC_NONE, any_named = QC_NONE;
+        return qc_fail(error, "%s: it holds no class indices; " NO_NAMES, sheet->path);
+    Columns titled_numbers = {0}, titled = {0}, names = {0}, numbers = {0}, counters = {0};
     sheet->file = QC_NONE;
     for (int column = 0; column < sheet->width; column++) {
-        bool has_name = header && qc_is_label_name(qc_row_cell(header, column)),
-             has_numbers = mostly(sheet, column, false);
-        if (sheet->file == QC_NONE && mostly(sheet, column, true))
+        bool has_title = header && qc_is_label_name(qc_row_cell(header, column)),
+             has_numbers = mostly(sheet, column, NUMBERS),
+             counts_rows = has_numbers && holds_row_numbers(sheet, header, column);
+        if (sheet->file == QC_NONE && mostly(sheet, column, FILES))
             sheet->file = column;
-        numeric += has_numbers;
-        named += has_name && has_numbers;
-        last_numeric = has_numbers ? column : last_numeric;
-        last_named = has_name && has_numbers ? column : last_named;
-        any_named = has_name ? column : any_named;
+        consider(&titled_numbers, column, has_title && has_numbers);
+        consider(&titled, column, has_title);
+        consider(&names, column, !has_numbers && names.count == 0 && mostly(sheet, column, CLASS_NAMES));
+        consider(&numbers, column, has_numbers && !counts_rows);
+        consider(&counters, column, counts_rows);
     }
+    Columns best = titled_numbers.count ? titled_numbers
+                   : titled.count       ? (Columns){1, titled.last}
+                   : names.count        ? names
+                                        : numbers;
     int line = sheet->rows[sheet->first].line;
-    if (named > 1 || (any_named == QC_NONE && numeric > 1))
+    if (best.count > 1)
         return qc_fail(error,
                        "%s:%d: several columns could be the labels; add a header that calls just one 'label'",
                        sheet->path, line);
-    sheet->label = named ? last_named : any_named != QC_NONE ? any_named : last_numeric;
-    return sheet->label != QC_NONE ||
-           qc_fail(error, "%s:%d: no column holds class indices; labels are numbers from 0 up, not names",
-                   sheet->path, line);
+    if (best.count == 0)
+        return qc_fail(error, "%s:%d: no column holds class indices%s; " NO_NAMES, sheet->path, line,
+                       counters.count ? ", only row numbers" : "");
+    sheet->label = best.last;
+    sheet->by_name = !mostly(sheet, best.last, NUMBERS);
+    return true;
 }
 
 static bool class_in_row(const Sheet *sheet, const QcRow *row, int64_t *value, GError **error) {
     const char *cell = qc_row_cell(row, sheet->label);
+    if (sheet->by_name && (*value = class_named(sheet, row, sheet->label)) < 0)
+        return qc_fail(error, "%s:%d: '%.80s' is %s", sheet->path, row->line, cell,
+                       sheet->classes
+                           ? "the name of no class, or of two; spell it as the list of classes does"
+                           : "no class index; " NO_NAMES);
+    if (sheet->by_name)
+        return true;
     *value = parse_class(cell);
     return *value >= 0 ||
            qc_fail(error, "%s:%d: expected a class index, a plain whole number from 0 up, not '%.80s'",
@@ -221,12 +291,14 @@ static bool numbers_name_images(const Sheet *sheet) {
     return hits >= sheet->dataset->total || hits == sheet->count - sheet->first;
 }
 
-QcTensor *qc_labels_of_text(QcDataset *dataset, const char *path, GError **error) {
+QcTensor *qc_labels_of_text(QcDataset *dataset, const char *path, QcClasses *classes, GError **error) {
     g_autoptr(QcCsv) table = qc_csv_read(path, error);
     if (!table)
         return NULL;
     g_autoptr(GHashTable) images = index_images(dataset->files);
-    Sheet sheet = {dataset, path, (const QcRow *)table->rows->data, (int)table->rows->len, .images = images};
+    Sheet sheet = {
+        dataset,           path, (const QcRow *)table->rows->data, (int)table->rows->len, .images = images,
+        .classes = classes};
     if (!find_columns(&sheet, error))
         return NULL;
     if (sheet.file == QC_NONE && numbers_name_images(&sheet))
@@ -235,6 +307,6 @@ QcTensor *qc_labels_of_text(QcDataset *dataset, const char *path, GError **error
         return labels_by_name(&sheet, error);
     if (sheet.file != QC_NONE || dataset->files)
         qc_dataset_note(dataset, "%s: its rows are matched to the samples by order%s", path,
-                        dataset->files ? ", the images sorted by name" : "");
+                        dataset->files ? ", the files sorted by name" : "");
     return labels_by_order(&sheet, error);
 }

@@ -149,55 +149,82 @@ static QcTensor *labels_beside_inputs(QcDataset *dataset) {
     return NULL;
 }
 
-/* Folders called 0, 1, 2 are those classes; others count in sorted order, as in torchvision's ImageFolder. */
-static QcTensor *labels_of_folders(QcDataset *dataset) {
-    g_autoptr(QcTensor) places = qc_tensor_empty(QC_I64, QC_SHAPE(dataset->total));
-    g_autoptr(QcTensor) numbers = qc_tensor_empty(QC_I64, QC_SHAPE(dataset->total));
-    g_autofree char *previous = NULL;
-    int64_t folders = 0, classes = class_count(dataset->graph), highest = 0;
-    bool numbered = true;
-    for (int64_t i = 0; i < dataset->total; i++) {
+/* The subfolder of each image, in their order; NULL if one lies in none. */
+static GPtrArray *folders_of(const QcDataset *dataset) {
+    g_autoptr(GPtrArray) folders = g_ptr_array_new_with_free_func(g_free);
+    for (guint i = 0; dataset->files && !dataset->archive && i < dataset->files->len; i++) {
         const char *file = dataset->files->pdata[i], *slash = strchr(file, '/');
         if (!slash)
             return NULL;
-        char *folder = g_strndup(file, slash - file);
-        gint64 number = 0;
-        folders += g_strcmp0(folder, previous) != 0;
-        numbered = numbered && g_ascii_string_to_signed(folder, 10, 0, INT32_MAX, &number, NULL);
-        highest = MAX(highest, number);
-        qc_tensor_set(places, i, (double)(folders - 1));
-        qc_tensor_set(numbers, i, (double)number);
-        g_free(previous);
-        previous = folder;
+        g_ptr_array_add(folders, g_strndup(file, slash - file));
     }
-    numbered = numbered && (classes == QC_UNKNOWN || highest < classes);
-    if (!numbered && (folders < 2 || (classes != QC_UNKNOWN && folders != classes))) {
-        if (folders >= 2)
-            qc_dataset_note(dataset,
-                            "%s: its %" PRId64
-                            " subfolders are not used as labels, since the model has %" PRId64
-                            " classes; name them by class index, or pass --labels",
-                            dataset->path, folders, classes);
-        return NULL;
-    }
-    qc_dataset_note(dataset, "%s: the labels are the subfolders, %s", dataset->path,
-                    numbered ? "by their numbers" : "counted in sorted order");
-    return qc_labels_in_range(dataset, numbered ? numbers : places, NULL);
+    return folders->len ? g_steal_pointer(&folders) : NULL;
 }
 
-bool qc_dataset_labels(QcDataset *dataset, const char *path, QcTensor **labels, GError **error) {
+/* Folders called 0, 1, 2 are those classes; others count in sorted order, as in torchvision's ImageFolder. */
+static QcClasses *classes_of_folders(QcDataset *dataset, const GPtrArray *folders, const char **how) {
+    g_autoptr(QcClasses) places = qc_classes_new(), numbers = qc_classes_new();
+    int64_t count = 0, classes = class_count(dataset->graph);
+    bool numbered = true;
+    for (guint i = 0; i < folders->len; i++) {
+        gint64 number = 0;
+        if (i > 0 && g_str_equal(folders->pdata[i], folders->pdata[i - 1]))
+            continue;
+        numbered = numbered &&
+                   g_ascii_string_to_signed(folders->pdata[i], 10, 0,
+                                            (classes == QC_UNKNOWN ? INT32_MAX : classes) - 1, &number, NULL);
+        qc_classes_add(places, folders->pdata[i], count++);
+        qc_classes_add(numbers, folders->pdata[i], number);
+    }
+    *how = numbered ? "by their numbers" : "counted in sorted order";
+    if (numbered || (count >= 2 && (classes == QC_UNKNOWN || count == classes)))
+        return numbered ? g_steal_pointer(&numbers) : g_steal_pointer(&places);
+    *how = NULL;
+    return NULL;
+}
+
+static bool labels_of_folders(QcDataset *dataset, const GPtrArray *folders, QcClasses *classes,
+                              const char *how, QcTensor **labels, GError **error) {
+    g_autoptr(QcTensor) all = qc_tensor_empty(QC_I64, QC_SHAPE(folders->len));
+    if (!classes && !g_str_equal(folders->pdata[0], folders->pdata[folders->len - 1]))
+        qc_dataset_note(dataset,
+                        "%s: its subfolders are not used as labels, since the model has %" PRId64
+                        " classes; name them by class index, or pass --classes or --labels",
+                        dataset->path, class_count(dataset->graph));
+    if (!classes)
+        return true;
+    for (guint i = 0; i < folders->len; i++)
+        if ((((int64_t *)all->data)[i] = qc_classes_find(classes, folders->pdata[i])) < 0)
+            return qc_fail(
+                error,
+                "%s: the subfolder '%s' is the name of no class, or of two; rename it, or pass --labels",
+                dataset->path, (const char *)folders->pdata[i]);
+    qc_dataset_note(dataset, "%s: the labels are the subfolders, %s", dataset->path, how);
+    *labels = qc_labels_in_range(dataset, all, NULL);
+    return check_classes(dataset->graph, all, error);
+}
+
+bool qc_dataset_labels(QcDataset *dataset, const char *path, const char *names, QcTensor **labels,
+                       GError **error) {
+    const char *how = "by their names";
+    g_autoptr(GPtrArray) folders = folders_of(dataset);
+    g_autoptr(QcClasses) classes = names     ? qc_classes_read(names, error)
+                                   : folders ? classes_of_folders(dataset, folders, &how)
+                                             : NULL;
     *labels = NULL;
+    if (names && !classes)
+        return false;
+    if (!path && folders)
+        return labels_of_folders(dataset, folders, classes, how, labels, error);
     if (!path) {
-        *labels = dataset->files     ? labels_of_folders(dataset)
-                  : dataset->archive ? labels_beside_inputs(dataset)
-                                     : NULL;
+        *labels = dataset->archive ? labels_beside_inputs(dataset) : NULL;
         return true;
     }
     if (g_str_has_suffix(path, "]") && !g_file_test(path, G_FILE_TEST_EXISTS))
         return qc_fail(error, "%s: labels follow the range of the inputs; name the file alone", path);
     g_autoptr(QcTensor) read = qc_file_has_ending(path, ".npy .npz .safetensors .h5 .hdf5 .pb .pt")
                                    ? labels_of_archive(dataset, path, error)
-                                   : qc_labels_of_text(dataset, path, error);
+                                   : qc_labels_of_text(dataset, path, classes, error);
     if (read && !check_classes(dataset->graph, read, error)) {
         g_prefix_error(error, "%s: ", path);
         return false;

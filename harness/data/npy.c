@@ -4,6 +4,8 @@
 #include <zip.h>
 
 #include "harness/data/archive.h"
+#include "harness/data/dumps.h"
+#include "harness/data/files.h"
 
 enum { MOST_HEADER_BYTES = 1 << 20, FREE_EXPANSION_BYTES = 512 << 20, MOST_EXPANSION = 200 };
 
@@ -113,6 +115,37 @@ static bool list_array(QcArchive *archive, const char *name, QcStream *stream, Q
 bool qc_npy_open(QcArchive *archive, GError **error) {
     QcArray *array = NULL;
     return list_array(archive, "", archive->stream, &array, error);
+}
+
+QcArray *qc_npy_add_file(QcArchive *archive, const char *name, const char *file, GError **error) {
+    g_autoptr(QcStream) stream = qc_stream_of_file(file, error);
+    QcArray *array = NULL;
+    if (!stream)
+        return NULL;
+    bool listed = list_array(archive, name, stream, &array, error);
+    if (array)
+        array->file = g_strdup(file);
+    if (listed && (array || qc_fail(error, "it holds %s",
+                                    (const char *)g_hash_table_lookup(archive->skip_reasons, name))))
+        return array;
+    g_prefix_error(error, "%s: ", file);
+    return NULL;
+}
+
+bool qc_npy_folder_open(QcArchive *archive, GError **error) {
+    g_autoptr(GPtrArray) files = qc_folder_files(archive->path, error);
+    for (guint i = 0; files && i < files->len; i++) {
+        char *name = files->pdata[i];
+        g_autofree char *file = g_build_filename(archive->path, name, NULL);
+        if (qc_file_has_ending(name, QC_RAW_ENDINGS))
+            return qc_fail(error, "only a model tells the type and shape of %s; save it as .npy", name);
+        if (!qc_file_has_ending(name, ".npy"))
+            continue;
+        *strrchr(name, '.') = '\0';
+        if (!qc_npy_add_file(archive, name, file, error))
+            return false;
+    }
+    return files != NULL;
 }
 
 static void close_zip(QcArchive *archive) {

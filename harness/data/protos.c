@@ -82,5 +82,6 @@ bool qc_protos_open(QcArchive *archive, GError **error) {
     if (!sets[0] && !list_folder(archive, "", error))
         return false;
     return archive->arrays->len > 0 ||
-           qc_fail(error, "the folder holds no .pb tensors; name an .npy, .npz, .safetensors or HDF5 file");
+           qc_fail(error,
+                   "the folder holds no .pb or .npy tensors; name an .npy, .npz, .safetensors or HDF5 file");
 }

@@ -48,6 +48,29 @@ static json_t *describe_seeds(const QcSuite *suite) {
     return seeds;
 }
 
+static char *checksum_of(const json_t *setting) {
+    g_autofree char *text = json_dumps(setting, JSON_ENCODE_ANY | JSON_SORT_KEYS);
+    return text ? qc_bytes_sha256(text, strlen(text)) : NULL;
+}
+
+/* A seed gives the same samples forever. */
+static char *checksum_of_data(QcDataset *data, const json_t *setting) {
+    return !data ? NULL : qc_dataset_is_seeded(data) ? checksum_of(setting) : qc_dataset_checksum(data);
+}
+
+void qc_describe_data(const QcJob *job, json_t *environment) {
+    g_autoptr(json_t) settings = qc_suite_to_json(job->suite);
+    g_autofree char *inputs = checksum_of_data(
+                        job->inputs,
+                        json_object_get(settings, job->suite->inputs ? "inputs" : "calibration")),
+                    *calibration =
+                        checksum_of_data(job->calibration, json_object_get(settings, "calibration")),
+                    *preprocess = checksum_of(json_object_get(settings, "preprocess"));
+    set_text(environment, "inputs_checksum", inputs);
+    set_text(environment, "calibration_checksum", calibration);
+    set_text(environment, "preprocess_checksum", preprocess);
+}
+
 static void *hash_file(void *path) {
     enum {
         LOWEST_PRIORITY = 19
@@ -80,6 +103,7 @@ void qc_describe_environment(const QcJob *job, const char *backend, const char *
     };
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
         set_text(environment, texts[i][0], texts[i][1]);
+    qc_describe_data(job, environment);
     describe_cpu(environment);
     json_object_set_new(environment, "threads", json_integer(omp_get_max_threads()));
     result->synthetic = json_object_size(seeds) > 0;

@@ -8,6 +8,7 @@
 
 #include "harness/ladder.h"
 #include "harness/ladder/recorded.h"
+#include "harness/run/exported.h"
 #include "harness/run/leaves.h"
 #include "harness/run/outputs.h"
 #include "harness/run/pass.h"
@@ -28,6 +29,7 @@ typedef struct {
     QcPartSums *sums;
     QcChooser *chooser;
     QcDeployment *deployment;
+    QcErrorStats *exported; /* by output; NULL unless the job has `expected` */
 
     int64_t number, first;
     bool logged;
@@ -264,6 +266,17 @@ static bool measure_outputs(Measurement *run, const QcFrame *floats, const QcFra
     return true;
 }
 
+static bool measure_export(const Measurement *run, const QcFrame *floats, GError **error) {
+    const QcGraph *graph = run->check->pipeline->reference;
+    QcRecordedPart part = {run->number, run->first, run->pass.batch.samples, run->check->result->samples};
+    for (int i = 0; run->exported && run->step == 0 && i < graph->n_outputs; i++) {
+        g_autoptr(QcTensor) computed = qc_batch_trim(&run->pass.batch, floats->at[graph->outputs[i]]);
+        if (!qc_exported_add(run->check, i, computed, part, &run->exported[i], error))
+            return false;
+    }
+    return true;
+}
+
 static bool measure_batch(Measurement *run, GError **error) {
     QcCheck *check = run->check;
     const QcPipeline *pipeline = check->pipeline;
@@ -290,8 +303,9 @@ static bool measure_batch(Measurement *run, GError **error) {
         return false;
     }
     const QcFrame *floats = qc_pass_finish(&run->pass, error);
-    if (!floats || !qc_leaves_shadow(check, floats, &run->pass.batch,
-                                     run->logged ? run->keeper->folder : NULL, run->number, error))
+    if (!floats || !measure_export(run, floats, error) ||
+        !qc_leaves_shadow(check, floats, &run->pass.batch, run->logged ? run->keeper->folder : NULL,
+                          run->number, error))
         return false;
     if (!quantized)
         return note_breakdown(check, g_steal_pointer(&problem), error);
@@ -315,11 +329,17 @@ static bool measure_steps(Measurement *run, GError **error) {
     return measured;
 }
 
+static int64_t given_batch(const QcJob *job) {
+    return job->suite->batch || !job->recording
+               ? job->suite->batch
+               : qc_recording_batch(job->recording, qc_dataset_count(job->inputs));
+}
+
 /* A scale that is computed from a whole batch would make each sample's figures depend on its neighbours. And
  * samples of different lengths decode best apart. */
 bool qc_measure_batch_size(const QcCheck *check, int64_t *size, GError **error) {
     const QcGraph *graph = check->pipeline->lowered;
-    *size = check->job->suite->batch ? check->job->suite->batch : check->job->suite->decode > 0;
+    *size = given_batch(check->job) ? given_batch(check->job) : check->job->suite->decode > 0;
     for (int n = 0; *size == 0 && n < graph->n_nodes; n++)
         *size = qc_node_has(graph->nodes[n], QC_OP_QUANTIZE) && graph->nodes[n]->n_outputs > 1;
     check->result->batch_size = *size;
@@ -336,8 +356,9 @@ static bool measure_all(Measurement *run, int64_t size, GError **error) {
     QcResult *result = run->check->result;
     int64_t total = result->samples = qc_dataset_count(data), keep = run->keeper->samples;
     const QcJob *job = run->check->job;
+    bool is_batched = given_batch(job) > 0;
     bool at_once = run->recorded && qc_recorded_needs_one_batch(run->recorded) &&
-                   !(job->suite->batch && qc_recording_splits(job->recording, total));
+                   !(is_batched && qc_recording_splits(job->recording, total));
     result->decode_steps = job->suite->decode;
     if (!qc_require_memory(job, at_once ? total : MIN(size, total), error) ||
         (run->keeper->folder && !qc_require_disk(qc_run_folder_path(run->keeper->folder),
@@ -346,7 +367,7 @@ static bool measure_all(Measurement *run, int64_t size, GError **error) {
     for (; run->first < total; run->first += run->pass.batch.samples, run->number++) {
         run->logged = run->first < keep;
         run->pass.earlier = 0;
-        int64_t wanted = MIN(size, run->logged && !job->suite->batch ? keep - run->first : size);
+        int64_t wanted = MIN(size, run->logged && !is_batched ? keep - run->first : size);
         bool measured =
             qc_dataset_read(data, run->first, at_once ? total : wanted, &run->pass.batch, error) &&
             qc_pass_begin(&run->pass, 0, error) && measure_steps(run, error);
@@ -373,10 +394,15 @@ bool qc_measure(QcCheck *check, QcDeployment *deployment, QcRunFolder *folder, Q
         return false;
     *keeper = qc_keeper_new(check, folder);
     g_autofree bool *shadowed = g_new(bool, check->n_nodes + 1);
-    Measurement run = {{check, bench->gauge}, check, keeper, outputs, recorded, sums, chooser, deployment,
-                       .shadowed = shadowed};
+    g_autofree QcErrorStats *exported =
+        check->job->expected ? g_new0(QcErrorStats, bench->gauge->graph->n_outputs) : NULL;
+    Measurement run = {
+        {check, bench->gauge}, check, keeper, outputs, recorded, sums, chooser, deployment, exported,
+        .shadowed = shadowed};
     if (!measure_all(&run, size, error))
         return false;
+    if (exported)
+        qc_exported_report(check, exported);
     *constant_outputs = qc_outputs_are_constant(outputs);
     for (const QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++)
         if (node->segment->unchanged)

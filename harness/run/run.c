@@ -159,6 +159,10 @@ static bool check_subject(const QcJob *job, QcRunFolder *folder, QcResult *resul
     if (job->suite->runtime && (job->recording || job->suite->inject))
         return qc_fail(error,
                        "--runtime runs a file as it is, so it goes with neither --recorded nor --inject");
+    if (job->suite->runtime && job->expected && !job->candidate)
+        return qc_fail(
+            error,
+            "--expected goes with --runtime only if there is a candidate; pass the model as --candidate too");
     if (job->suite->runtime && job->suite->decode)
         return qc_fail(error, "--decode does not go with --runtime; give the runtime a cache in the inputs");
     if (job->suite->runtime && !job->candidate && !job->candidate_flaw) {

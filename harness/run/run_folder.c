@@ -84,9 +84,13 @@ bool qc_run_folder_commit(QcRunFolder *folder, QcResult *result, GError **error)
         return false;
     g_autofree char *json = qc_result_to_json(result);
     g_autofree char *junit = qc_junit_render(&(QcSuiteOutcome){result->suite, folder->path, result}, 1);
-    return qc_staging_write(folder->staging, "result.json", json, error) &&
-           qc_staging_write(folder->staging, "junit.xml", junit, error) &&
-           qc_staging_commit(folder->staging, error);
+    g_autofree char *earlier = g_build_filename(folder->path, QC_SET_ASIDE, NULL);
+    if (!qc_staging_write(folder->staging, "result.json", json, error) ||
+        !qc_staging_write(folder->staging, "junit.xml", junit, error) ||
+        !qc_staging_commit(folder->staging, error))
+        return false;
+    qc_remove_tree(earlier);
+    return true;
 }
 
 void qc_run_folder_free(QcRunFolder *folder) {
@@ -96,4 +100,31 @@ void qc_run_folder_free(QcRunFolder *folder) {
     qc_staging_free(folder->staging);
     g_free(folder->path);
     g_free(folder);
+}
+
+static void commit_absence(QcStaging *staging, const QcSuiteOutcome *absent) {
+    g_autofree char *junit = absent ? qc_junit_render(absent, 1) : NULL;
+    if (staging && (!junit || qc_staging_write(staging, "junit.xml", junit, NULL)))
+        qc_staging_commit(staging, NULL);
+}
+
+void qc_run_folder_mark_begun(const char *path, const char *suite) {
+    g_autofree char *junit = g_build_filename(path, "junit.xml", NULL);
+    QcFileSet files = {"junit", (const char *[]){"junit.xml", NULL}};
+    g_autoptr(QcStaging) staging =
+        g_file_test(junit, G_FILE_TEST_EXISTS) ? qc_staging_open(path, files, NULL) : NULL;
+    commit_absence(
+        staging,
+        &(QcSuiteOutcome){(char *)suite,
+                          .error = "the last run here did not finish; any other file is an earlier run's"});
+}
+
+void qc_run_folder_set_aside(const char *path, const QcSuiteOutcome *absent) {
+    g_auto(GStrv) names = file_names();
+    g_autoptr(QcStaging) staging =
+        qc_staging_open(path, (QcFileSet){QC_RUN_FILES, (const char *const *)names}, NULL);
+    for (GStrv name = names; staging && *name; name++)
+        if (!g_str_equal(*name, "junit.xml"))
+            qc_staging_set_aside(staging, *name);
+    commit_absence(staging, absent);
 }

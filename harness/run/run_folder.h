@@ -2,7 +2,11 @@
  * qc_run_folder_commit, so that a run that fails or is killed leaves the previous one as it was. */
 #pragma once
 
-#include "reports/store/result.h"
+#include "reports/render/summary.h"
+
+#define QC_OWN_BASELINE                                                                                      \
+    "%s: the run would replace its own baseline, and a regression would pass the next time; choose another " \
+    "--out"
 
 typedef struct QcRunFolder QcRunFolder;
 
@@ -19,3 +23,9 @@ bool qc_run_folder_log_input(QcRunFolder *folder, const char *tensor, int64_t ba
 bool qc_run_folder_commit(QcRunFolder *folder, QcResult *result, GError **error);
 void qc_run_folder_free(QcRunFolder *folder); /* discards what was not committed */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcRunFolder, qc_run_folder_free)
+
+/* These two keep an earlier run from passing for the one that is due. Where they cannot write, nor can it. */
+/* The earlier run stays, but for its junit.xml, which a CI would take for the new one's. */
+void qc_run_folder_mark_begun(const char *path, const char *suite);
+/* The earlier run goes to QC_SET_ASIDE until another is committed. junit.xml tells of `absent`, if given. */
+void qc_run_folder_set_aside(const char *path, const QcSuiteOutcome *absent);

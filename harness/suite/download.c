@@ -8,6 +8,7 @@
 
 #include "harness/suite/weights.h"
 #include "reports/store/checksum.h"
+#include "reports/store/staging.h"
 
 /* curl's codes for a proxy or host without an address, a refused connection, and a timeout. */
 static bool is_unreachable(int status) {
@@ -52,7 +53,7 @@ static bool fetch(const char *url, const char *sha256, const char *partial, cons
     if (g_strcmp0(actual, sha256) != 0)
         return qc_fail(error, "what arrived has the sha256 %s, not %s; check the URL and the checksum",
                        actual ? actual : "of no readable file", sha256);
-    if (g_rename(partial, path) != 0)
+    if (!qc_sync(partial) || g_rename(partial, path) != 0)
         return qc_fail_as(error, QC_ERROR_IO, "cannot write %s: %s; set XDG_CACHE_HOME", path,
                           g_strerror(errno));
     return true;

@@ -14,7 +14,7 @@ enum { FORMAT = 1, DEFAULT_KEEP = 2, MOST_STEPS = 4096, LARGEST_BATCH = 65536 };
 static const char *const KEYS[] = {"format",     "model",   "weights", "inputs",    "calibration", "labels",
                                    "preprocess", "qconfig", "backend", "candidate", "recorded",    "inject",
                                    "leaf",       "keep",    "allow",   "expect",    "precision",   "runtime",
-                                   "mask",       "decode",  "batch",   NULL};
+                                   "mask",       "decode",  "batch",   "classes",   "expected",    NULL};
 
 QcSuite *qc_suite_new(const char *name) {
     QcSuite *suite = g_new0(QcSuite, 1);
@@ -36,8 +36,9 @@ static void clear_weights(QcWeightsSpec *weights) {
 void qc_suite_free(QcSuite *suite) {
     if (!suite)
         return;
-    char *texts[] = {suite->name,    suite->model,  suite->candidate, suite->recorded, suite->labels,
-                     suite->backend, suite->inject, suite->precision, suite->runtime,  suite->mask};
+    char *texts[] = {suite->name,    suite->model,   suite->candidate, suite->recorded,
+                     suite->labels,  suite->backend, suite->inject,    suite->precision,
+                     suite->runtime, suite->mask,    suite->classes,   suite->expected};
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
         g_free(texts[i]);
     clear_weights(&suite->weights);
@@ -101,8 +102,12 @@ static bool read_key(QcSuite *suite, const char *key, const QcSetting *written, 
         return qc_read_path(setting, folder, &suite->candidate, error);
     if (g_str_equal(key, "recorded"))
         return qc_read_path(setting, folder, &suite->recorded, error);
+    if (g_str_equal(key, "expected"))
+        return qc_read_path(setting, folder, &suite->expected, error);
     if (g_str_equal(key, "labels"))
         return qc_read_path(setting, folder, &suite->labels, error);
+    if (g_str_equal(key, "classes"))
+        return qc_read_path(setting, folder, &suite->classes, error);
     if (g_str_equal(key, "inputs"))
         return read_data(setting, folder, &suite->inputs, error);
     if (g_str_equal(key, "calibration"))
@@ -333,11 +338,13 @@ json_t *qc_suite_to_json(const QcSuite *suite) {
     json_object_set_new(json, "inputs", suite->inputs ? qc_data_json(suite->inputs) : NULL);
     json_object_set_new(json, "calibration", suite->calibration ? qc_data_json(suite->calibration) : NULL);
     put_path(json, "labels", suite->labels);
+    put_path(json, "classes", suite->classes);
     json_object_set_new(json, "preprocess", suite->preprocess ? qc_preprocess_json(suite->preprocess) : NULL);
     json_object_set_new(json, "qconfig", qc_rules_json(suite->rules));
     json_object_set_new(json, "backend", json_string(suite->backend));
     put_path(json, "candidate", suite->candidate);
     put_path(json, "recorded", suite->recorded);
+    put_path(json, "expected", suite->expected);
     json_object_set_new(json, "precision", json_string(suite->precision));
     json_object_set_new(json, "runtime", json_string(suite->runtime));
     json_object_set_new(json, "inject", json_string(suite->inject));

@@ -18,3 +18,5 @@ typedef struct {
 /* Needs the files that the run had. `runtime`, unless it is NULL, takes the place of the run's. */
 bool qc_repro(const QcResult *run, const QcFinding *finding, const char *runtime, const char *out,
               QcReproduction *made, GError **error);
+/* Points the settings of the run at `place` to where its files are now, if they have moved (moved.c). */
+void qc_repro_find_files(QcResult *run, const char *place);

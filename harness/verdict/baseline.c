@@ -1,5 +1,7 @@
 /* Holds a run against an earlier one. Nodes are judged by their shadow run, where a flipped tie stays local;
  * in the cumulative run ties spread, so that one only gets a loose bound at the outputs. */
+#include "harness/verdict/baseline.h"
+
 #include <math.h>
 
 #include "harness/verdict.h"
@@ -28,6 +30,7 @@ typedef struct {
     QcResult *result;
     GHashTable *old_rows, *new_rows;
     GHashTable *old_groups; /* the baseline's fused rows, by each of their source nodes */
+    bool same_data;
 } Comparison;
 
 static void clear_comparison(Comparison *comparison) {
@@ -48,13 +51,12 @@ static Loss own_fall(const QcErrorStats *before, const QcErrorStats *now) {
                 NODE_DROP_DB + 10 * log10(1 + 2 / sqrt(fmax(now->count, 1))));
 }
 
-/* Spreading ties redraw the rounding noise, so its power is only as steady as a sample of that size. */
 static Loss end_to_end_fall(const char *what, const QcErrorStats *before, const QcErrorStats *now) {
     return fall(what, qc_error_stats_sqnr_db(before), qc_error_stats_sqnr_db(now),
-                END_TO_END_DROP_DB + 40 / sqrt(fmax(now->count, 1)));
+                END_TO_END_DROP_DB + qc_noise_scatter_db(now->count));
 }
 
-static Loss loss_of(const QcNodeResult *old, const QcNodeResult *row) {
+static Loss loss_of(const Comparison *comparison, const QcNodeResult *old, const QcNodeResult *row) {
     guint had = g_strv_length(old->nodes), has = g_strv_length(row->nodes);
     if (old->fused && (!row->fused || has < had))
         return (Loss){"the node lost its fusion", NAN, NAN};
@@ -62,10 +64,12 @@ static Loss loss_of(const QcNodeResult *old, const QcNodeResult *row) {
         return (Loss){"the node was quantized in the baseline, and now runs in float", NAN, NAN};
     if (has > had)
         return (Loss){0}; /* it fuses more than it did, so its figures are another group's */
-    Loss loss = own_fall(&old->shadow, &row->shadow);
+    Loss loss = comparison->same_data ? own_fall(&old->shadow, &row->shadow) : (Loss){0};
     if (!loss.what)
         loss = fall("SQNR of its weights", old->weight_sqnr_db, row->weight_sqnr_db, NODE_DROP_DB);
-    return loss.what ? loss : end_to_end_fall("recorded SQNR", &old->recorded, &row->recorded);
+    return loss.what || !comparison->same_data
+               ? loss
+               : end_to_end_fall("recorded SQNR", &old->recorded, &row->recorded);
 }
 
 static QcFinding *report(const Comparison *comparison, const char *tensor, Loss loss) {
@@ -113,7 +117,7 @@ static bool compare_nodes(const Comparison *comparison) {
     bool compared = false;
     for (guint i = 0; i < rows->len; i++) {
         const QcNodeResult *row = rows->pdata[i], *old = earlier_row(comparison, row);
-        Loss loss = old ? loss_of(old, row) : (Loss){0};
+        Loss loss = old ? loss_of(comparison, old, row) : (Loss){0};
         compared |= old && !row->is_input;
         if (loss.what && g_hash_table_add(worse, (void *)old) && !first)
             first =
@@ -147,31 +151,81 @@ static void compare_outputs(const Comparison *comparison) {
     }
 }
 
-static bool differ_in(const QcResult *a, const QcResult *b, const char *key) {
-    const json_t *first = json_object_get(a->environment, key),
-                 *second = json_object_get(b->environment, key);
+static bool differ_in(const json_t *a, const json_t *b, const char *key) {
+    const json_t *first = json_object_get(a, key), *second = json_object_get(b, key);
     return first != second && !json_equal(first, second);
 }
 
+const char *qc_changed_data(const json_t *before, const json_t *now) {
+    static const char *const PARTS[][2] = {{"preprocess_checksum", "preprocessing"},
+                                           {"inputs_checksum", "inputs"},
+                                           {"calibration_checksum", "calibration data"}};
+    bool known = json_object_get(before, "inputs_checksum") && json_object_get(now, "inputs_checksum");
+    for (size_t i = 0; known && i < G_N_ELEMENTS(PARTS); i++)
+        if (differ_in(before, now, PARTS[i][0]))
+            return PARTS[i][1];
+    return NULL;
+}
+
+/* A baseline without checksums tells only its seeds and how many samples it had. */
+static const char *other_data(const QcResult *baseline, const QcResult *result) {
+    const json_t *before = json_object_get(baseline->environment, "seeds"),
+                 *now = json_object_get(result->environment, "seeds");
+    const char *changed = qc_changed_data(baseline->environment, result->environment);
+    if (!changed && (baseline->samples != result->samples || differ_in(before, now, "inputs")))
+        return "inputs";
+    return !changed && differ_in(before, now, "calibration") ? "calibration data" : changed;
+}
+
 static void add_notes(const QcResult *baseline, QcResult *result) {
-    if (differ_in(baseline, result, "model_sha256"))
+    if (differ_in(baseline->environment, result->environment, "model_sha256"))
         g_ptr_array_add(result->notes, g_strdup("the baseline ran another model file"));
-    if (baseline->samples != result->samples || differ_in(baseline, result, "seeds"))
-        g_ptr_array_add(result->notes, g_strdup("the baseline ran other seeds or another number of samples"));
+    if (differ_in(json_object_get(baseline->environment, "seeds"),
+                  json_object_get(result->environment, "seeds"), "weights"))
+        g_ptr_array_add(result->notes, g_strdup("the baseline ran weights of another seed"));
     if (baseline->verdict != QC_VERDICT_PASS)
         g_ptr_array_add(result->notes,
                         g_strdup("the baseline did not pass, so what it had lost goes unnoticed"));
 }
 
-void qc_baseline_apply(const QcResult *baseline, QcResult *result) {
-    g_auto(Comparison) comparison = {baseline, result, qc_result_index(baseline), qc_result_index(result),
-                                     g_hash_table_new(g_str_hash, g_str_equal)};
+char *qc_baseline_apply(const QcResult *baseline, QcResult *result) {
+    const char *changed = other_data(baseline, result);
+    g_auto(Comparison) comparison = {baseline,
+                                     result,
+                                     qc_result_index(baseline),
+                                     qc_result_index(result),
+                                     g_hash_table_new(g_str_hash, g_str_equal),
+                                     !changed};
     for (guint i = 0; i < baseline->nodes->len; i++) {
         QcNodeResult *old = baseline->nodes->pdata[i];
         for (char **name = old->nodes; old->fused && *name; name++)
             g_hash_table_insert(comparison.old_groups, *name, old);
     }
     add_notes(baseline, result);
-    if (!compare_nodes(&comparison))
+    if (!compare_nodes(&comparison) && !changed)
         compare_outputs(&comparison);
+    return changed
+               ? g_strdup_printf("the baseline had other %s, so its figures cannot be compared; undo that "
+                                 "change, or take it with --accept",
+                                 changed)
+               : NULL;
+}
+
+/* It must be nowhere worse. Were every green night the next baseline, a loss of half a dB a night would never
+ * go red. */
+bool qc_baseline_is_outgrown(const QcResult *baseline, const QcResult *result) {
+    const double GAIN_DB = 1, TIES_DB = 0.1;
+    g_autoptr(GHashTable) old_rows = qc_result_index(baseline);
+    double most = 0, least = 0;
+    for (guint i = 0; i < result->nodes->len; i++) {
+        const QcNodeResult *row = result->nodes->pdata[i], *old = qc_result_lookup(old_rows, row->tensor);
+        if (!old)
+            return true; /* it passed, so it fuses more, or the model has changed */
+        double gain = qc_error_stats_sqnr_db(&row->shadow) - qc_error_stats_sqnr_db(&old->shadow);
+        most = fmax(most, gain);
+        least = fmin(least, gain);
+    }
+    bool gains_checksums = !qc_result_environment(baseline, "inputs_checksum");
+    return baseline->nodes->len != result->nodes->len ||
+           (least > -TIES_DB && (most > GAIN_DB || gains_checksums));
 }

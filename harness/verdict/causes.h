@@ -7,7 +7,7 @@ extern const QcCause *const QC_CAUSES[]; /* ends with NULL */
 const QcCause *qc_cause_find(const char *id);
 
 extern const QcCause QC_OUTPUT_RUINED, QC_OUTPUT_DEGRADED, QC_WEIGHTS_DIFFER, QC_INVALID_MODEL,
-    QC_RUNTIME_FAILED, QC_EXPECTATION, QC_REGRESSION, QC_ALLOW_UNUSED;
+    QC_RUNTIME_FAILED, QC_EXPORT_DIFFERS, QC_EXPECTATION, QC_REGRESSION, QC_ALLOW_UNUSED;
 
 QcSeverity qc_usual_severity(const QcCause *cause);
 bool qc_finding_is(const QcFinding *finding, const QcCause *cause);

@@ -20,6 +20,3 @@ void qc_expectations_hold_sqnr(const QcExpectations *expect, QcResult *result); 
 /* Both take NULL for no entries (allow.c). */
 bool qc_allow_validate(char *const *entries, GError **error);
 void qc_allow_apply(char *const *entries, QcResult *result);
-
-/* Reports the first node that got worse (baseline.c). */
-void qc_baseline_apply(const QcResult *baseline, QcResult *result);

@@ -86,4 +86,10 @@ const QcThreshold QC_POLICY[QC_POLICY_COUNT] = {
     [QC_PRECISION_NOISE] = {"precision-noise", 8,
                             "A runtime may have this much of the noise of its format's emulation, since it "
                             "may round in more places, such as partial sums."},
+    [QC_EXPORT_DB] = {"export-db", 60,
+                      "An exported float model must keep this much of its framework's outputs. Rounding "
+                      "leaves over 90 dB."},
+    [QC_EXPORT_GAP_DB] = {"export-gap-db", 3,
+                          "An exported candidate may keep this much less than the candidate itself, and more "
+                          "on few outputs, since its ties fall differently."},
 };

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "harness/verdict.h"
+#include "harness/verdict/baseline.h"
 #include "reports/store/text.h"
 
 /* What should be read first: a bug, then a choice that does harm, then what they do to the outputs. */
@@ -30,6 +31,17 @@ static void demote_symptoms(const QcResult *result) {
                                 qc_finding_is(finding, &QC_OUTPUT_DEGRADED)))
             finding->severity = QC_SEVERITY_NOTE;
     }
+}
+
+static void demote_findings_on_a_wrong_export(const QcResult *result) {
+    bool wrong = false;
+    for (guint i = 0; i < result->findings->len; i++) {
+        const QcFinding *finding = result->findings->pdata[i];
+        wrong |= qc_finding_is(finding, &QC_EXPORT_DIFFERS) && !finding->expected;
+    }
+    for (guint i = 0; wrong && i < result->findings->len; i++)
+        if (!qc_finding_is(result->findings->pdata[i], &QC_EXPORT_DIFFERS))
+            ((QcFinding *)result->findings->pdata[i])->severity = QC_SEVERITY_NOTE;
 }
 
 static int gravest_first(const void *first, const void *second) {
@@ -103,11 +115,12 @@ static char *faithfulness(const QcResult *result, const char *to) {
 }
 
 void qc_settle(const QcJob *job, const char *doubt, QcResult *result) {
-    if (job->baseline && result->nodes->len > 0)
-        qc_baseline_apply(job->baseline, result);
+    g_autofree char *incomparable =
+        job->baseline && result->nodes->len > 0 ? qc_baseline_apply(job->baseline, result) : NULL;
     qc_expectations_apply(&job->suite->expect, result);
     qc_allow_apply(job->suite->allow, result);
     demote_symptoms(result);
+    demote_findings_on_a_wrong_export(result);
     g_ptr_array_sort(result->findings, gravest_first);
     merge_shared_causes(result);
     for (guint i = 0; job->candidate && i < result->findings->len; i++)
@@ -121,4 +134,10 @@ void qc_settle(const QcJob *job, const char *doubt, QcResult *result) {
     result->faithfulness = faithfulness(
         result,
         job->suite->runtime && !job->suite->candidate && !job->candidate ? "the file" : "the float model");
+    if (incomparable && result->verdict == QC_VERDICT_PASS) {
+        result->verdict = QC_VERDICT_INCONCLUSIVE;
+        result->verdict_reason = g_steal_pointer(&incomparable);
+    } else if (incomparable) {
+        g_ptr_array_add(result->notes, g_steal_pointer(&incomparable));
+    }
 }

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "reference/graph/qparams.h"
 #include "reference/onnx.h"
@@ -279,7 +280,7 @@ static bool write_file(const char *path, const GString *bytes, bool is_binary, G
         return qc_fail_as(error, QC_ERROR_IO, "%s: this is a folder or a device; give the path of a file",
                           path);
     return g_file_set_contents_full(path, bytes->str, (gssize)bytes->len,
-                                    G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_ONLY_EXISTING, 0666,
+                                    G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0666,
                                     &failure) ||
            qc_fail_as(error, QC_ERROR_IO, "%s: cannot write the file: %s", path, failure->message);
 }
@@ -301,7 +302,7 @@ static bool save_with_external_data(const QcModel *model, const char *path, GErr
     if (!file)
         return qc_fail_as(error, QC_ERROR_IO, "%s: cannot write the file: %s", data, g_strerror(errno));
     g_autoptr(GString) bytes = qc_model_pack(model, &(QcDataFile){file, name});
-    bool whole = !ferror(file);
+    bool whole = fflush(file) == 0 && !ferror(file) && fsync(descriptor) == 0;
     whole &= fclose(file) == 0;
     if (whole && !write_file(path, bytes, true, error)) {
         (void)remove(draft);

@@ -4,9 +4,9 @@
 
 #include <signal.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -56,7 +56,8 @@ static bool wait_for(GPid child, int timeout_ms, int *status) {
 static bool run(const Streams *streams, const char *script, int timeout_ms, GError **error) {
     g_autofree char *program = g_find_program_in_path("gnuplot");
     if (!program)
-        return qc_fail_as(error, QC_ERROR_IO, "gnuplot is not installed (Debian's package is gnuplot-nox)");
+        return qc_fail_as(error, QC_ERROR_IO,
+                          "gnuplot is not installed; install Debian's gnuplot-nox, or conda-forge's gnuplot");
     if (pwrite(streams->script, script, strlen(script), 0) != (ssize_t)strlen(script))
         return qc_fail_as(error, QC_ERROR_IO, "gnuplot's script could not be handed over");
     GPid child = 0;
@@ -75,8 +76,13 @@ static bool run(const Streams *streams, const char *script, int timeout_ms, GErr
                       g_strchug(last ? last : complaints));
 }
 
+/* glibc has memfd_create only from 2.27 on. */
+static int memory_file(void) {
+    enum { CLOSE_ON_EXEC = 1 };
+    return (int)syscall(SYS_memfd_create, "gnuplot", CLOSE_ON_EXEC);
+}
+
 char *qc_gnuplot_run(const char *script, int timeout_ms, GError **error) {
-    g_auto(Streams) streams = {memfd_create("script", MFD_CLOEXEC), memfd_create("output", MFD_CLOEXEC),
-                               memfd_create("complaints", MFD_CLOEXEC)};
+    g_auto(Streams) streams = {memory_file(), memory_file(), memory_file()};
     return run(&streams, script, timeout_ms, error) ? read_stream(streams.output) : NULL;
 }

@@ -8,6 +8,7 @@
 #include "reports/render/terminal.h"
 #include "reports/render/wording.h"
 #include "reports/store/log_reader.h"
+#include "reports/store/npy_folder.h"
 #include "reports/store/text.h"
 
 enum { WORST = 5, SUGGESTIONS = 5, BAR_WIDTH = 40, HISTOGRAM_ROWS = 16 };
@@ -304,4 +305,33 @@ bool qc_show_node(FILE *stream, const char *run, const char *name, GError **erro
     }
     fputs(out->str, stream);
     return true;
+}
+
+static bool save_lane(QcLog *log, const char *tensor, const char *lane, const char *folder, GError **error) {
+    g_autoptr(GArray) batches = qc_log_batches(log, tensor, lane);
+    for (guint i = 0; i < batches->len; i++) {
+        QcQparams qparams = QC_UNQUANTIZED;
+        g_autoptr(QcTensor) stored =
+            qc_log_read(log, tensor, lane, g_array_index(batches, int64_t, i), &qparams, error);
+        g_autoptr(QcTensor) real = stored && qparams.dtype != QC_UNDEFINED
+                                       ? qc_dequantize(stored, qparams, QC_F32)
+                                       : qc_tensor_ref(stored);
+        if (!real || !qc_npy_folder_add(folder, lane, i, real, error))
+            return false;
+    }
+    return batches->len > 0 || !g_str_equal(lane, "float") ||
+           qc_fail(error, "the log has no elements of '%s'; run again with --keep 1 to log them", tensor);
+}
+
+bool qc_show_save_node(const char *run, const char *name, const char *folder, GError **error) {
+    static const char *const LANES[] = {"float", "quantized", "shadow", "recorded"};
+    g_autoptr(QcResult) result = qc_result_load_bare(run, error);
+    const QcNodeResult *node = result ? find_node(result, name) : NULL;
+    if (!node)
+        return result && fail_to_find(result, run, name, error);
+    g_autoptr(QcLog) log = qc_log_open(run, result, error);
+    bool saved = log && qc_npy_folder_create(folder, error);
+    for (size_t i = 0; saved && i < G_N_ELEMENTS(LANES); i++)
+        saved = save_lane(log, node->tensor, LANES[i], folder, error);
+    return saved;
 }

@@ -4,11 +4,9 @@
 #include <string.h>
 
 #include "reports/render/html_page.h"
-#include "reports/render/junit.h"
 #include "reports/render/table.h"
 #include "reports/render/terminal.h"
 #include "reports/render/wording.h"
-#include "reports/store/staging.h"
 #include "reports/store/text.h"
 
 /* The verdicts, and two more. */
@@ -16,12 +14,13 @@ enum { BROKEN = QC_VERDICT_INCONCLUSIVE + 1, SKIPPED, STATES };
 
 static const struct {
     const char *name, *word, *counted, *style;
+    int status;
 } STATE[STATES] = {
-    {"pass", "PASS", "passed", "1;32"},
-    {"fail", "FAIL", "failed", "1;31"},
-    {"inconclusive", "INCONCLUSIVE", "inconclusive", "1;33"},
-    {"broken", "BROKEN", "could not run", "1;31"},
-    {"inconclusive", "SKIPPED", "skipped", "1;33"},
+    {"pass", "PASS", "passed", "1;32", 0},
+    {"fail", "FAIL", "failed", "1;31", 1},
+    {"inconclusive", "INCONCLUSIVE", "inconclusive", "1;33", 3},
+    {"broken", "BROKEN", "could not run", "1;31", 2},
+    {"inconclusive", "SKIPPED", "skipped", "1;33", 0},
 };
 
 static int state_of(const QcSuiteOutcome *outcome) {
@@ -45,7 +44,30 @@ static int count_states(const QcSuiteOutcome *outcomes, int count, GString *text
                                              : QC_VERDICT_PASS;
 }
 
-static double lowest_output_db(const QcResult *result) {
+static void clear_outcome(void *pointer) {
+    QcSuiteOutcome *outcome = pointer;
+    g_free(outcome->name);
+    g_free(outcome->folder);
+    qc_result_free(outcome->result);
+    g_free(outcome->error);
+}
+
+GArray *qc_outcomes_list_new(void) {
+    GArray *outcomes = g_array_new(FALSE, FALSE, sizeof(QcSuiteOutcome));
+    g_array_set_clear_func(outcomes, clear_outcome);
+    return outcomes;
+}
+
+int qc_outcomes_status(const GArray *outcomes) {
+    g_autoptr(GString) counts = g_string_new(NULL);
+    return STATE[count_states((const QcSuiteOutcome *)outcomes->data, (int)outcomes->len, counts)].status;
+}
+
+const char *qc_outcome_verdict(const QcSuiteOutcome *outcome) {
+    return state_of(outcome) == SKIPPED ? "skipped" : STATE[state_of(outcome)].name;
+}
+
+double qc_lowest_output_db(const QcResult *result) {
     double lowest = NAN;
     for (guint i = 0; result && i < result->outputs->len; i++)
         if (!((const QcOutputResult *)result->outputs->pdata[i])->is_cache)
@@ -84,8 +106,7 @@ static char *reason_of(const QcSuiteOutcome *outcome) {
     return g_string_free(text, FALSE);
 }
 
-void qc_summary_print(FILE *stream, const QcSuiteOutcome *outcomes, int count, const char *folder,
-                      const char *part) {
+void qc_summary_print(FILE *stream, const QcSuiteOutcome *outcomes, int count, const char *index) {
     bool colour = qc_terminal_has_colour(stream);
     g_autoptr(QcTable) table = qc_table_new("suite|verdict|>checked|>output SQNR|>seconds|");
     for (int i = 0; i < count; i++) {
@@ -94,16 +115,14 @@ void qc_summary_print(FILE *stream, const QcSuiteOutcome *outcomes, int count, c
         g_autofree char *checked = checked_of(result);
         g_autofree char *reason = reason_of(&outcomes[i]);
         qc_table_add(table, state == QC_VERDICT_PASS ? NULL : STATE[state].style, outcomes[i].name,
-                     STATE[state].word, checked, qc_figure_db(lowest_output_db(result)).text,
+                     STATE[state].word, checked, qc_figure_db(qc_lowest_output_db(result)).text,
                      qc_figure_fixed(result ? result->seconds : NAN, 1).text, reason, NULL);
     }
     g_autoptr(GString) out = g_string_new(NULL);
     qc_table_append_to(table, out, colour);
     g_string_append_c(out, '\n');
-    if (folder) {
-        g_autofree char *name = g_strconcat("index", part, ".html", NULL);
-        g_autofree char *path = g_build_filename(folder, name, NULL);
-        g_autofree char *printable = qc_text_printable(path);
+    if (index) {
+        g_autofree char *printable = qc_text_printable(index);
         g_string_append_printf(out, "index: %s\n", printable);
     }
     g_autoptr(GString) counts = g_string_new(NULL);
@@ -128,7 +147,6 @@ static void append_index_row(GString *page, const QcSuiteOutcome *outcome, const
     g_autofree char *checked = checked_of(result);
     g_autofree char *reason = reason_of(outcome);
     qc_markup_append(page, "<tr class=\"%s\"><td class=\"name\">", STATE[state].name);
-    /* A suite that could not run gets no link: a report in its folder is an earlier run's. */
     if (result && outcome->folder) {
         g_autofree char *link = link_to(parent, outcome->folder);
         qc_markup_append(page, "<a href=\"%s\">%s</a>", link, outcome->name);
@@ -136,14 +154,14 @@ static void append_index_row(GString *page, const QcSuiteOutcome *outcome, const
         qc_markup_append(page, "%s", outcome->name);
     }
     qc_markup_append(page, "</td><td class=\"tone\">%s</td>", STATE[state].word);
-    double db = lowest_output_db(result), seconds = result ? result->seconds : NAN;
+    double db = qc_lowest_output_db(result), seconds = result ? result->seconds : NAN;
     qc_html_figure_cell(page, result ? (double)qc_result_tally(result).checked : NAN, checked);
     qc_html_figure_cell(page, db, qc_figure_db(db).text);
     qc_html_figure_cell(page, seconds, qc_figure_fixed(seconds, 1).text);
     qc_markup_append(page, "<td class=\"prose\">%s</td></tr>\n", reason);
 }
 
-static char *render_index(const char *folder, const QcSuiteOutcome *outcomes, int count) {
+char *qc_summary_page(const char *folder, const QcSuiteOutcome *outcomes, int count) {
     g_autoptr(GString) counts = g_string_new(NULL);
     int whole = count_states(outcomes, count, counts);
     GString *page = qc_html_begin(counts->str);
@@ -158,16 +176,4 @@ static char *render_index(const char *folder, const QcSuiteOutcome *outcomes, in
                 append_index_row(page, &outcomes[i], folder);
     qc_html_end_table(page);
     return qc_html_end(page);
-}
-
-bool qc_summary_write(const char *folder, const char *part, const QcSuiteOutcome *outcomes, int count,
-                      GError **error) {
-    g_autofree char *index = render_index(folder, outcomes, count);
-    g_autofree char *junit = qc_junit_render(outcomes, count);
-    g_autofree char *index_name = g_strconcat("index", part, ".html", NULL);
-    g_autofree char *junit_name = g_strconcat("junit", part, ".xml", NULL);
-    QcFileSet files = {index_name, (const char *[]){index_name, junit_name, NULL}, .wait = true};
-    g_autoptr(QcStaging) staging = qc_staging_open(folder, files, error);
-    return staging && qc_staging_write(staging, index_name, index, error) &&
-           qc_staging_write(staging, junit_name, junit, error) && qc_staging_commit(staging, error);
 }

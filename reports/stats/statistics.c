@@ -489,3 +489,7 @@ QcShape qc_coordinates(QcShape shape, size_t index) {
         at.dims[axis] = (int64_t)(index % MAX(shape.dims[axis], 1));
     return at;
 }
+
+double qc_noise_scatter_db(double count) {
+    return 40 / sqrt(fmax(count, 1));
+}

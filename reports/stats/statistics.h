@@ -78,3 +78,6 @@ double qc_range_stats_clipped_percent(const QcRangeStats *stats);
 
 /* Of an element of a row-major tensor; qc_shape_text prints them. */
 QcShape qc_coordinates(QcShape shape, size_t index);
+
+/* Spreading ties redraw the rounding noise, so its power is only as steady as a sample of that size. */
+double qc_noise_scatter_db(double count);

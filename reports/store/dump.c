@@ -182,7 +182,7 @@ bool qc_dump_commit(QcDump *dump, GError **error) {
     if (!check_written(dump, written && qc_hdf5_close(&dump->file), error) ||
         !check_replaceable(dump->path, error))
         return false;
-    if (rename(dump->partial, dump->path) != 0)
+    if (fsync(dump->lock) != 0 || rename(dump->partial, dump->path) != 0)
         return qc_hdf5_write_failed(error, dump->path);
     close(dump->lock);
     dump->lock = -1;

@@ -6,6 +6,8 @@
 
 #include "reports/stats/statistics.h"
 
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
+
 #define QC_RESULT_FORMAT 1 /* of result.json and activations.h5 */
 
 typedef enum { QC_SEVERITY_ERROR, QC_SEVERITY_WARNING, QC_SEVERITY_NOTE } QcSeverity;
@@ -100,7 +102,8 @@ typedef struct {
     /* The two answers behind the verdict, in words; NULL where there is none. */
     char *faithfulness, *quality;
     /* An object. Strings: qcheck, onednn, hdf5, cpu, isa, command, model, model_sha256, backend, and, if
-     * used, candidate, recorded and inject. Also threads, seeds{} and cpu_features[]. */
+     * used, candidate, recorded and inject; and the data's checksums. Also threads, seeds{} and
+     * cpu_features[]. */
     json_t *environment;
     json_t *settings; /* an object: the suite as it ran, from which the run can be repeated */
     int64_t samples, calibration_samples, samples_replayed, samples_kept;
@@ -156,6 +159,8 @@ QcTally qc_result_tally(const QcResult *result);
 /* From a run's folder or a result.json. Per-channel sums, histograms and pictures come from the
  * activations.h5 beside it, if that belongs to the same run; every other figure needs only the JSON. */
 QcResult *qc_result_load(const char *path, GError **error);
+
+QcResult *qc_result_load_bare(const char *path, GError **error); /* from the JSON alone */
 
 /* How each row stands out, in the rows' order. */
 typedef struct {

@@ -273,14 +273,26 @@ static QcResult *read_file(const char *path, GError **error) {
     return result;
 }
 
-QcResult *qc_result_load(const char *path, GError **error) {
+QcResult *qc_result_load_bare(const char *path, GError **error) {
     bool is_folder = g_file_test(path, G_FILE_TEST_IS_DIR);
     g_autofree char *file = is_folder ? qc_staging_find(path, "result.json") : g_strdup(path);
-    QcResult *result = read_file(file, error);
-    if (!result) {
-        g_prefix_error(error, "%s: ", file);
+    g_autofree char *earlier = g_build_filename(path, QC_SET_ASIDE, NULL);
+    if (!g_file_test(file, G_FILE_TEST_EXISTS) && g_file_test(earlier, G_FILE_TEST_IS_DIR)) {
+        qc_fail(error, "%s: its last run did not finish, and junit.xml says why; the run before is in %s",
+                path, earlier);
         return NULL;
     }
+    QcResult *result = read_file(file, error);
+    if (!result)
+        g_prefix_error(error, "%s: ", file);
+    return result;
+}
+
+QcResult *qc_result_load(const char *path, GError **error) {
+    bool is_folder = g_file_test(path, G_FILE_TEST_IS_DIR);
+    QcResult *result = qc_result_load_bare(path, error);
+    if (!result)
+        return NULL;
     g_autoptr(GError) problem = NULL;
     g_autoptr(QcLog) log = qc_log_open(path, result, &problem);
     if (log)

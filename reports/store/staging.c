@@ -24,6 +24,11 @@
 #define MOVING "-moving"
 #define CHECKSUMS ".sha256" /* as sha256sum writes it */
 
+#ifndef F_OFD_SETLK /* Linux has them from 3.15 on, and glibc names them from 2.20 on */
+#define F_OFD_SETLK 37
+#define F_OFD_SETLKW 38
+#endif
+
 enum { NAME_COLUMN = 64 + 2 };
 
 struct QcStaging {
@@ -77,8 +82,18 @@ static int remove_entry(const char *path, G_GNUC_UNUSED const struct stat *statu
     return remove(path);
 }
 
-static void remove_tree(const char *path) {
+void qc_remove_tree(const char *path) {
     nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+bool qc_sync(const char *path) {
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    bool synced = file >= 0 && (fsync(file) == 0 || errno == EINVAL); /* some file systems sync no folder */
+    int code = errno;
+    if (file >= 0)
+        close(file);
+    errno = code;
+    return synced;
 }
 
 static bool is_signed(const char *path) {
@@ -192,8 +207,9 @@ static bool move_new_set(QcStaging *staging, GError **error) {
     for (guint i = members->len; i-- > 0;)
         if (!move_in(staging, members->pdata[i], error))
             return false;
-    remove_tree(staging->moving);
-    return true;
+    bool moved = kind_of(staging->moving);
+    qc_remove_tree(staging->moving);
+    return !moved || qc_sync(staging->folder) || fail_at(error, "sync", staging->folder);
 }
 
 static bool finish_commit(QcStaging *staging, GError **error) {
@@ -263,8 +279,24 @@ bool qc_staging_write(QcStaging *staging, const char *name, const char *text, GE
     return (fclose(file) == 0 && written) || fail_at(error, "write", shown);
 }
 
+bool qc_staging_copy(QcStaging *staging, const char *from_folder, const char *name, GError **error) {
+    g_autofree char *from = g_build_filename(from_folder, name, NULL);
+    g_autoptr(GMappedFile) file = g_mapped_file_new(from, FALSE, error);
+    return file && g_file_set_contents_full(qc_staging_add(staging, name), g_mapped_file_get_contents(file),
+                                            (gssize)g_mapped_file_get_length(file), G_FILE_SET_CONTENTS_NONE,
+                                            0666, error);
+}
+
+void qc_staging_set_aside(QcStaging *staging, const char *name) {
+    g_autofree char *from = g_build_filename(staging->folder, name, NULL),
+                    *to = g_build_filename(staging->folder, QC_SET_ASIDE, name, NULL),
+                    *parent = g_path_get_dirname(to);
+    if (is_ours(staging, name) && g_mkdir_with_parents(parent, 0777) == 0)
+        (void)rename(from, to);
+}
+
 void qc_staging_discard(QcStaging *staging) {
-    remove_tree(staging->draft);
+    qc_remove_tree(staging->draft);
     g_ptr_array_set_size(staging->drafted, 0);
 }
 
@@ -285,6 +317,14 @@ static bool write_list(QcStaging *staging, GError **error) {
     return qc_staging_write(staging, staging->list, lines->str, error);
 }
 
+/* Or a power cut could leave the new names with nothing in them. */
+static bool sync_draft(const QcStaging *staging, GError **error) {
+    for (guint i = 0; i < staging->drafted->len; i++)
+        if (!qc_sync(staging->drafted->pdata[i]) && errno != ENOENT)
+            return fail_at(error, "write", staging->drafted->pdata[i]);
+    return qc_sync(staging->draft) || fail_at(error, "sync", staging->draft);
+}
+
 /* These are put off during a commit, unless the program has its own use for them. Blocking them would not do,
  * as any other thread would take them. */
 static const int STOPS[] = {SIGHUP, SIGINT, SIGTERM};
@@ -303,7 +343,8 @@ static void swap_handlers(void (*from)(int), void (*to)(int)) {
 }
 
 bool qc_staging_commit(QcStaging *staging, GError **error) {
-    if (!(staging->list ? write_list(staging, error) : check_names(staging, error)))
+    if (!(staging->list ? write_list(staging, error) : check_names(staging, error)) ||
+        !sync_draft(staging, error))
         return false;
     swap_handlers(SIG_DFL, put_off);
     bool moved = advance(staging->draft, staging->ready, error) && finish_commit(staging, error);

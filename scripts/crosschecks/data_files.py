@@ -88,7 +88,7 @@ def images(folder: Path) -> Iterator[Case]:
         yield Case(path, planes(upright.convert("RGB")), preprocess={"divide": 1})
     deep = RANDOM.integers(0, 1 << 16, (5, 7), np.uint16)
     Image.fromarray(deep).save(folder / "16-bit.png")
-    yield Case(folder / "16-bit.png", (deep >> 8)[None, None], "N,1,H,W", {"divide": 1})
+    yield Case(folder / "16-bit.png", deep[None, None], "N,1,H,W", {"divide": 1})
 
 
 def preprocessing(folder: Path) -> Iterator[Case]:

@@ -41,7 +41,7 @@ static void feed_model(const char *path, const QcGraph *graph) {
     fuzz_succeeded(qc_dataset_read(dataset, qc_dataset_count(dataset) / 2, 3, &batch, &error), &error);
     qc_frame_free(batch.inputs);
     g_autoptr(QcTensor) labels = NULL;
-    fuzz_succeeded(qc_dataset_labels(dataset, NULL, &labels, &error), &error);
+    fuzz_succeeded(qc_dataset_labels(dataset, NULL, NULL, &labels, &error), &error);
     g_assert(!labels || (int64_t)labels->count == qc_dataset_count(dataset));
 }
 

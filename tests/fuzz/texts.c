@@ -23,7 +23,7 @@ bool fuzz_suite(const uint8_t *bytes, size_t size) {
 static bool read_labels(QcDataset *dataset, const char *path) {
     g_autoptr(GError) error = NULL;
     g_autoptr(QcTensor) labels = NULL;
-    if (!fuzz_succeeded(qc_dataset_labels(dataset, path, &labels, &error), &error))
+    if (!fuzz_succeeded(qc_dataset_labels(dataset, path, NULL, &labels, &error), &error))
         return false;
     g_assert((int64_t)labels->count == qc_dataset_count(dataset));
     for (size_t i = 0; i < labels->count; i++)

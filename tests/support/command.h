@@ -1,8 +1,7 @@
 /* Runs the built qcheck as a user would. */
 #pragma once
 
-#include <jansson.h>
-
+#include "reports/store/result.h"
 #include "tests/support/testing.h"
 
 typedef struct {
@@ -25,6 +24,5 @@ void test_says(int code, const char *words, const char *arguments, const char *f
 
 /* The result.json of a run's folder, which is named from the scratch folder. */
 json_t *test_result(const char *folder);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 /* Its findings of one severity, as "cause@tensor cause@tensor". Lent. */
 const char *test_findings(const char *folder, const char *severity);

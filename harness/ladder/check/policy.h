@@ -30,6 +30,8 @@ typedef enum {
     QC_LEFT_SHARE,
     QC_EMULATION_FIT,
     QC_PRECISION_NOISE,
+    QC_EXPORT_DB,
+    QC_EXPORT_GAP_DB,
     QC_POLICY_COUNT
 } QcThresholdId;
 

@@ -65,8 +65,14 @@ typedef struct {
 static QcTensor *read_tap(const Replay *replay, QcTap *tap, const QcTensor *computed, GError **error) {
     const QcJob *job = replay->recorded->check->job;
     const char *place = qc_recording_place(job->recording);
-    g_autoptr(QcTensor) raw = qc_recording_read(job->recording, tap->name, replay->number, replay->first,
-                                                replay->batch->samples, qc_dataset_count(job->inputs), error);
+    QcRecordedPart part = {
+        replay->number,
+        replay->first,
+        replay->batch->samples,
+        qc_dataset_count(job->inputs),
+        computed->shape,
+        {computed->dtype, QC_F32, qc_dtype_is_float(computed->dtype) ? QC_F16 : QC_UNDEFINED}};
+    g_autoptr(QcTensor) raw = qc_recording_read(job->recording, tap->name, part, error);
     if (!raw)
         return NULL;
     qc_tensor_unref(tap->raw);

@@ -58,7 +58,9 @@ static bool open_candidate(QcJob *job, GError **error) {
 bool qc_job_open_rest(QcJob *job, bool need_inputs, GError **error) {
     const QcSuite *suite = job->suite;
     if ((suite->candidate && !open_candidate(job, error)) ||
-        (suite->recorded && !(job->recording = qc_recording_open(suite->recorded, error))) ||
+        (suite->recorded &&
+         !(job->recording = qc_recording_open(suite->recorded, job->model, job->candidate, error))) ||
+        (suite->expected && !(job->expected = qc_recording_open(suite->expected, job->model, NULL, error))) ||
         !open_data(job, !job->candidate && !job->recording, error))
         return false;
     if (!job->inputs)
@@ -68,7 +70,7 @@ bool qc_job_open_rest(QcJob *job, bool need_inputs, GError **error) {
         job->workload = qc_workload_of(job->model, &first);
         qc_frame_free(first.inputs);
     }
-    return qc_dataset_labels(job->inputs, suite->labels, &job->labels, error);
+    return qc_dataset_labels(job->inputs, suite->labels, suite->classes, &job->labels, error);
 }
 
 QcJob *qc_job_open(const QcSuite *suite, bool need_inputs, GError **error) {
@@ -97,6 +99,7 @@ void qc_job_free(QcJob *job) {
     g_clear_pointer(&job->inputs, qc_dataset_free);
     g_clear_pointer(&job->calibration, qc_dataset_free);
     qc_recording_free(job->recording);
+    qc_recording_free(job->expected);
     qc_tensor_unref(job->labels);
     qc_graph_free(job->candidate);
     g_free(job->candidate_flaw);

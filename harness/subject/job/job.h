@@ -17,6 +17,7 @@ typedef struct {
     QcDataset *calibration; /* NULL: calibrate on the inputs */
     QcTensor *labels;       /* this and the rest may be NULL */
     QcRecording *recording;
+    QcRecording *expected; /* the float outputs, from the framework */
     const QcResult *baseline;
     const char *command;
     QcWorkload workload;

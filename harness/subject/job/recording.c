@@ -10,7 +10,8 @@ static const char SET_PREFIX[] = "test_data_set_";
 struct QcRecording {
     char *place;
     QcArchive *archive;
-    GHashTable *tensors; /* by name, when there is no archive */
+    GPtrArray *dump;     /* in its place, of QcDumped */
+    GHashTable *tensors; /* by name, when there is neither */
     GHashTable *turned;  /* may be NULL */
     GPtrArray *names;
     GPtrArray *sets; /* "test_data_set_N/" for each batch, in order; empty if one set holds all samples */
@@ -34,15 +35,33 @@ static void list_array(QcRecording *recording, const char *name) {
         g_ptr_array_add(recording->names, g_strdup(slash ? slash + 1 : name));
 }
 
-QcRecording *qc_recording_open(const char *path, GError **error) {
-    QcArchive *archive = qc_archive_open(path, error);
-    if (!archive)
+static GPtrArray *list_dump(const char *path, const QcGraph *model, const QcGraph *candidate,
+                            GError **error) {
+    const QcGraph *graphs[] = {model, candidate, NULL};
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    for (const QcGraph **graph = graphs; *graph; graph++)
+        for (int id = 0; id < (*graph)->n_values; id++)
+            if (!(*graph)->values[id]->constant)
+                g_ptr_array_add(names, (void *)(*graph)->values[id]->name);
+    const char *sole = model->n_outputs == 1 ? model->values[model->outputs[0]]->name : NULL;
+    return qc_dump_list(path, names, sole, error);
+}
+
+QcRecording *qc_recording_open(const char *path, const QcGraph *model, const QcGraph *candidate,
+                               GError **error) {
+    bool is_dump = qc_is_dump(path);
+    GPtrArray *dump = is_dump ? list_dump(path, model, candidate, error) : NULL;
+    QcArchive *archive = is_dump ? NULL : qc_archive_open(path, error);
+    if (!archive && !dump)
         return NULL;
     QcRecording *recording = qc_recording_new();
     recording->place = g_strdup(path);
     recording->archive = archive;
-    for (int i = 0; i < qc_archive_count(archive); i++)
+    recording->dump = dump;
+    for (int i = 0; archive && i < qc_archive_count(archive); i++)
         list_array(recording, qc_archive_info(archive, i)->name);
+    for (guint i = 0; dump && i < dump->len; i++)
+        g_ptr_array_add(recording->names, g_strdup(((const QcDumped *)dump->pdata[i])->tensor));
     return recording;
 }
 
@@ -55,6 +74,7 @@ void qc_recording_free(QcRecording *recording) {
     if (!recording)
         return;
     g_clear_pointer(&recording->archive, qc_archive_free);
+    g_clear_pointer(&recording->dump, g_ptr_array_unref);
     g_clear_pointer(&recording->turned, g_hash_table_unref);
     g_hash_table_unref(recording->tensors);
     g_ptr_array_unref(recording->names);
@@ -77,8 +97,16 @@ static QcShape shape_of(const QcRecording *recording, const char *name) {
     return ((const QcTensor *)g_hash_table_lookup(recording->tensors, name))->shape;
 }
 
+int64_t qc_recording_batch(const QcRecording *recording, int64_t samples) {
+    int64_t files = recording->dump ? ((const QcDumped *)recording->dump->pdata[0])->files->len : 0;
+    return files > 1 && samples % files == 0 ? samples / files : 0;
+}
+
 bool qc_recording_splits(const QcRecording *recording, int64_t samples) {
-    for (guint i = 0; recording->sets->len == 0 && i < recording->names->len; i++) {
+    for (guint i = 0; recording->dump && i < recording->dump->len; i++)
+        if (!qc_dumped_splits(recording->dump->pdata[i], samples))
+            return false;
+    for (guint i = 0; !recording->dump && recording->sets->len == 0 && i < recording->names->len; i++) {
         QcShape shape = shape_of(recording, recording->names->pdata[i]);
         if (shape.rank == 0 || shape.dims[0] != samples)
             return false;
@@ -128,10 +156,15 @@ static const QcAxisOrder *order_of(const QcRecording *recording, const char *nam
     return order;
 }
 
-QcTensor *qc_recording_read(QcRecording *recording, const char *name, int64_t batch, int64_t first,
-                            int64_t count, int64_t total, GError **error) {
-    g_autoptr(QcTensor) part = read_part(recording, name, batch, first, count, total, error);
+QcTensor *qc_recording_read(QcRecording *recording, const char *name, QcRecordedPart wanted, GError **error) {
     const QcAxisOrder *order = order_of(recording, name);
+    QcShape computed = wanted.shape;
+    for (int axis = 0; order && order->rank == computed.rank && axis < order->rank; axis++)
+        wanted.shape.dims[order->axes[axis]] = computed.dims[axis];
+    g_autoptr(QcTensor) part =
+        recording->dump
+            ? qc_dumped_read(qc_dump_find(recording->dump, name), &wanted, error)
+            : read_part(recording, name, wanted.batch, wanted.first, wanted.count, wanted.total, error);
     return part && order && order->rank == part->shape.rank ? qc_tensor_transpose(part, order->axes)
                                                             : g_steal_pointer(&part);
 }

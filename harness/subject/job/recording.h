@@ -2,10 +2,13 @@
 #pragma once
 
 #include "harness/data.h"
+#include "harness/subject/job/dumped.h"
 
 typedef struct QcRecording QcRecording;
 
-QcRecording *qc_recording_open(const char *path, GError **error);
+/* The graphs tell which tensors a folder's files may be named after; the second may be NULL. */
+QcRecording *qc_recording_open(const char *path, const QcGraph *model, const QcGraph *candidate,
+                               GError **error);
 QcRecording *qc_recording_new(void);
 void qc_recording_add(QcRecording *recording, const char *name, const QcTensor *tensor);
 void qc_recording_free(QcRecording *recording);
@@ -14,11 +17,10 @@ const char *qc_recording_place(const QcRecording *recording); /* for messages */
 const GPtrArray *qc_recording_names(const QcRecording *recording);
 /* Whether every tensor has the samples along its first axis, so that any run of them can be cut out. */
 bool qc_recording_splits(const QcRecording *recording, int64_t samples);
+/* The samples that went through the device together, as its files tell; or 0. */
+int64_t qc_recording_batch(const QcRecording *recording, int64_t samples);
 
 /* From now on, the tensors that qc_adopt_layout listed in `turned` are read in their new layout. */
 void qc_recording_turn(QcRecording *recording, GHashTable *turned);
 
-/* The part of a tensor that belongs to batch number `batch`: samples `first` to `first + count` of `total`.
- */
-QcTensor *qc_recording_read(QcRecording *recording, const char *name, int64_t batch, int64_t first,
-                            int64_t count, int64_t total, GError **error);
+QcTensor *qc_recording_read(QcRecording *recording, const char *name, QcRecordedPart part, GError **error);

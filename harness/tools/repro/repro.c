@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "harness/run.h"
+#include "harness/run/environment.h"
 #include "harness/tools/repro/runtime.h"
 #include "harness/tools/repro/scene.h"
+#include "harness/verdict/baseline.h"
 #include "harness/verdict/causes.h"
 #include "reports/store/checksum.h"
 #include "reports/store/text.h"
@@ -19,7 +21,8 @@ static bool is_of_the_outputs(const QcFinding *finding) {
 }
 
 static bool is_at_a_node(const QcFinding *finding) {
-    return finding->tensor && !is_of_the_outputs(finding) && !qc_finding_is(finding, &QC_INVALID_MODEL);
+    return finding->tensor && !is_of_the_outputs(finding) && !qc_finding_is(finding, &QC_INVALID_MODEL) &&
+           !qc_finding_is(finding, &QC_EXPORT_DIFFERS);
 }
 
 static bool is_chosen(const QcFinding *finding, guint index, const char *choice) {
@@ -91,9 +94,17 @@ static bool open_job(QcScene *scene, GError **error) {
     if (then && now && !g_str_equal(then, now))
         return qc_fail(error, "%s has changed since the run; put back the file with sha256 %s, or run again",
                        scene->suite->model, then);
-    if (!(scene->job = qc_job_open(scene->suite, true, error)))
-        g_prefix_error(error, "the run's files have moved or changed, so put them back or run again: ");
-    return scene->job != NULL;
+    if (!(scene->job = qc_job_open(scene->suite, true, error))) {
+        g_prefix_error(error, "the run's files have moved or changed, so start from the folder that holds "
+                              "them, or run again: ");
+        return false;
+    }
+    g_autoptr(json_t) checksums = json_object();
+    qc_describe_data(scene->job, checksums);
+    const char *changed = qc_changed_data(scene->run->environment, checksums);
+    return !changed ||
+           qc_fail(error, "the run had other %s than its suite has now; put back the files, or run again",
+                   changed);
 }
 
 static bool open_scene(QcScene *scene, GError **error) {

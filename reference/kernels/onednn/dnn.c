@@ -105,10 +105,36 @@ static QcTensor *constant_weights(const QcDnn *dnn, const Entry *entry, const Qc
     return pack_weights(dnn, entry, product, weights);
 }
 
+static const char *execute(const QcDnn *dnn, const Entry *entry, const QcProduct *product,
+                           const QcDnnCall *call);
+
+/* Some versions, such as 2.6.3, 3.1 and 3.7, get the input's zero point wrong for some depthwise filters. So
+ * each is tried on an input that is all zero point, whose sums must be 0. */
+static bool loses_zero_point(const QcDnn *dnn, const QcProduct *product) {
+    enum { ZERO_POINT = 101, WEIGHTS_PERIOD = 61 };
+    if (!dnn->recipe.has_input_zero_point || product->convolution.groups <= 1 || product->depth != 1)
+        return false;
+    QcDnn probe = {{QC_U8, QC_I32, .has_input_zero_point = true}};
+    QcProduct one = *product;
+    one.input.dims[0] = one.output.dims[0] = one.outer = 1;
+    Entry entry = {0};
+    g_autoptr(QcTensor) input = qc_tensor_empty(QC_U8, one.input),
+                        weight = qc_tensor_empty(QC_I8, one.weight),
+                        sums = qc_tensor_empty(QC_I32, one.output);
+    memset(input->data, ZERO_POINT, input->count);
+    for (size_t i = 0; i < weight->count; i++)
+        ((int8_t *)weight->data)[i] = (int8_t)(1 + i % WEIGHTS_PERIOD);
+    bool ran = qc_primitive_init(&entry.primitive, &one, &probe.recipe) &&
+               execute(&probe, &entry, &one, &(QcDnnCall){input, weight, NULL, ZERO_POINT, sums});
+    qc_primitive_clear(&entry.primitive);
+    return !ran || qc_tensor_max_abs(sums) != 0;
+}
+
 static Entry *new_entry(const QcDnn *dnn, const QcProduct *product) {
     Entry *entry = g_new(Entry, 1);
     *entry = (Entry){product->input, product->weight, omp_get_max_threads()};
-    if (qc_primitive_init(&entry->primitive, product, &dnn->recipe) && dnn->recipe.weights)
+    if (!loses_zero_point(dnn, product) && qc_primitive_init(&entry->primitive, product, &dnn->recipe) &&
+        dnn->recipe.weights)
         entry->weights = constant_weights(dnn, entry, product);
     return entry;
 }
@@ -169,8 +195,8 @@ static void deliver_output(QcLayout layout, const QcProduct *product, const void
         hook.call(hook.context, row * product->channels, product->channels);
 }
 
-const char *qc_dnn_run(QcDnn *dnn, const QcProduct *product, const QcDnnCall *call) {
-    const Entry *entry = entry_for(dnn, product);
+static const char *execute(const QcDnn *dnn, const Entry *entry, const QcProduct *product,
+                           const QcDnnCall *call) {
     const QcPrimitive *primitive = &entry->primitive;
     if (!primitive->primitive)
         return NULL;
@@ -197,4 +223,8 @@ const char *qc_dnn_run(QcDnn *dnn, const QcProduct *product, const QcDnnCall *ca
         return NULL;
     deliver_output(primitive->output, product, output, call);
     return primitive->implementation;
+}
+
+const char *qc_dnn_run(QcDnn *dnn, const QcProduct *product, const QcDnnCall *call) {
+    return execute(dnn, entry_for(dnn, product), product, call);
 }

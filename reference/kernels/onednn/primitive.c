@@ -146,13 +146,6 @@ static bool has_unreached_outputs(const QcProduct *product, const QcDnnRecipe *r
     return false;
 }
 
-/* In 2.6.3, 3.1.0 and 3.7.2 a depthwise filter of 8 or 256 taps gets the input's zero point wrong. Such
- * filters are rare, so every multiple of 8 is avoided, in every version. */
-static bool loses_zero_point(const QcProduct *product, const QcDnnRecipe *recipe) {
-    return recipe->has_input_zero_point && product->convolution.groups > 1 && product->depth == 1 &&
-           product->taps % 8 == 0;
-}
-
 bool qc_dnn_is_unoptimised(const char *implementation) {
     return strstr(implementation, "ref") != NULL;
 }
@@ -169,8 +162,8 @@ static bool name_implementation(QcPrimitive *self, const QcProduct *product, con
 
 bool qc_primitive_init(QcPrimitive *primitive, const QcProduct *product, const QcDnnRecipe *recipe) {
     *primitive = (QcPrimitive){0};
-    if (!has_unreached_outputs(product, recipe) && !loses_zero_point(product, recipe) &&
-        describe(primitive, product, recipe) && name_implementation(primitive, product, recipe) &&
+    if (!has_unreached_outputs(product, recipe) && describe(primitive, product, recipe) &&
+        name_implementation(primitive, product, recipe) &&
         dnnl_primitive_create(&primitive->primitive, primitive->description) == dnnl_success)
         return true;
     qc_primitive_clear(primitive);

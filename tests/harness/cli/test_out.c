@@ -44,13 +44,14 @@ static char *checksums_below(const char *folder) {
     char *sums = NULL;
     assert_true(g_spawn_sync(
         test_path(folder),
-        (char *[]){"/bin/sh", "-c", "PATH=/usr/bin:/bin; find . -type f -exec cksum {} + | sort", NULL}, NULL,
-        0, NULL, NULL, &sums, NULL, NULL, NULL));
+        (char *[]){"/bin/sh", "-c",
+                   "PATH=/usr/bin:/bin; find . -type f ! -name junit.xml -exec cksum {} + | sort", NULL},
+        NULL, 0, NULL, NULL, &sums, NULL, NULL, NULL));
     assert_contains(sums, " ./out");
     return sums;
 }
 
-/* A limit on the size of files stands in for the disk. */
+/* A limit on the size of files stands in for the disk. A run's junit.xml turns red, on purpose. */
 static void a_full_disk_leaves_what_each_command_wrote_before(G_GNUC_UNUSED void **state) {
     const char *commands[] = {"run suites/mlp",   "eval suites/mlp", "diff faulty faulty",
                               "graph suites/mlp", "repro faulty",    "tune suites/mlp --min-sqnr 1"};

@@ -21,7 +21,9 @@ static void assert_fed(QcDataset *data, QcShape shape, const double *values, dou
 }
 
 static void every_kind_of_png_gives_rgb(G_GNUC_UNUSED void **state) {
-    const double colour[] = {10, 20, 30, 200, 150, 100}, grey[] = {10, 10, 10, 200, 200, 200};
+    const double colour[] = {10, 20, 30, 200, 150, 100}, grey[] = {10, 10, 10, 200, 200, 200},
+                 deep[] = {1, 258, 4095, 65535, 0, 300},
+                 deep_grey[] = {0x0a77, 0x0a77, 0x0a77, 0xc801, 0xc801, 0xc801};
     const struct {
         QcDtype dtype;
         int channels;
@@ -32,8 +34,8 @@ static void every_kind_of_png_gives_rgb(G_GNUC_UNUSED void **state) {
         {QC_U8, 1, (double[]){10, 200}, grey, ""},
         {QC_U8, 2, (double[]){10, 0, 200, 99}, grey, "alpha"},
         {QC_U8, 4, (double[]){10, 20, 30, 0, 200, 150, 100, 99}, colour, "alpha"},
-        {QC_U16, 1, (double[]){0x0a77, 0xc801}, grey, "16-bit"},
-        {QC_U16, 3, (double[]){0x0a0a, 0x1414, 0x1e1e, 0xc8c8, 0x9696, 0x6464}, colour, "16-bit"},
+        {QC_U16, 1, (double[]){0x0a77, 0xc801}, deep_grey, "16-bit"},
+        {QC_U16, 3, deep, deep, "16-bit"},
     };
     for (size_t i = 0; i < 2 * G_N_ELEMENTS(cases); i++) {
         g_autoptr(QcTensor) pixels =
@@ -42,8 +44,18 @@ static void every_kind_of_png_gives_rgb(G_GNUC_UNUSED void **state) {
         assert_fed(data, QC_SHAPE(1, 2, 1, 3), cases[i / 2].fed, 0);
         assert_contains(test_dataset_notes(data), cases[i / 2].note);
     }
-    assert_contains(test_data_refusal(RGB, test_path("x.png"), "{divide: 65535}"),
-                    "16-bit images are read as 0 to 255");
+    double unit[G_N_ELEMENTS(deep)];
+    for (size_t i = 0; i < G_N_ELEMENTS(deep); i++)
+        unit[i] = deep[i] / 65535;
+    assert_fed(test_data(RGB, test_path("x.png"), "{divide: 65535}"), QC_SHAPE(1, 2, 1, 3), unit, 1e-7);
+    assert_fed(test_data(RGB, test_path("x.png"), "{divide: 255}"), QC_SHAPE(1, 2, 1, 3), unit, 1e-7);
+    assert_contains(test_data_refusal("uint8[N,H,W,3] x", test_path("x.png"), NULL), "258 does not fit");
+
+    g_autoptr(QcTensor) shallow = qc_tensor_zeros(QC_U8, QC_SHAPE(2, 1, 1)),
+                        tall = qc_tensor_cast(shallow, QC_U16);
+    test_write_png("mixed/a.png", shallow, (TestImageStyle){0});
+    test_write_png("mixed/b.png", tall, (TestImageStyle){0});
+    assert_contains(test_data_refusal(RGB, test_path("mixed"), RAW), "some images have 8 bits and some 16");
 }
 
 static void every_kind_of_jpeg_gives_rgb(G_GNUC_UNUSED void **state) {

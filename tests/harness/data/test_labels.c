@@ -7,15 +7,19 @@
 #define THREE_CLASSES "float[N,3] x"
 
 /* "2 0 1", "none", or the error. */
-static const char *labels_of(QcDataset *data, const char *path) {
+static const char *named_labels_of(QcDataset *data, const char *path, const char *classes) {
     g_autoptr(GError) error = NULL;
     g_autoptr(QcTensor) labels = NULL;
-    if (!qc_dataset_labels(data, path, &labels, &error))
+    if (!qc_dataset_labels(data, path, classes, &labels, &error))
         return g_intern_string(error->message);
     g_autoptr(GString) text = g_string_new(labels ? "" : "none");
     for (size_t i = 0; labels && i < labels->count; i++)
         g_string_append_printf(text, "%s%" PRId64, i ? " " : "", qc_tensor_get_int(labels, i));
     return g_intern_string(text->str);
+}
+
+static const char *labels_of(QcDataset *data, const char *path) {
+    return named_labels_of(data, path, NULL);
 }
 
 /* Names are separated by spaces. */
@@ -86,7 +90,7 @@ static void a_table_that_is_unclear_gets_its_line(G_GNUC_UNUSED void **state) {
         {"1\r-1\r", ":2: expected a class index"},
         {"1", "there are 1 labels for 2 samples"},
         {"1\n1.000\n", ":2: expected a class index"},
-        {"a/x.png,cat\nb/x.png,dog\n", "numbers from 0 up, not names"},
+        {"a/x.png,cat\nb/x.png,dog\n", "for names, list the classes"},
         {"a/x.png,1,2\nb/x.png,3,4\n", "several columns could be the labels"},
         {"x.png,1\n", ":1: several images are called 'x.png'"},
         {"a/x.png,1\n", "no row names the image 'b/x.png'"},
@@ -98,6 +102,32 @@ static void a_table_that_is_unclear_gets_its_line(G_GNUC_UNUSED void **state) {
     QcDataset *data = images_in("twins", "a/x.png b/x.png");
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
         assert_contains(labels_of(data, test_write("labels.csv", cases[i][0])), cases[i][1]);
+}
+
+static void row_numbers_are_never_labels(G_GNUC_UNUSED void **state) {
+    const char *tables[] = {
+        ",file,breed\n0,a.png,Great Dane\n1,b.png,pug\n2,c.png,collie\n",
+        ",file,breed\n7,c.png,collie\n2,a.png,great_dane\n40,b.png,Pug\n",
+        "Unnamed: 0,file,breed\n2,c.png,collie\n0,a.png,great dane\n1,b.png,pug\n",
+        "1;a.png;great dane\n2;b.png;pug\n3;c.png;collie\n",
+        "file,row,breed\na.png,1,great dane\nb.png,2,pug\nc.png,3,collie\n",
+        ",0\n0,great dane\n1,pug\n2,collie\n",
+        "great dane\npug\ncollie\n",
+    };
+    const char *classes = test_write("classes.txt", "pug\r\ncollie\r\ngreat dane\r\n");
+    QcDataset *data = images_in("dogs", "a.png b.png c.png");
+    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++) {
+        assert_contains(labels_of(data, test_write("labels.csv", tables[i])), "pass --classes");
+        assert_string_equal(named_labels_of(data, test_path("labels.csv"), classes), "2 0 1");
+    }
+    assert_string_equal(
+        labels_of(data, test_write("labels.csv", ",file,kind\n0,a.png,2\n1,b.png,0\n2,c.png,1\n")), "2 0 1");
+    assert_contains(
+        named_labels_of(data, test_write("labels.csv", "a.png,pug\nb.png,pig\nc.png,pug\n"), classes),
+        ":2: 'pig' is the name of no class");
+    data = images_in("kennel", "collie/c.png great_dane/a.png pug/b.png");
+    assert_string_equal(labels_of(data, test_write("labels.csv", tables[0])), "0 1 2");
+    assert_string_equal(named_labels_of(data, NULL, classes), "1 2 0");
 }
 
 static void subfolders_are_classes(G_GNUC_UNUSED void **state) {
@@ -148,6 +178,7 @@ int main(void) {
         cmocka_unit_test(every_spelling_of_a_table_gives_the_same),
         cmocka_unit_test(a_lone_accent_is_read_in_every_encoding),
         cmocka_unit_test(a_table_that_is_unclear_gets_its_line),
+        cmocka_unit_test(row_numbers_are_never_labels),
         cmocka_unit_test(subfolders_are_classes),
         cmocka_unit_test(arrays_hold_indices_or_one_hot_rows),
         cmocka_unit_test(an_array_that_only_looks_like_labels_is_left_alone),

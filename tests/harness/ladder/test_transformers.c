@@ -119,6 +119,10 @@ static void a_fused_attention_is_held_against_a_spelled_one(G_GNUC_UNUSED void *
         write_encoder("candidate.onnxtxt", FAULTS[i][0]);
         expect_changed("", FAULTS[i][1]);
     }
+    write_encoder(
+        "candidate.onnxtxt",
+        "m = Cast <to = 6> (mask) a = com.microsoft.MultiHeadAttention <num_heads = 2> (k, q, v, , m)");
+    assert_qcheck(1, "query, key and value are in another order", RUN);
 }
 
 static void a_decoder_s_attributes_are_named(G_GNUC_UNUSED void **state) {

@@ -212,26 +212,25 @@ static void several_suites_get_one_summary(G_GNUC_UNUSED void **state) {
     unsure->verdict = QC_VERDICT_INCONCLUSIVE;
     const char *parent = test_path("night");
     const QcSuiteOutcome outcomes[] = {
-        {"good", test_path("night/a good#one"), good},
-        {"unsure", test_path("night/unsure"), unsure},
-        {HOSTILE_NAME, test_path("night/broken"), NULL, "suite.yaml:3: no such <key>"},
-        {"bad", test_path("night/bad"), bad},
+        {"good", (char *)test_path("night/a good#one"), good},
+        {"unsure", (char *)test_path("night/unsure"), unsure},
+        {HOSTILE_NAME, (char *)test_path("night/broken"), NULL, "suite.yaml:3: no such <key>"},
+        {"bad", (char *)test_path("night/bad"), bad},
     };
     const char *last_lines[] = {"\nPASS 1 suite: 1 passed\n",
                                 "\nINCONCLUSIVE 2 suites: ", "\nBROKEN 3 suites: ",
                                 "\nFAIL 4 suites: 1 passed, 1 failed, 1 inconclusive, 1 could not run\n"};
     for (int count = 1; count <= 4; count++) {
         Capture capture;
-        qc_summary_print(capture_start(&capture), outcomes, count, parent, "");
+        qc_summary_print(capture_start(&capture), outcomes, count, test_path("night/index.html"));
         g_autofree char *text = capture_end(&capture);
         assert_contains(text, last_lines[count - 1]);
-        assert_true(qc_summary_write(parent, "", outcomes, count, NULL));
     }
-    g_autofree char *index = sample_read(parent, "index.html");
+    g_autofree char *index = qc_summary_page(parent, outcomes, 4);
     assert_contains(index, "href=\"a%20good%23one/report.html\"");
     assert_contains(index, "error[bias-mismatch] at layer2");
     assert_int_equal(occurrences(index, "<script>"), 1);
-    g_autofree char *junit = sample_read(parent, "junit.xml");
+    g_autofree char *junit = qc_junit_render(outcomes, 4);
     assert_well_formed(junit);
     assert_contains(junit, "name=\"good\" tests=\"5\" failures=\"0\" errors=\"0\"");
     assert_contains(junit, "name=\"unsure\" tests=\"1\" failures=\"0\" errors=\"1\"");

@@ -1,11 +1,11 @@
-#include "harness/cli/suite_list.h"
+#include "harness/night/suite_list.h"
 
 #include <sys/stat.h>
 
 #include "harness/data/files.h"
 #include "harness/suite.h"
 
-enum { MAX_DEPTH = 16, MAX_SHARDS = 100000 };
+enum { MAX_SHARDS = 100000 };
 
 char *qc_suite_locate(const char *path) {
     g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
@@ -29,7 +29,12 @@ static bool is_folder_of_suites(const char *path) {
            !has_entry(path, "suite.yml");
 }
 
-static bool is_listed(const GArray *suites, const char *name) {
+bool qc_is_folder_of_suites(const char *path) {
+    g_autofree char *located = qc_suite_locate(path);
+    return is_folder_of_suites(located);
+}
+
+bool qc_suite_list_has(const GArray *suites, const char *name) {
     for (guint i = 0; i < suites->len; i++)
         if (g_str_equal(g_array_index(suites, QcListedSuite, i).name, name))
             return true;
@@ -38,7 +43,7 @@ static bool is_listed(const GArray *suites, const char *name) {
 
 static void add_suite(GArray *suites, const char *path, const char *name, bool found_below) {
     QcListedSuite suite = {g_strdup(path), g_strdup(name), found_below};
-    for (int copy = 2; is_listed(suites, suite.name); copy++) {
+    for (int copy = 2; qc_suite_list_has(suites, suite.name); copy++) {
         g_free(suite.name);
         suite.name = g_strdup_printf("%s-%d", name, copy);
     }
@@ -55,7 +60,7 @@ static bool add_below(GArray *suites, const char *folder, const char *prefix, in
             continue;
         if (!is_folder_of_suites(path))
             add_suite(suites, path, name, true);
-        else if (depth < MAX_DEPTH && !g_file_test(path, G_FILE_TEST_IS_SYMLINK) &&
+        else if (depth < QC_MAX_SUITE_DEPTH && !g_file_test(path, G_FILE_TEST_IS_SYMLINK) &&
                  !add_below(suites, path, name, depth + 1, error))
             return false;
     }
@@ -88,16 +93,12 @@ GArray *qc_suite_list(char *const *paths, GError **error) {
     return g_steal_pointer(&suites);
 }
 
-char *qc_suite_list_shard(GArray *suites, const char *shard, GError **error) {
-    g_auto(GStrv) parts = g_strsplit(shard, "/", -1);
-    guint64 index = 0, count = 0;
+bool qc_shard_parse(const char *text, QcShard *shard, GError **error) {
+    g_auto(GStrv) parts = g_strsplit(text, "/", -1);
+    guint64 number = 0, count = 0;
     if (g_strv_length(parts) != 2 || !g_ascii_string_to_unsigned(parts[1], 10, 1, MAX_SHARDS, &count, NULL) ||
-        !g_ascii_string_to_unsigned(parts[0], 10, 1, count, &index, NULL)) {
-        qc_fail(error, "--shard %s: write I/N with I from 1 to N, as in --shard 1/4", shard);
-        return NULL;
-    }
-    for (guint i = suites->len; i-- > 0;)
-        if (i % count != index - 1)
-            g_array_remove_index(suites, i);
-    return count == 1 ? g_strdup("") : g_strdup_printf("-%d-of-%d", (int)index, (int)count);
+        !g_ascii_string_to_unsigned(parts[0], 10, 1, count, &number, NULL))
+        return qc_fail(error, "--shard %s: write I/N with I from 1 to N, as in --shard 1/4", text);
+    *shard = (QcShard){(int)number, (int)count};
+    return true;
 }
