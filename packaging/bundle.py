@@ -1,7 +1,7 @@
 """Copies the libraries that a program takes from a conda environment, with their licences.
 
-auditwheel would leave out GLib, zlib and the C++ library, and count on the system's, which may be too old.
-So all get names of their own here, and auditwheel then checks that only glibc is still needed.
+`auditwheel repair` would leave out GLib, zlib and the C++ library, and count on the system's, which may be
+missing or too old. Here all get names of their own.
 
 Usage: bundle.py PROGRAM ENVIRONMENT TARGET
 """

@@ -159,7 +159,7 @@ static void only_other_data_is_inconclusive(G_GNUC_UNUSED void **state) {
                   "run set/a --preprocess '{divide: 2}' --baseline first/a --out one");
     assert_qcheck(0, "PASS", "run set/a --preprocess '{divide: 2}' --baseline first/a --out one --accept a");
     assert_qcheck(1, "regression",
-                  "run set/a --preprocess '{divide: 2}' --qconfig '{weight: {per_channel: false}}' "
+                  "run set/a --preprocess '{divide: 2}' --qconfig '{op_type: {Gemm: null}}' "
                   "--baseline first/a --out one");
 }
 

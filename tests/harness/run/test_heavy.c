@@ -10,7 +10,7 @@ static QcResult *run_as_heavy(const char *name, const char *inject) {
     g_autofree char *path = g_build_filename(QCHECK_SOURCE_DIR, "suites", name, NULL);
     g_autoptr(QcSuite) suite = qc_suite_open(path, NULL);
     assert_true(qc_suite_override(
-        suite, "inputs", "{seed: 2, samples: 2, dims: {S: 32, T: 32}, range: {ids: [0, 95], mask: [1, 1]}}",
+        suite, "inputs", "{seed: 2, samples: 2, dims: {S: 80, T: 80}, range: {ids: [0, 95], mask: [1, 1]}}",
         NULL));
     assert_true(qc_suite_override(suite, "decode", NULL, NULL));
     if (inject)
