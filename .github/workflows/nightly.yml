@@ -49,7 +49,7 @@ jobs:
       - name: Run the suites
         env:
           ACCEPT: ${{ inputs.accept }}
-        run: scripts/nightly --accept "$ACCEPT" suites
+        run: scripts/qcheck nightly --accept "$ACCEPT" suites
 
       - name: Publish the summary
         if: ${{ !cancelled() && hashFiles('reports/nightly/summary.md') != '' }}

@@ -25,11 +25,13 @@ static void demote_symptoms(const QcResult *result) {
     }
     for (guint i = 0; i < result->findings->len; i++) {
         QcFinding *finding = result->findings->pdata[i];
-        if (json_object_get(finding->evidence, "bound")
+                if (json_object_get(finding->evidence, "bound")
                 ? failing
                 : explained && (qc_finding_is(finding, &QC_OUTPUT_RUINED) ||
-                                qc_finding_is(finding, &QC_OUTPUT_DEGRADED)))
+                                qc_finding_is(finding, &QC_OUTPUT_DEGRADED))) {
             finding->severity = QC_SEVERITY_NOTE;
+            qc_finding_help(finding, "mend the errors above first, since they may be why");
+        }
     }
 }
 

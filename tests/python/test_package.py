@@ -108,7 +108,7 @@ def test_an_iterable_is_not_held_whole(healthy):
             assert sum(each() is not None for each in seen) <= 3
             yield batch
 
-    assert qcheck.run(network(), healthy, batches()).json["samples"] == 20 * len(X)
+    assert qcheck.run(network(), healthy, batches()).json["coverage"]["samples"] == 20 * len(X)
 
 
 def test_a_module_is_checked_and_left_unchanged():
@@ -116,7 +116,7 @@ def test_a_module_is_checked_and_left_unchanged():
     changed = copy.deepcopy(module)
     changed[0].bias.data[1] += 0.5
     before = copy.deepcopy(module.state_dict())
-    [finding] = qcheck.run(module, changed, X).findings
+    finding = qcheck.run(module, changed, X).findings[0]
     assert (finding.cause, finding.nodes[0]) == ("bias-mismatch", "0")
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
 

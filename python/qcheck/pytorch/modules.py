@@ -39,7 +39,9 @@ def _check_mode(role: str, module: nn.Module) -> None:
             )
         return
     for name, part in module.named_modules():
-        if part.training and (part is module or isinstance(part, MODAL_KINDS)):
+        # Conversion leaves its new modules in training mode, which they ignore.
+        is_modal = isinstance(part, MODAL_KINDS) and ".quantized." not in type(part).__module__
+        if part.training and (part is module or is_modal):
             raise QcheckError(
                 f"the {role}{f' ({name})' if name else ''} is in training mode; call .eval() on it first"
             )
