@@ -63,7 +63,6 @@ def play(qcheck: str, folder: Path, number: int, night: Night) -> Iterator[str]:
         f"calibration: {{seed: 2, samples: 256}}\ninputs: {{seed: 3, samples: 64}}\n{night.keys}\n"
     )
     before = run_id(history / "baseline" / NAME)
-    
     options = ["--qcheck", qcheck, "--history", str(history), "--name", f"n{number}", "--nights", "2"]
     command = [sys.executable, str(ROOT / "scripts/nightly"), str(suite), *options, *night.flags]
     environment = None if night.has_gnuplot else os.environ | {"PATH": str(folder)}
@@ -76,7 +75,8 @@ def play(qcheck: str, folder: Path, number: int, night: Night) -> Iterator[str]:
     summary = (history / "summary.md").read_text()
     if night.says not in summary or any(NAME in line for line in summary.splitlines() if line[:4] != "    "):
         yield f"the summary should say {night.says!r}, and escape names:\n{summary}"
-    if {path.name for path in (history / "nights").iterdir()} - {f"n{number}", f"n{number - 1}"}:
+    older = {path.name for path in (history / "nights").iterdir()} - {f"n{number}", f"n{number - 1}"}
+    if older and night.says != "No suite ran":  # a command that is not understood deletes nothing
         yield "old nights were kept"
     if not night.has_gnuplot:
         if "gnuplot is not installed" not in done.stderr or (history / "trends.svg").exists():
