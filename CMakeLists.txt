@@ -26,6 +26,9 @@ include(cmake/dependencies.cmake)
 # No contraction into FMA: a seed must give the same numbers on every machine.
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla
                     -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno -fno-trapping-math)
+if(CMAKE_C_COMPILER_ID MATCHES Clang)
+  add_compile_options(-Wno-pass-failed) # `omp simd` is a hint, and the loops are right without it
+endif()
 add_compile_definitions(_GNU_SOURCE QCHECK_VERSION="${PROJECT_VERSION}")
 # Relative, so that an installed tree can move.
 file(RELATIVE_PATH data_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/qcheck)

@@ -183,9 +183,16 @@ static void add_notes(const QcResult *baseline, QcResult *result) {
     if (differ_in(json_object_get(baseline->environment, "seeds"),
                   json_object_get(result->environment, "seeds"), "weights"))
         g_ptr_array_add(result->notes, g_strdup("the baseline ran weights of another seed"));
-    if (baseline->verdict != QC_VERDICT_PASS)
-        g_ptr_array_add(result->notes,
-                        g_strdup("the baseline did not pass, so what it had lost goes unnoticed"));
+}
+
+/* Or a loss would be red for one night, and the baseline of the next. */
+static bool is_unaccepted(const QcResult *baseline) {
+    for (guint i = 0; i < baseline->findings->len; i++) {
+        const QcFinding *finding = baseline->findings->pdata[i];
+        if (finding->severity == QC_SEVERITY_ERROR && !finding->expected && !finding->allowed)
+            return true;
+    }
+    return baseline->verdict_reason && g_str_has_prefix(baseline->verdict_reason, "the baseline ");
 }
 
 char *qc_baseline_apply(const QcResult *baseline, QcResult *result) {
@@ -204,11 +211,13 @@ char *qc_baseline_apply(const QcResult *baseline, QcResult *result) {
     add_notes(baseline, result);
     if (!compare_nodes(&comparison) && !changed)
         compare_outputs(&comparison);
-    return changed
-               ? g_strdup_printf("the baseline had other %s, so its figures cannot be compared; undo that "
-                                 "change, or take it with --accept",
-                                 changed)
-               : NULL;
+    if (changed)
+        return g_strdup_printf("the baseline had other %s, so its figures cannot be compared; undo that "
+                               "change, or take it with --accept",
+                               changed);
+    return g_strdup(is_unaccepted(baseline) ? "the baseline did not pass, so it could hide a loss; give the "
+                                              "last run that passed, or take this one with --accept"
+                                            : NULL);
 }
 
 /* It must be nowhere worse. Were every green night the next baseline, a loss of half a dB a night would never

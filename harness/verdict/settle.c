@@ -25,7 +25,7 @@ static void demote_symptoms(const QcResult *result) {
     }
     for (guint i = 0; i < result->findings->len; i++) {
         QcFinding *finding = result->findings->pdata[i];
-                if (json_object_get(finding->evidence, "bound")
+        if (json_object_get(finding->evidence, "bound")
                 ? failing
                 : explained && (qc_finding_is(finding, &QC_OUTPUT_RUINED) ||
                                 qc_finding_is(finding, &QC_OUTPUT_DEGRADED))) {

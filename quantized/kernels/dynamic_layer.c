@@ -119,9 +119,10 @@ static bool run_tile(const DynamicLayer *self, const QcParameter *input, int64_t
                                  excess->len ? count : self->channels, 0, 0, sums, self->channels,
                                  &none) == dnnl_success;
     for (int64_t row = 0; row < rows; row++, sums += self->channels, bytes += self->depth) {
-        for (const Excess *at = (const Excess *)excess->data; at < (const Excess *)excess->data + excess->len;
-             at++)
+        for (guint i = 0; i < excess->len; i++) {
+            const Excess *at = &g_array_index(excess, Excess, i);
             sums[at->channel] += at->rest * bytes[at->term];
+        }
         make_real(sums, self, first, count, (int32_t)qc_tensor_get(input->zero_point, 0),
                   (float)qc_tensor_get(input->scale, 0));
     }

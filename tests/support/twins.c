@@ -43,6 +43,7 @@ QcJob *test_twins_job(const QcGraph *model, const QcGraph *candidate, uint64_t s
     g_clear_pointer(&job->calibration, qc_dataset_free);
     qc_dataset_free(job->inputs);
     qc_graph_free(job->model);
+    g_clear_pointer(&job->workload.elements, g_free);
     job->model = qc_graph_copy(model);
     job->candidate = candidate ? qc_graph_copy(candidate) : NULL;
 

@@ -162,7 +162,7 @@ static void round_tensors(const QcPlan *plan, int step, const QcQuantizer *quant
 
 /* Only the steps that the error reaches run again. */
 static bool carry_to_outputs(QcTuner *tuner, const QcQuantizer *quantizer, QcOption *option,
-                             const QcFrame *floats) {
+                             const QcSamples *samples, const QcFrame *floats) {
     const QcPlan *plan = tuner->start->reference_plan;
     g_autoptr(QcFrame) values = qc_frame_copy(floats);
     round_tensors(plan, QC_NONE, quantizer, option, values);
@@ -180,8 +180,7 @@ static bool carry_to_outputs(QcTuner *tuner, const QcQuantizer *quantizer, QcOpt
                 qc_frame_take(values, step->inputs[i], NULL);
     }
     for (int i = 0; i < tuner->n_outputs; i++) {
-        int output = plan->graph->outputs[i];
-        QcErrorStats sums = compare(floats->at[output], values->at[output], QC_UNQUANTIZED);
+        QcErrorStats sums = qc_output_error(tuner, samples, i, values->at[plan->graph->outputs[i]]);
         option->effect[i] += sums.signal > 0 ? sums.noise / sums.signal / ranking_batches(tuner) : 0;
     }
     return true;
@@ -202,7 +201,8 @@ bool qc_measure_effects(QcTuner *tuner) {
     for (guint b = 0; pending->len > 0 && b < ranking_batches(tuner) && !tuner->error; b++) {
         g_autoptr(QcFrame) floats = run_float(tuner, b);
         for (guint i = 0; floats && i < pending->len; i += 2) {
-            if (!carry_to_outputs(tuner, pending->pdata[i], pending->pdata[i + 1], floats))
+            if (!carry_to_outputs(tuner, pending->pdata[i], pending->pdata[i + 1],
+                                  &g_array_index(tuner->samples, QcSamples, b), floats))
                 return false;
             qc_progress_show("ranking", b * pending->len + i + 2, ranking_batches(tuner) * pending->len);
         }

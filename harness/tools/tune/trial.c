@@ -14,8 +14,10 @@ static bool read_samples(QcTuner *tuner, int64_t first, int64_t wanted, QcSample
     *samples = (QcSamples){.first = first};
     if (!qc_dataset_read(tuner->job->inputs, first, wanted, &samples->batch, &tuner->error))
         return false;
-    g_autoptr(QcFrame) values =
-        qc_plan_run(plan, samples->batch.inputs->at, (QcRunOptions){0}, &tuner->error);
+    QcRunOptions options = {.keep_all = tuner->sequences.mask != QC_NONE};
+    g_autoptr(QcFrame) values = qc_plan_run(plan, samples->batch.inputs->at, options, &tuner->error);
+    if (values && options.keep_all)
+        samples->padding = qc_padding_of(&tuner->sequences, values);
     samples->outputs = qc_frame_new(tuner->n_outputs);
     for (int i = 0; values && i < tuner->n_outputs; i++)
         samples->outputs->at[i] = qc_tensor_ref(values->at[plan->graph->outputs[i]]);
@@ -26,6 +28,7 @@ static void clear_samples(void *pointer) {
     QcSamples *samples = pointer;
     qc_frame_free(samples->batch.inputs);
     qc_frame_free(samples->outputs);
+    qc_padding_clear(&samples->padding);
 }
 
 static int find_classifier(const QcTuner *tuner, const QcSamples *samples) {
@@ -46,7 +49,9 @@ bool qc_load_tuning_samples(QcTuner *tuner) {
     tuner->samples = g_array_new(FALSE, FALSE, sizeof(QcSamples));
     g_array_set_clear_func(tuner->samples, clear_samples);
     tuner->unseen_outputs = g_ptr_array_new_with_free_func((GDestroyNotify)qc_frame_free);
-    if (!qc_batch_size(tuner->job->inputs, &size, &tuner->error))
+    if (!qc_batch_size(tuner->job->inputs, &size, &tuner->error) ||
+        !qc_sequences_find(tuner->start->reference, tuner->job->suite->mask, &tuner->sequences,
+                           &tuner->error))
         return false;
     while (tuner->tuning_samples < half &&
            (tuner->samples->len < most || tuner->tuning_samples < QC_TUNING_SAMPLES)) {
@@ -170,21 +175,36 @@ static void count_right(const QcTuner *tuner, const QcSamples *samples, const Qc
     }
 }
 
+static QcTensor *without_padding(const QcTuner *tuner, const QcSamples *samples, int output,
+                                 const QcTensor *whole) {
+    g_autoptr(QcTensor) filled =
+        qc_padding_fill(&samples->padding, tuner->start->reference->outputs[output], whole, 0);
+    return qc_batch_trim(&samples->batch, filled);
+}
+
+QcErrorStats qc_output_error(const QcTuner *tuner, const QcSamples *samples, int output,
+                             const QcTensor *actual) {
+    g_autoptr(QcTensor) ours = without_padding(tuner, samples, output, samples->outputs->at[output]),
+                        theirs = without_padding(tuner, samples, output, actual);
+    QcErrorStats stats = {0}; /* without channels it holds no memory */
+    bool comparable = qc_shape_equal(ours->shape, theirs->shape);
+    if (comparable)
+        qc_error_stats_add(&stats, ours, theirs, QC_UNQUANTIZED, QC_NONE);
+    stats.noise = comparable && stats.non_finite == 0 ? stats.noise : INFINITY;
+    return stats;
+}
+
 static bool add_batch(QcTuner *tuner, const QcPlan *plan, const QcSamples *samples, bool watch,
                       QcScore *score) {
     QcRunOptions options = {.visit = watch ? watch_saturation : NULL, .data = &(Watch){tuner, plan}};
     g_autoptr(QcFrame) values = qc_plan_run(plan, samples->batch.inputs->at, options, &tuner->error);
     for (int i = 0; values && i < tuner->n_outputs; i++) {
-        g_autoptr(QcTensor) expected = qc_batch_trim(&samples->batch, samples->outputs->at[i]);
-        g_autoptr(QcTensor) actual = qc_batch_trim(&samples->batch, values->at[plan->graph->outputs[i]]);
-        QcErrorStats stats = {0};
-        bool comparable = qc_shape_equal(expected->shape, actual->shape);
-        if (comparable)
-            qc_error_stats_add(&stats, expected, actual, QC_UNQUANTIZED, QC_NONE);
+        const QcTensor *actual = values->at[plan->graph->outputs[i]];
+        QcErrorStats stats = qc_output_error(tuner, samples, i, actual);
         score->outputs[i].signal += stats.signal;
-        score->outputs[i].noise += comparable && stats.non_finite == 0 ? stats.noise : INFINITY;
-        qc_error_stats_clear(&stats);
-        if (comparable && i == tuner->classifier && actual->shape.dims[0] == samples->batch.samples)
+        score->outputs[i].noise += stats.noise;
+        if (i == tuner->classifier && qc_shape_equal(actual->shape, samples->outputs->at[i]->shape) &&
+            actual->shape.dims[0] == samples->batch.rows)
             count_right(tuner, samples, actual, score);
     }
     score->samples += samples->batch.samples;
@@ -222,7 +242,7 @@ static bool read_unseen(QcTuner *tuner, guint number, int64_t first, int64_t wan
         return false;
     for (int i = 0; i < tuner->n_outputs; i++)
         tuner->unseen_bytes += qc_tensor_bytes(samples->outputs->at[i]);
-    if (tuner->unseen_bytes <= MAX_KEPT_BYTES)
+    if (tuner->unseen_bytes <= MAX_KEPT_BYTES && tuner->sequences.mask == QC_NONE)
         g_ptr_array_add(tuner->unseen_outputs, qc_frame_copy(samples->outputs));
     return true;
 }

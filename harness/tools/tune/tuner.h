@@ -4,6 +4,7 @@
 
 #include "harness/subject.h"
 #include "harness/tools/tune/common.h"
+#include "reports/stats/padding.h"
 
 typedef struct {
     int first, end; /* its nodes in the fused graph */
@@ -58,6 +59,7 @@ typedef struct {
     QcBatch batch;
     int64_t first;
     QcFrame *outputs; /* of the float model */
+    QcPadding padding;
 } QcSamples;
 
 typedef struct {
@@ -70,6 +72,7 @@ typedef struct {
     QcQuantizer *quantizers;  /* activations by slot, then weights, then an empty one */
     double multiply_adds;     /* of the whole model */
     int classifier;           /* the output that holds class scores, or QC_NONE */
+    QcSequences sequences;
 
     GArray *samples;           /* of QcSamples: those that it tunes on, which are the first of the inputs */
     int64_t tuning_samples;    /* the rest confirm */
@@ -98,6 +101,9 @@ bool qc_keeps_enough_int8(const QcTuner *tuner, const QcChoice *choices);
 
 /* trial.c. These give false or NULL with tuner->error set. */
 bool qc_load_tuning_samples(QcTuner *tuner);
+/* Of one output, without its padding; a wrong shape or a value that is not finite is infinite noise. */
+QcErrorStats qc_output_error(const QcTuner *tuner, const QcSamples *samples, int output,
+                             const QcTensor *actual);
 GArray *qc_calibrated_slots(QcTuner *tuner, const QcChoice *choices); /* QcQparams, by slot */
 /* On the tuning samples and the backend's kernels. With `watch`, it marks the units that saturate. */
 QcScore *qc_try(QcTuner *tuner, const QcChoice *choices, bool watch);

@@ -163,6 +163,14 @@ static void only_other_data_is_inconclusive(G_GNUC_UNUSED void **state) {
                   "--baseline first/a --out one");
 }
 
+static void a_loss_does_not_become_the_next_baseline(G_GNUC_UNUSED void **state) {
+#define COARSE "run set/a --qconfig '{activation: {bits: 7}}' "
+    assert_qcheck(1, "regression", COARSE "--baseline first/a --out second");
+    assert_qcheck(3, "the baseline did not pass", COARSE "--baseline second --out third");
+    assert_qcheck(3, "the baseline did not pass", COARSE "--baseline third --out fourth");
+    assert_qcheck(0, "PASS", COARSE "--baseline third --out fourth --accept a");
+}
+
 static void a_lone_run_that_fails_leaves_no_green_junit(G_GNUC_UNUSED void **state) {
     assert_qcheck(0, "PASS", "run set/a --out lone");
     assert_qcheck(2, "no such file", "run set/a --inputs gone.npy --out lone");
@@ -220,6 +228,7 @@ int main(void) {
         cmocka_unit_test_setup(no_bad_night_of_a_week_is_green, restore_suites),
         cmocka_unit_test_setup(a_shard_of_an_earlier_night_does_not_stand_in, restore_suites),
         cmocka_unit_test_setup(only_other_data_is_inconclusive, restore_suites),
+        cmocka_unit_test_setup(a_loss_does_not_become_the_next_baseline, restore_suites),
         cmocka_unit_test_setup(a_lone_run_that_fails_leaves_no_green_junit, restore_suites),
         cmocka_unit_test_setup(the_nightly_job_keeps_and_retires_baselines, restore_suites),
         cmocka_unit_test_setup(a_suite_that_changes_shards_keeps_its_baseline, restore_suites),

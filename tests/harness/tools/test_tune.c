@@ -6,6 +6,7 @@
 #include "harness/suite/rules_text.h"
 #include "reference/onnx.h"
 #include "tests/support/command.h"
+#include "tests/support/data_files.h"
 
 static json_t *load(const char *name) {
     json_t *json = json_load_file(test_path(name), 0, NULL);
@@ -254,6 +255,30 @@ static void a_start_below_min_int8_is_out_of_reach(G_GNUC_UNUSED void **state) {
                   "tune " THREE " --qconfig '{name: {third: null}}' --min-sqnr 5 --min-int8 66 --out tuned");
 }
 
+static void padding_is_left_out_as_in_a_run(G_GNUC_UNUSED void **state) {
+    test_write("masked.onnxtxt", "m (int64[N,S] ids, int64[N,S] mask, float[32,8] table, float[8,8] w, "
+                                 "float[8,8] v) => (float[N,S,8] y) "
+                                 "<float one = {1}, float far = {-3.4e38}, int64[1] axis = {1}> { x = Gather "
+                                 "(table, ids) q = MatMul (x, w) "
+                                 "k = Transpose <perm = [0, 2, 1]> (x) s = MatMul (q, k) f = Cast <to = 1> "
+                                 "(mask) u = Unsqueeze (f, axis) "
+                                 "n = Sub (one, u) b = Mul (n, far) t = Add (s, b) p = Softmax (t) c = "
+                                 "MatMul (p, x) y = MatMul (c, v) }");
+    g_autoptr(QcTensor) ids = qc_tensor_empty(QC_I64, QC_SHAPE(8, 6)),
+                        mask = qc_tensor_empty(QC_I64, ids->shape);
+    for (size_t i = 0; i < ids->count; i++) {
+        qc_tensor_set(mask, i, i % 6 < 2 + i / 24);
+        qc_tensor_set(ids, i, qc_tensor_get(mask, i) * (double)(1 + i * 7 % 31));
+    }
+    test_write_npz("tokens.npz", TEST_ARRAYS({"ids", ids}, {"mask", mask}), false);
+#define MASKED "masked.onnxtxt --weights '{seed: 1}' --inputs tokens.npz"
+    assert_qcheck(0, "MET", "tune " MASKED " --min-sqnr 5 --out masked");
+    g_autoptr(json_t) tuned = load("masked/tune.json");
+    double real_db = run_db(MASKED);
+    assert_float_equal(output_figure(tuned, 0, "sqnr_db"), real_db, 0.001);
+    assert_true(fabs(run_db(MASKED " --mask none") - real_db) > 0.05);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(its_files_give_its_figures),
@@ -267,6 +292,7 @@ int main(void) {
         cmocka_unit_test(rules_survive_being_written),
         cmocka_unit_test(top1_is_a_target),
         cmocka_unit_test(a_transposed_convolution_is_ranked_as_it_is_quantized),
+        cmocka_unit_test(padding_is_left_out_as_in_a_run),
         cmocka_unit_test(a_bug_blocks_it),
         cmocka_unit_test(bad_requests_are_refused),
         cmocka_unit_test(a_start_below_min_int8_is_out_of_reach),
