@@ -150,69 +150,65 @@ static SumBytes fastest_sum_bytes(void) {
     return sum_bytes;
 }
 
-enum { WIDE = 8, BLOCK_ROWS = 16 };
-typedef double Wide __attribute__((vector_size(WIDE * sizeof(double))));
-typedef int64_t WideBits __attribute__((vector_size(WIDE * sizeof(double))));
+enum { BLOCK_ROWS = 16 };
 
 typedef struct {
-    Wide signal, noise, reference_sum, error_sum, other_squares, worst;
-} WideSums;
+    Doubles signal, noise, reference_sum, error_sum, other_squares, worst;
+} LaneSums;
 
-static inline __attribute__((always_inline)) void add_floats(WideSums *sums, const float *a, const float *b) {
-    Wide expected = {a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]},
-         real = {b[0], b[1], b[2], b[3], b[4], b[5], b[6], b[7]};
-    Wide error = real - expected, size = (Wide)((WideBits)error & INT64_MAX);
+static inline __attribute__((always_inline)) void add_floats(LaneSums *sums, const float *a, const float *b) {
+        Doubles expected = {a[0], a[1], a[2], a[3]}, real = {b[0], b[1], b[2], b[3]};
+    Doubles error = real - expected, size = (Doubles)((Bits)error & INT64_MAX);
     sums->signal += expected * expected;
     sums->noise += error * error;
     sums->reference_sum += expected;
     sums->error_sum += error;
     sums->other_squares += real * real;
-    /* Magnitudes are in the order of their bits. A comparison of vectors would be split into lanes. */
-    WideBits lead = (WideBits)size - (WideBits)sums->worst;
-    sums->worst = (Wide)((WideBits)size - (lead & (lead >> 63)));
+        Bits larger = size > sums->worst;
+    sums->worst = (Doubles)(((Bits)size & larger) | ((Bits)sums->worst & ~larger));
 }
 
-static inline __attribute__((always_inline)) Sums join_lanes(const WideSums *wide) {
+static inline __attribute__((always_inline)) Sums join_lanes(const LaneSums *lanes) {
     Sums sums = {0};
-    for (int i = 0; i < WIDE; i++)
-        sums = (Sums){sums.signal + wide->signal[i],
-                      sums.noise + wide->noise[i],
-                      sums.reference_sum + wide->reference_sum[i],
-                      sums.error_sum + wide->error_sum[i],
-                      sums.other_squares + wide->other_squares[i],
-                      MAX(sums.max_abs_error, wide->worst[i])};
+    for (int i = 0; i < LANES; i++)
+        sums = (Sums){sums.signal + lanes->signal[i],
+                      sums.noise + lanes->noise[i],
+                      sums.reference_sum + lanes->reference_sum[i],
+                      sums.error_sum + lanes->error_sum[i],
+                      sums.other_squares + lanes->other_squares[i],
+                      MAX(sums.max_abs_error, lanes->worst[i])};
     return sums;
 }
 
 QC_VECTORIZED static Sums sum_floats(const float *reference, const float *other, size_t count) {
-    WideSums wide = {0};
-    size_t whole = count / WIDE * WIDE;
-    for (size_t i = 0; i < whole; i += WIDE)
-        add_floats(&wide, reference + i, other + i);
-    float tails[2][WIDE] = {0};
+    LaneSums lanes = {0};
+    size_t whole = count / LANES * LANES;
+    for (size_t i = 0; i < whole; i += LANES)
+        add_floats(&lanes, reference + i, other + i);
+    float tails[2][LANES] = {0};
     for (size_t i = whole; i < count; i++) {
         tails[0][i - whole] = reference[i];
         tails[1][i - whole] = other[i];
     }
     if (whole < count)
-        add_floats(&wide, tails[0], tails[1]);
-    return join_lanes(&wide);
+        add_floats(&lanes, tails[0], tails[1]);
+    return join_lanes(&lanes);
 }
 
 /* Whole rows with their channels along them. `columns` receives four arrays of sums, in the order of
  * QcErrorStats. */
 QC_VECTORIZED static Sums sum_rows(const float *reference, const float *other, size_t rows, size_t width,
                                    double *columns) {
-    WideSums all = {0};
-    for (size_t column = 0; column < width; column += WIDE) {
-        WideSums own = {.other_squares = all.other_squares, .worst = all.worst};
+    LaneSums all = {0};
+    for (size_t column = 0; column < width; column += LANES) {
+        LaneSums own = {.other_squares = all.other_squares, .worst = all.worst};
         for (size_t at = column; at < rows * width; at += width)
             add_floats(&own, reference + at, other + at);
-        memcpy(columns + column, &own.signal, sizeof(Wide));
-        memcpy(columns + width + column, &own.noise, sizeof(Wide));
-        memcpy(columns + 2 * width + column, &own.reference_sum, sizeof(Wide));
-        memcpy(columns + 3 * width + column, &own.error_sum, sizeof(Wide));
-        all = (WideSums){
+        memcpy(columns + column, &own.signal, sizeof(Doubles));
+        memcpy(columns + width + column, &own.noise, sizeof(Doubles));
+        memcpy(columns + 2 * width + column, &own.reference_sum, sizeof(Doubles));
+        memcpy(columns + 3 * width + column, &own.error_sum, sizeof(Doubles));
+        all = (LaneSums){
             all.signal + own.signal,       all.noise + own.noise, all.reference_sum + own.reference_sum,
             all.error_sum + own.error_sum, own.other_squares,     own.worst};
     }
@@ -282,7 +278,7 @@ static void sum_slice(QcErrorStats *stats, const Pair *pair, size_t first, size_
     bool as_stored = by_runs && pair->reference->dtype == QC_F32 && pair->other->dtype == QC_U8;
     bool floats = pair->reference->dtype == QC_F32 && pair->other->dtype == QC_F32 && pair->scale == 1 &&
                   pair->zero == 0;
-    bool by_rows = floats && pair->channels && !by_runs && pair->channels % WIDE == 0;
+    bool by_rows = floats && pair->channels && !by_runs && pair->channels % LANES == 0;
     g_autofree double *columns = by_rows ? g_new(double, 4 * pair->channels) : NULL;
     SumBytes sum_stored = fastest_sum_bytes();
     size_t span = !pair->channels ? end : by_runs ? pair->run : pair->channels;
