@@ -2,7 +2,7 @@
 
 #include "reference/kernels/base/eval.h"
 
-enum { SMALL_BYTES = 1024 };
+enum { SMALL_BYTES = 1024, LARGE_SHARE = 16 };
 
 typedef struct {
     int holds;   /* its readers that have never run are among them */
@@ -68,8 +68,10 @@ void qc_tape_release(QcTape *tape, int value) {
     const QcTensor *tensor = tape->values->at[value];
     if (--tape->slots[value].holds > 0 || !tensor || qc_tensor_bytes(tensor) <= SMALL_BYTES)
         return;
-    g_queue_push_tail(&tape->spent, GINT_TO_POINTER(value));
-    tape->slots[value].link = tape->spent.tail;
+    /* One that would push out many others goes first. */
+    bool is_large = qc_tensor_bytes(tensor) > tape->slack / LARGE_SHARE;
+    (is_large ? g_queue_push_head : g_queue_push_tail)(&tape->spent, GINT_TO_POINTER(value));
+    tape->slots[value].link = is_large ? tape->spent.head : tape->spent.tail;
     tape->spent_bytes += qc_tensor_bytes(tensor);
     while (tape->spent_bytes > tape->slack) {
         int oldest = GPOINTER_TO_INT(g_queue_peek_head(&tape->spent));

@@ -1,6 +1,6 @@
 /* A run that goes only as far as it is asked to, and keeps only what is still wanted. A tensor is spent once
- * its readers have run and nobody holds it. Spent tensors go, the longest unused first, when they exceed the
- * slack; one that is asked for after all is computed again. */
+ * its readers have run and nobody holds it. Spent tensors go, large ones and then the longest unused first,
+ * when they exceed the slack; one that is asked for after all is computed again. */
 #pragma once
 
 #include "reference/exec/plan.h"

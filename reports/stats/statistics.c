@@ -157,14 +157,14 @@ typedef struct {
 } LaneSums;
 
 static inline __attribute__((always_inline)) void add_floats(LaneSums *sums, const float *a, const float *b) {
-        Doubles expected = {a[0], a[1], a[2], a[3]}, real = {b[0], b[1], b[2], b[3]};
+    Doubles expected = {a[0], a[1], a[2], a[3]}, real = {b[0], b[1], b[2], b[3]};
     Doubles error = real - expected, size = (Doubles)((Bits)error & INT64_MAX);
     sums->signal += expected * expected;
     sums->noise += error * error;
     sums->reference_sum += expected;
     sums->error_sum += error;
     sums->other_squares += real * real;
-        Bits larger = size > sums->worst;
+    Bits larger = size > sums->worst;
     sums->worst = (Doubles)(((Bits)size & larger) | ((Bits)sums->worst & ~larger));
 }
 
