@@ -172,6 +172,8 @@ static bool matmul_n_bits(QcExpansion *e) {
         return false;
     for (int i = 0; i < 3; i++)
         operands[i] = qc_expand_constant(e, ROLES[i], qc_tensor_transpose(parts->at[i], (int[]){1, 0}));
+    qc_tensor_page_out(bytes);
+    qc_tensor_page_out(scales);
     int weight = dequantize_blocks(e, operands, 0, block), bias = qc_expand_input(e, 5),
         output = qc_expand_output(e, 0);
     QcNode *core = qc_expand_core(e, "MatMul", bias == QC_NONE ? output : QC_NONE, QC_IDS(input, weight));

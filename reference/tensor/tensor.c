@@ -171,6 +171,12 @@ bool qc_tensor_is_mapped(const QcTensor *tensor) {
     return mapping_of(tensor) != NULL;
 }
 
+void qc_tensor_page_out(const QcTensor *tensor) {
+    const struct QcMapping *mapping = mapping_of(tensor);
+    if (mapping)
+        (void)madvise(mapping->start, mapping->size, MADV_DONTNEED);
+}
+
 bool qc_tensor_check_file(const QcTensor *tensor, GError **error) {
     const struct QcMapping *mapping = mapping_of(tensor);
     struct stat now;

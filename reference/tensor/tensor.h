@@ -58,6 +58,7 @@ QcTensor *qc_tensor_of_file(int file, const char *path, size_t offset, QcDtype d
                             GError **error);
 bool qc_tensor_is_mapped(const QcTensor *tensor);                  /* both accept NULL */
 bool qc_tensor_check_file(const QcTensor *tensor, GError **error); /* fails if its file was written to */
+void qc_tensor_page_out(const QcTensor *tensor); /* a mapped one then takes no memory until it is read */
 
 QcTensor *qc_tensor_ref(const QcTensor *tensor); /* both accept NULL */
 void qc_tensor_unref(QcTensor *tensor);
