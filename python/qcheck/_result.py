@@ -78,7 +78,8 @@ class Result:
         if not report.exists():
             return None
         page = html.escape(report.read_text(encoding="utf-8"))
-        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width:100%;height:48em;border:0"></iframe>'
+        style = "width:100%;height:48em;border:0"
+        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="{style}"></iframe>'
 
 
 def load(run: str | os.PathLike[str]) -> Result:

@@ -25,7 +25,7 @@ QcTape *qc_tape_new(const QcPlan *plan, QcTensor *const *inputs, size_t slack) {
     QcTape *tape = g_new(QcTape, 1);
     *tape = (QcTape){plan,
                      qc_graph_bind(graph, inputs),
-                     g_new(Slot, graph->n_values + 1),
+                     g_new0(Slot, graph->n_values + 1),
                      g_new0(bool, plan->n_steps + 1),
                      g_new0(bool, plan->n_steps + 1),
                      .slack = slack,

@@ -138,7 +138,7 @@ def wrong_kernel() -> str | None:
     """The module computes one thing, and its export, rightly, another."""
     model, samples = flows.network("small")
     quantized = flows.fx(model, samples)
-    quantized.register_forward_hook(lambda _, __, y: y if torch.jit.is_tracing() else y.roll(1, 1))
+    quantized.register_forward_hook(lambda _, __, y: y if torch.onnx.is_in_onnx_export() else y.roll(1, 1))
     result = qcheck.run(model, quantized, samples)
     return expect(result, "fail") or (None if result.findings[0].stage == "kernel" else str(result))
 

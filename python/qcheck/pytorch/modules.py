@@ -22,7 +22,7 @@ MODAL_KINDS = (nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd, nn
 
 def _operators(module: nn.Module) -> list[Any]:
     """Those of a graph from torch.export; none for any other module."""
-    nodes = module.graph.nodes if isinstance(module, torch.fx.GraphModule) else []
+    nodes: Any = module.graph.nodes if isinstance(module, torch.fx.GraphModule) else []
     return [node for node in nodes if isinstance(node.target, torch._ops.OpOverload)]
 
 
@@ -92,7 +92,7 @@ class Subject:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                self.module = copy.deepcopy(module).cpu()
+                self.module: Any = copy.deepcopy(module).cpu()
         except Exception as error:
             raise QcheckError(
                 f"the {role} cannot be copied ({error}); export it yourself, and pass the file"

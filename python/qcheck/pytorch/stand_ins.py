@@ -65,5 +65,5 @@ def put_in(root: nn.Module) -> None:
         for name, child in parent.named_children():
             if isinstance(child, FUSED_KINDS):
                 setattr(parent, name, Fused(child))
-            elif isinstance(child, dynamic.Linear) and child.weight().is_quantized:  # type: ignore[no-untyped-call]
+            elif isinstance(child, dynamic.Linear) and child.weight().is_quantized:
                 setattr(parent, name, Dynamic(child))

@@ -54,8 +54,8 @@ class Small(nn.Module):
 
 
 def network(name: str) -> tuple[nn.Module, Tensor]:
-    """Seeded, with the statistics of its samples in its norms. The torchvision ones are its quantizable forms,
-    which have the stubs that eager mode needs."""
+    """Seeded, with the statistics of its samples in its norms. The torchvision ones are its quantizable
+    forms, which have the stubs that eager mode needs."""
     torch.manual_seed(1)
     model: nn.Module
     if name == "perceptron":
@@ -84,7 +84,7 @@ def engine(name: str) -> Iterator[None]:
 
 
 def without_fusion() -> Any:
-    """PyTorch has mended its comparison of qconfigs, so its effect is planted: Linear and ReLU do not match."""
+    """PyTorch has mended its comparison of qconfigs, so its effect is planted: no pattern matches."""
     patterns = backend_config.get_native_backend_config().configs
     return backend_config.BackendConfig().set_backend_pattern_configs(
         [each for each in patterns if not isinstance(each.pattern, tuple)]
