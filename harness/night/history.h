@@ -12,4 +12,4 @@ typedef struct {
 
 /* Plays the night in that folder, against its baselines, and gives the exit status. With a NULL night, it
  * notes one that could not begin. */
-int qc_history_add_night(const QcHistory *history, const QcNight *night, GError **error);
+int qc_history_add_night(const QcHistory *options, const QcNight *night, GError **error);

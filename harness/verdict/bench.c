@@ -48,7 +48,7 @@ char *qc_bench_text(const QcBench *bench) {
 }
 
 int qc_bench_budget(const QcBench *bench) {
-    enum { IF_HEAVY = 3, IF_BRIEF = 10 };
+    enum { IF_HEAVY = 2, IF_BRIEF = 10 };
     const double MULTIPLY_ADDS = 5e10, FEWEST = 16, MOST = 96;
     if (bench->check->job->workload.is_heavy)
         return bench->tokens ? IF_BRIEF : IF_HEAVY;

@@ -66,7 +66,8 @@ static double loss_of(const Search *search, int first, int end) {
 static double try_group(Search *search, int first, int end) {
     Group group = {first, end, loss_of(search, first, end)};
     g_array_append_val(search->groups, group);
-    qc_progress_show("blaming", search->budget - MAX(--search->trials, 1), search->budget);
+    search->trials--;
+    qc_progress_show("blaming", search->budget - MAX(search->trials, 1), search->budget);
     return group.loss;
 }
 

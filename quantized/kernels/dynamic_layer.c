@@ -138,7 +138,7 @@ static bool check_samples(DynamicLayer *self, const QcProduct *product, const Qc
         double magnitude, bias = self->factors[self->channels + qc_product_channel(product, indices[i])],
                           actual = qc_tensor_get(output, indices[i]);
         double expected = qc_product_element(product, input, &self->weight, indices[i], &magnitude) + bias;
-        if (fabs(actual - expected) > ROUNDINGS * FLT_EPSILON * (magnitude + fabs(bias)) + sqrt(FLT_MIN) &&
+        if (fabs(actual - expected) > ROUNDINGS * FLT_EPSILON * (magnitude + fabs(bias)) + sqrtf(FLT_MIN) &&
             isfinite(actual))
             return qc_sampler_fail(self->core, self->base.kernel.implementation, indices[i], actual, expected,
                                    error);

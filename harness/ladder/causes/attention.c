@@ -97,7 +97,7 @@ static bool is_real(const QcPadding *padding, QcShape pairs, int64_t sample, int
 static Sight sight_of(const QcPadding *padding, const QcTensor *scores, QcShape pairs) {
     Sight sight = {0};
     int64_t queries = pairs.dims[2], keys = pairs.dims[3];
-    bool masks_keys = padding->any && padding->real->shape.dims[1] == keys;
+    bool masks_keys = padding->any && padding->real && padding->real->shape.dims[1] == keys;
     for (int64_t row = 0; row < (int64_t)scores->count / keys; row++) {
         int64_t sample = row / queries / pairs.dims[1], own = row % queries + keys - queries;
         for (int64_t key = 0; is_real(padding, pairs, sample, row % queries) && key < keys; key++) {
@@ -238,7 +238,7 @@ static bool explain_order(const QcForm *form, int attention) {
     const QcGraph *reference = probe->check->pipeline->reference;
     g_autoptr(QcGraph) ours = join_segments(probe->check, attention, false);
     g_autoptr(QcGraph) theirs = join_segments(probe->check, attention, true);
-    int places[3], count = 0;
+    int places[3] = {0}, count = 0;
     for (int i = 0; i < theirs->n_inputs; i++) {
         int value = qc_graph_find_value(reference, theirs->values[theirs->inputs[i]]->name);
         if (!probe->check->roles[value].is_mask && count++ < 3)

@@ -37,13 +37,13 @@ static void list_array(QcRecording *recording, const char *name) {
 
 static GPtrArray *list_dump(const char *path, const QcGraph *model, const QcGraph *candidate,
                             GError **error) {
+    const char *sole = model->n_outputs == 1 ? model->values[model->outputs[0]]->name : NULL;
     const QcGraph *graphs[] = {model, candidate, NULL};
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     for (const QcGraph **graph = graphs; *graph; graph++)
         for (int id = 0; id < (*graph)->n_values; id++)
             if (!(*graph)->values[id]->constant)
                 g_ptr_array_add(names, (void *)(*graph)->values[id]->name);
-    const char *sole = model->n_outputs == 1 ? model->values[model->outputs[0]]->name : NULL;
     return qc_dump_list(path, names, sole, error);
 }
 

@@ -23,4 +23,4 @@ int64_t qc_recording_batch(const QcRecording *recording, int64_t samples);
 /* From now on, the tensors that qc_adopt_layout listed in `turned` are read in their new layout. */
 void qc_recording_turn(QcRecording *recording, GHashTable *turned);
 
-QcTensor *qc_recording_read(QcRecording *recording, const char *name, QcRecordedPart part, GError **error);
+QcTensor *qc_recording_read(QcRecording *recording, const char *name, QcRecordedPart wanted, GError **error);
