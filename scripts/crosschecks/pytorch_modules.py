@@ -4,6 +4,7 @@ ones with the faults of the shipped suites planted by PyTorch's own means."""
 
 import argparse
 import copy
+import dataclasses
 import os
 import re
 import sys
@@ -170,6 +171,25 @@ def other_forms() -> str | None:
     )
 
 
+@dataclasses.dataclass
+class Parts:
+    scores: Tensor
+    more: dict[str, Any]
+
+
+class Structured(Branching):
+    def forward(self, x: Tensor) -> Any:
+        scores = self.inner(x)
+        return Parts(scores, {"absent": None, "pair": (-scores, scores.relu())})
+
+
+def structured_outputs() -> str | None:
+    model, samples = flows.network("perceptron")
+    result = qcheck.run(Structured(model).eval(), inputs=samples)
+    names = [output["tensor"] for output in result.json["outputs"]]
+    return expect(result, "pass") if names == ["scores", "more_pair_0", "more_pair_1"] else str(names)
+
+
 def dynamic() -> str | None:
     model, samples = flows.network("perceptron")
     return expect(qcheck.run(model, quantization.quantize_dynamic(model), samples), "pass")
@@ -200,7 +220,7 @@ def cases(full: bool) -> Iterator[tuple[str, Case]]:
         wrong_export,
         wrong_kernel,
     )
-    for case in (*plants, other_forms, dynamic, refusals):
+    for case in (*plants, other_forms, structured_outputs, dynamic, refusals):
         yield case.__name__.replace("_", " "), case
 
 

@@ -20,7 +20,7 @@ from qcheck.pytorch import stand_ins
 
 
 def output_name(keys: str) -> str:
-    """From a path such as "['boxes']" or "[0]"."""
+    """From the keys that lead to it, such as "boxes" or "0"."""
     words = "_".join(re.findall(r"\w+", keys))
     return words if words[:1].isalpha() else f"output_{words}".rstrip("_")
 

@@ -1,9 +1,10 @@
 """A private copy of the user's module, which is run and exported."""
 
 import copy
+import dataclasses
 import inspect
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ import numpy as np
 import torch
 from torch import nn
 from torch.ao.quantization import FakeQuantizeBase, ObserverBase
-from torch.utils import _pytree
 
 from qcheck._arrays import Array, to_array
 from qcheck._command import QcheckError
@@ -63,6 +63,19 @@ def _carry_hooks(original: nn.Module, copied: nn.Module) -> None:
             ours._forward_pre_hooks_with_kwargs.update(theirs._forward_pre_hooks_with_kwargs)
 
 
+def _tensors_in(value: Any, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    """PyTorch's own pytrees cannot name the parts of a transformers output."""
+    if isinstance(value, torch.Tensor):
+        yield path, value
+        return
+    if isinstance(value, tuple | list):
+        value = dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    for key, part in value.items() if isinstance(value, Mapping) else ():
+        yield from _tensors_in(part, f"{path} {key}")
+
+
 class Flat(nn.Module):
     """Takes its inputs in order, and gives a flat tuple of float or integer tensors."""
 
@@ -76,12 +89,8 @@ class Flat(nn.Module):
         return self.inner(**dict(zip(self.keywords, inputs, strict=True)))
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        leaves = _pytree.tree_leaves(self.structured(*inputs))
-        return tuple(
-            leaf.dequantize() if leaf.is_quantized else leaf
-            for leaf in leaves
-            if isinstance(leaf, torch.Tensor)
-        )
+        leaves = _tensors_in(self.structured(*inputs))
+        return tuple(leaf.dequantize() if leaf.is_quantized else leaf for _, leaf in leaves)
 
 
 class Subject:
@@ -168,12 +177,8 @@ class Subject:
         return [array[np.arange(size) % len(array)] if array.ndim else array for array in arrays]
 
     def name_outputs(self, arrays: Sequence[Array], lead: "Subject") -> None:
-        leaves = _pytree.tree_flatten_with_path(self._call(self.flat.structured, self._example(arrays)))[0]
-        names = [
-            exporters.output_name(_pytree.keystr(keys))
-            for keys, leaf in leaves
-            if isinstance(leaf, torch.Tensor)
-        ]
+        leaves = _tensors_in(self._call(self.flat.structured, self._example(arrays)))
+        names = [exporters.output_name(path) for path, _ in leaves]
         self.output_names = lead.output_names or names
         if not names or len(names) != len(self.output_names):
             raise QcheckError(
