@@ -31,4 +31,3 @@ QcSuite *qc_api_job_suite(const qcheck_job *job);
 void qc_api_job_set_command(qcheck_job *job, const char *command);
 
 qcheck_result *qc_api_result(QcResult *result, const char *folder); /* takes the result */
-const QcResult *qc_api_result_inside(const qcheck_result *result);

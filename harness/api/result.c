@@ -28,10 +28,6 @@ qcheck_result *qc_api_result(QcResult *result, const char *folder) {
     return outer;
 }
 
-const QcResult *qc_api_result_inside(const qcheck_result *result) {
-    return result ? result->inside : NULL;
-}
-
 void qcheck_result_free(qcheck_result *result) {
     if (!result)
         return;

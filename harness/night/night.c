@@ -26,7 +26,7 @@ static bool has_file(const char *folder, const char *suite, const char *name) {
     return g_file_test(file, G_FILE_TEST_EXISTS);
 }
 
-bool qc_night_has_run(const char *folder, const char *suite) {
+static bool has_run(const char *folder, const char *suite) {
     return folder && has_file(folder, suite, "result.json");
 }
 
@@ -37,7 +37,7 @@ static void add_suites_below(const char *root, const char *within, int depth, GP
     for (GStrv name = names; name && *name; name++) {
         g_autofree char *suite = g_build_filename(within, *name, NULL);
         bool is_night = has_file(root, suite, "index.html");
-        if (qc_night_has_run(root, suite) || (has_file(root, suite, "junit.xml") && !is_night))
+        if (has_run(root, suite) || (has_file(root, suite, "junit.xml") && !is_night))
             g_ptr_array_add(suites, g_steal_pointer(&suite));
         else if (!is_night)
             add_suites_below(root, suite, depth + 1, suites);
@@ -57,7 +57,7 @@ static bool check_baseline(const QcNight *night, const GArray *suites, GError **
     if (!found && access(night->baseline, F_OK) != 0)
         return qc_file_fail(night->baseline, errno, error);
     for (guint i = 0; !found && i < suites->len; i++)
-        found = qc_night_has_run(night->baseline, g_array_index(suites, QcListedSuite, i).name);
+        found = has_run(night->baseline, g_array_index(suites, QcListedSuite, i).name);
     return found || qc_fail(error,
                             "%s: for several suites, --baseline is the folder that holds their earlier runs, "
                             "such as %s/result.json",
@@ -68,7 +68,7 @@ static bool check_baseline(const QcNight *night, const GArray *suites, GError **
 static bool is_due(const QcNight *night, QcShard shard, const GArray *suites, guint index) {
     return qc_shard_holds(shard, index) ||
            (night->owns_baseline &&
-            qc_night_has_run(night->baseline, g_array_index(suites, QcListedSuite, index).name));
+            has_run(night->baseline, g_array_index(suites, QcListedSuite, index).name));
 }
 
 /* Every shard tells of them, since each may have a baseline of its own. */
@@ -88,7 +88,7 @@ static void add_vanished(const QcNight *night, const GArray *suites, QcRoll *rol
 
 /* Offline, a suite is skipped only if nobody counts on it: it was not named, and has no baseline. */
 static void play_suite(const QcNight *night, const QcListedSuite *listed, QcSuiteOutcome *outcome) {
-    bool has_baseline = qc_night_has_run(night->baseline, listed->name);
+    bool has_baseline = has_run(night->baseline, listed->name);
     g_autofree char *baseline = has_baseline && !qc_night_accepts(night, listed->name)
                                     ? g_build_filename(night->baseline, listed->name, NULL)
                                     : NULL;

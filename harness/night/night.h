@@ -30,4 +30,3 @@ bool qc_night_accepts(const QcNight *night, const char *suite);
 
 /* The names of the suites that have a run in this folder, or were meant to. */
 GPtrArray *qc_night_suites_in(const char *folder);
-bool qc_night_has_run(const char *folder, const char *suite);
