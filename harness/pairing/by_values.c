@@ -68,6 +68,15 @@ static bool go_on_alike(const QcMatching *matching, int ours, int theirs) {
     return qc_readers_count(our_readers, ours) == 0;
 }
 
+/* A twin stays for as long as the candidate's value has readers, or it would have to be computed again. */
+static void hold_twin(QcMatching *matching, int theirs, int ours) {
+    if (ours != QC_NONE)
+        qc_tape_hold(matching->floats, ours);
+    if (matching->held[theirs] != QC_NONE)
+        qc_tape_release(matching->floats, matching->held[theirs]);
+    matching->held[theirs] = ours;
+}
+
 static void claim(QcMatching *matching, int theirs, int ours, double db, bool structural) {
     if (matching->claimant[ours] != QC_NONE)
         matching->tensors[matching->claimant[ours]].twin = QC_NONE;
@@ -84,6 +93,7 @@ static void claim(QcMatching *matching, int theirs, int ours, double db, bool st
     matching->tensors[theirs] = (QcTwin){ours, structural || lacks_activation, .score = db, {ours}, 1};
     if (matching->tensors[theirs].by_structure)
         qc_frame_take(matching->values, theirs, NULL);
+    hold_twin(matching, theirs, ours);
     g_array_append_val(matching->recent, ours);
 }
 
@@ -281,10 +291,13 @@ static void match_unit(QcMatching *matching, int head, const GArray *operands) {
 
 static void drop_last_reads(QcMatching *matching, int n) {
     const QcNode *node = matching->candidate->nodes[n];
-    for (int i = 0; i < node->n_inputs; i++)
-        if (qc_graph_producer(matching->candidate, node->inputs[i]) &&
-            !qc_readers_reach(matching->theirs.readers, node->inputs[i], n + 1))
-            qc_frame_take(matching->values, node->inputs[i], NULL);
+    for (int i = 0; i < node->n_inputs; i++) {
+        if (!qc_graph_producer(matching->candidate, node->inputs[i]) ||
+            qc_readers_reach(matching->theirs.readers, node->inputs[i], n + 1))
+            continue;
+        qc_frame_take(matching->values, node->inputs[i], NULL);
+        hold_twin(matching, node->inputs[i], QC_NONE);
+    }
     qc_tape_settle(matching->floats);
 }
 
@@ -337,6 +350,7 @@ QcMatching *qc_matching_new(const QcPipeline *pipeline, const QcFrame *inputs, G
                              .values = qc_frame_new(candidate->n_values),
                              .tensors = g_new0(QcTwin, candidate->n_values + 1),
                              .claimant = qc_ids_new(reference->n_values),
+                             .held = qc_ids_new(candidate->n_values),
                              .done = g_new0(bool, candidate->n_nodes + 1),
                              .recent = g_array_new(FALSE, FALSE, sizeof(int))};
     g_autofree int *partners = qc_pair_inputs(reference, candidate, error);
@@ -364,6 +378,7 @@ void qc_matching_free(QcMatching *matching) {
     qc_frame_free(matching->values);
     g_free(matching->tensors);
     g_free(matching->claimant);
+    g_free(matching->held);
     g_free(matching->done);
     g_array_unref(matching->recent);
     g_free(matching);

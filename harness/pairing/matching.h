@@ -29,6 +29,7 @@ typedef struct {
     QcFrame *values; /* the candidate's own, until their readers are matched */
     QcTwin *tensors;
     int *claimant;  /* by value of the reference */
+    int *held;      /* by value of the candidate: the reference's, which stays on the tape for it */
     bool *done;     /* by node of the candidate */
     GArray *recent; /* values of the reference, as they were matched */
 } QcMatching;
