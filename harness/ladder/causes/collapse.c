@@ -32,7 +32,7 @@ static QcObservation *report_weights(const QcForm *form, double flattened_db) {
     if (comparison->clipped_share > 0 && sqnr < form->probe->check->policy[QC_POOR_DB].value) {
         QcObservation *seen =
             qc_report(form->probe->check, form->probe->node, &QC_RANGE_CLIPPED,
-                      "the weight's scale is so small that %.1f%% of the weights are cut off",
+                      "the weight's scale is so small that %.2g%% of the weights are cut off",
                       100 * comparison->clipped_share);
         qc_detail(seen, "that leaves the weights %.1f dB", seen->kept_db = sqnr);
         qc_help(seen, "take the weight's scale from its largest value: weight: {observer: minmax}");
