@@ -21,8 +21,7 @@ const QcThreshold QC_POLICY[QC_POLICY_COUNT] = {
                         "Moved parameters may add this much of the node's own noise. Rounding at random adds "
                         "as much again, and no sane method does worse."},
     [QC_LITTLE_CHANNEL_RISE] = {"little-channel-rise", 16,
-                                "One channel may add this much more than the node does, since its error on a "
-                                "few samples scatters tenfold."},
+                                "The same for one channel, whose error on a few samples scatters tenfold."},
     [QC_CORRECTED_RISE] =
         {"corrected-rise", 15,
          "Where other layers show that biases were corrected, one that adds up to this much is a warning. A "

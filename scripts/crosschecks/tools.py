@@ -44,8 +44,8 @@ RUIN = ("output-ruined", *POOR_CHOICES)
 # Faults planted in each file. The full run plants all that have a place in a seeded model.
 FAULTS_IN_SLICE, FAULTS_IN_TRAINED = 6, 3
 RUINED_BY_DEFAULT = Conversion("ort", "ort-qdq", "mobilenetv3", "script")
-# Files that their tool gets wrong, with the cause. Quark rounds one depthwise weight with a scale of 2 and
-# then stores 1, so that its largest, 99.1, reads as 50.
+# Files that their tool gets wrong, with the cause. On some CPUs Quark rounds one depthwise weight with a scale
+# of 2 and then stores 1, so that its largest, 99.1, reads as 50.
 TOOLS_OWN_FAULTS = {("quark-pow2", "mobilenetv3"): "weight-qparams"}
 NEEDED = {"healthy": 1, "tensor": TENSOR_SHARE, "cause": CAUSE_SHARE, "repaired": 1}
 COLUMNS = ("healthy", "tensor", "cause", "outright", "alone", "repaired")
@@ -178,7 +178,7 @@ class Trial:
             code, findings, said = self.run(self.write_suite(conversion.name, conversion, model))
             right = is_right_verdict(decibels, code, findings)
             if cause := TOOLS_OWN_FAULTS.get((conversion.recipe, conversion.model)):
-                right = code == 1 and findings[0]["cause"] == cause
+                right |= code == 1 and findings[0]["cause"] == cause
             self.score(conversion, conversion.name, {"healthy": right}, f"{about}; {said}")
         if conversion == RUINED_BY_DEFAULT and self.wanted(name := f"{conversion.name}.tune"):
             suite = self.write_suite(name, conversion, model)

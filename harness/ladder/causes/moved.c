@@ -117,7 +117,8 @@ void qc_observe_moves(const QcForm *form) {
     }
 }
 
-/* Over that channel's noise and the usual channel's, to which the moves of all the others belong. */
+/* Over that channel's noise and the usual channel's. The moves of all the others belong to both, since a
+ * method that errs in every channel errs most where the rounding is coarsest. */
 static double worst_channel_rise(const QcErrorStats *with, const QcErrorStats *without,
                                  const QcErrorStats *plain, double noise) {
     double worst = 0;
@@ -125,8 +126,10 @@ static double worst_channel_rise(const QcErrorStats *with, const QcErrorStats *w
          with->channels == plain->channels && without->channels == plain->channels && c < with->channels;
          c++) {
         double added = with->channel_noise[c] - without->channel_noise[c],
-               usual = (noise + fmax(with->noise - without->noise - added, 0)) / (double)with->channels;
-        worst = fmax(worst, added / (plain->channel_noise[c] + usual));
+               by_others = fmax(with->noise - without->noise - added, 0),
+               own = plain->channel_noise[c] * (1 + by_others / noise),
+               usual = (noise + by_others) / (double)with->channels;
+        worst = fmax(worst, added / (own + usual));
     }
     return worst;
 }

@@ -155,6 +155,19 @@ static void smoothing_stands_though_the_weights_fail_to_undo_it(G_GNUC_UNUSED vo
     test_expect(model, test_seeded_graph(GRAPH, "m, w"), "@y", "y");
 }
 
+/* Fed the smoothed tensor and smoothing it again, the layer would be far off, within as large a rounding. */
+static void steep_smoothing_is_no_wrong_wire(G_GNUC_UNUSED void **state) {
+    static const char GRAPH[] = "g (float[N,8] x, float[8,8] w, float[8] bias) => (y) <float[8] a = {900, 2, "
+                                "1.3, 0.8, 3, 0.25, 1.1, 0.6}, "
+                                "float[8] quiet = {0.001, 1, 1, 1, 1, 1, 1, 1}, float[8] lost = {0, 0, 0, 1, "
+                                "0, 0, 0, 0}, int64[1] last = {1}> "
+                                "{ off = Unsqueeze(a, last) u = Div(w, off) moved = Add(bias, lost) t = "
+                                "Mul(x, quiet) r = Tanh(t) m = Mul(r, a) y = Gemm(%s) }";
+    g_autoptr(QcGraph) model = test_seeded_graph(GRAPH, "r, w, bias"),
+                       smoothed = test_seeded_graph(GRAPH, "m, u, moved");
+    test_expect(model, test_quantized(smoothed), "bias-mismatch@y", NULL);
+}
+
 static void a_rescaled_layer_is_known_by_its_signs(G_GNUC_UNUSED void **state) {
     static const char GRAPH[] =
         "g (float[N,8] x, float[8,8] w1, float[8,24] w2, float[24,4] w3) => (y) " FACTORS
@@ -186,6 +199,7 @@ int main(void) {
         cmocka_unit_test(follows_factors_through_attention),
         cmocka_unit_test(a_fault_behind_smoothing_is_named),
         cmocka_unit_test(smoothing_stands_though_the_weights_fail_to_undo_it),
+        cmocka_unit_test(steep_smoothing_is_no_wrong_wire),
         cmocka_unit_test(a_rescaled_layer_is_known_by_its_signs),
         cmocka_unit_test(a_step_that_moved_is_judged_with_the_node_that_undoes_it),
     };
