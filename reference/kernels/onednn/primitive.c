@@ -146,6 +146,14 @@ static bool has_unreached_outputs(const QcProduct *product, const QcDnnRecipe *r
     return false;
 }
 
+/* For a strided 1x1 filter, each thread gathers its pixels into a buffer. With such a depth, 2.6.3 and 3.1
+ * now and then give wrong values, and only on several threads. */
+static bool races_while_gathering(const QcProduct *product, const QcDnnRecipe *recipe) {
+    const int64_t *stride = product->convolution.stride;
+    return recipe->input == QC_U8 && product->convolves && product->taps == 1 && product->depth % 16 != 0 &&
+           stride[0] * stride[1] * stride[2] > 1;
+}
+
 bool qc_dnn_is_unoptimised(const char *implementation) {
     return strstr(implementation, "ref") != NULL;
 }
@@ -162,8 +170,8 @@ static bool name_implementation(QcPrimitive *self, const QcProduct *product, con
 
 bool qc_primitive_init(QcPrimitive *primitive, const QcProduct *product, const QcDnnRecipe *recipe) {
     *primitive = (QcPrimitive){0};
-    if (!has_unreached_outputs(product, recipe) && describe(primitive, product, recipe) &&
-        name_implementation(primitive, product, recipe) &&
+    if (!has_unreached_outputs(product, recipe) && !races_while_gathering(product, recipe) &&
+        describe(primitive, product, recipe) && name_implementation(primitive, product, recipe) &&
         dnnl_primitive_create(&primitive->primitive, primitive->description) == dnnl_success)
         return true;
     qc_primitive_clear(primitive);

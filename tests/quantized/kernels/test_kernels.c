@@ -78,6 +78,24 @@ static void depthwise_filters_of_any_size_keep_the_zero_point(G_GNUC_UNUSED void
     }
 }
 
+static void a_strided_pointwise_filter_is_right_every_time(G_GNUC_UNUSED void **state) {
+    for (int depth = 4; depth <= 48; depth += 4) {
+        QcRandom random = qc_random_new(depth, "pointwise");
+        TestLayer layer = lowered(test_layer_conv(depth, 16, 8, 1), 63);
+        layer.batch = 8;
+        layer.stride[0] = layer.stride[1] = 2;
+        g_auto(TestCase) test = test_layer_build(&layer, &random);
+        QcKernel *kernel = qc_kernel_exact(test.body);
+        g_autoptr(QcTensor) first = test_kernel_run(kernel, &test);
+        assert_true(test_output_matches(&test, first, EXACT));
+        for (int run = 0; run < 300; run++) {
+            g_autoptr(QcTensor) again = test_kernel_run(kernel, &test);
+            assert_true(qc_tensor_equal(first, again));
+        }
+        qc_kernel_free(kernel);
+    }
+}
+
 /* The bias takes all but a few units of the sum away, so that its last bit shows in the output. */
 static void sums_past_2_to_the_24_keep_every_bit(G_GNUC_UNUSED void **state) {
     enum { DEPTH = 2201 };
@@ -222,6 +240,7 @@ int main(void) {
         cmocka_unit_test(onednn_differs_only_at_ties_with_7_bit_weights),
         cmocka_unit_test(transposed_outputs_that_no_tap_reaches_hold_the_bias),
         cmocka_unit_test(depthwise_filters_of_any_size_keep_the_zero_point),
+        cmocka_unit_test(a_strided_pointwise_filter_is_right_every_time),
         cmocka_unit_test(sums_past_2_to_the_24_keep_every_bit),
         cmocka_unit_test(damaged_scales_are_taken_literally),
         cmocka_unit_test(scales_on_another_axis_are_taken_literally),
