@@ -198,11 +198,16 @@ void qc_fit_factors(const QcGains *ours, const QcGains *theirs, QcEstimate *rows
     g_free(row.tile);
 }
 
-QcEstimate qc_bias_factor(const QcGains *ours, const QcGains *theirs, int64_t channel) {
-    double factor = theirs->bias[channel] / ours->bias[channel];
-    double error = sqrt(VARIANCE_OF_A_STEP) *
-                   (theirs->bias_step[channel] + factor * ours->bias_step[channel]) /
-                   fabs(theirs->bias[channel]);
+static QcEstimate ratio_of(double ours, double our_step, double theirs, double their_step) {
+    double factor = theirs / ours,
+           error = sqrt(VARIANCE_OF_A_STEP) * (their_step + factor * our_step) / fabs(theirs);
     return factor > 0 && isfinite(factor) && error < USELESS_ERROR ? (QcEstimate){log(factor), error}
                                                                    : QC_NO_ESTIMATE;
+}
+
+/* Where both keep their norm, its beta tells more than the whole bias, which has the gain's rounding too. */
+QcEstimate qc_bias_factor(const QcGains *ours, const QcGains *theirs, int64_t c) {
+    QcEstimate by_beta = ratio_of(ours->beta[c], ours->beta_step[c], theirs->beta[c], theirs->beta_step[c]),
+               by_bias = ratio_of(ours->bias[c], ours->bias_step[c], theirs->bias[c], theirs->bias_step[c]);
+    return by_beta.error < by_bias.error && qc_estimates_agree(by_beta, by_bias) ? by_beta : by_bias;
 }

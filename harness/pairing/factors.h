@@ -23,4 +23,4 @@ bool qc_weights_differ(const QcGains *ours, const QcGains *theirs);
 /* Their weight = our weight * rows[channel] / inputs[input], by least squares. Within a group of the layer,
  * a factor that rows and inputs have in common is left open. */
 void qc_fit_factors(const QcGains *ours, const QcGains *theirs, QcEstimate *rows, QcEstimate *inputs);
-QcEstimate qc_bias_factor(const QcGains *ours, const QcGains *theirs, int64_t channel);
+QcEstimate qc_bias_factor(const QcGains *ours, const QcGains *theirs, int64_t c);

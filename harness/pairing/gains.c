@@ -127,8 +127,14 @@ static void absorb(QcGains *gains, const QcNode *node, int64_t c) {
     else
         multiply(gains, c,
                  inverts ? (Rounded){1 / operand.value, operand.step / pow(operand.value, 2)} : operand);
-    if (qc_node_has(node, QC_OP_ANY_NORM))
-        add(gains, c, operand_at(gains, node, BETA, c), 1);
+    if (!qc_node_has(node, QC_OP_ANY_NORM))
+        return;
+    Rounded beta = operand_at(gains, node, BETA, c);
+    add(gains, c, beta, 1);
+    if (node == gains->nodes[gains->n_nodes - 1]) {
+        gains->beta[c] = beta.value;
+        gains->beta_step[c] = beta.step + gains->epsilon * fabs(beta.value);
+    }
 }
 
 static QcGains *finish(const QcGains *found) {
@@ -138,10 +144,12 @@ static QcGains *finish(const QcGains *found) {
         gains->output = gains->nodes[gains->n_nodes - 1]->outputs[0];
     }
     gains->epsilon = qc_format(QC_F32)->epsilon;
-    gains->gain = g_new0(double, 4 * gains->channels);
+    gains->gain = g_new0(double, 6 * gains->channels);
     gains->gain_step = gains->gain + gains->channels;
     gains->bias = gains->gain_step + gains->channels;
     gains->bias_step = gains->bias + gains->channels;
+    gains->beta = gains->bias_step + gains->channels;
+    gains->beta_step = gains->beta + gains->channels;
     for (int64_t c = 0; c < gains->channels; c++) {
         gains->gain[c] = 1;
         for (int n = 0; n < gains->n_nodes; n++)

@@ -22,6 +22,7 @@ typedef struct {
 
     double epsilon; /* of the coarsest float among the parameters */
     double *gain, *gain_step, *bias, *bias_step;
+    double *beta, *beta_step; /* of a norm that is the last node; else 0 */
 } QcGains;
 
 /* As many nodes from `first` on as end in a value that `ends` marks; or NULL. With `ends` NULL, just one. */

@@ -155,6 +155,20 @@ static void smoothing_stands_though_the_weights_fail_to_undo_it(G_GNUC_UNUSED vo
     test_expect(model, test_seeded_graph(GRAPH, "m, w"), "@y", "y");
 }
 
+static void a_kept_norm_tells_the_factors_by_its_beta(G_GNUC_UNUSED void **state) {
+    static const char GRAPH[] =
+        "g (float[N,8] x, float[8,8] w1, float[8] b1, float[8] gamma, float[8] beta, float[8] mean, "
+        "float[8,8] w2) => (y) <float[8] a = {0.5, 2, 1.3, 0.8, 1.9, 0.6, 1.1, 0.7}, int64[1] last = {1}, "
+        "float coarse = {0.03}, float fine = {0.0002}, int8 z = {0}, int16 wide = {0}> { h = Gemm(x, w1, b1) "
+        "hq = QuantizeLinear(h, fine, wide) hd = DequantizeLinear(hq, fine, wide) g = Mul(gamma, a) gq = "
+        "QuantizeLinear(g, coarse, z) gd = DequantizeLinear(gq, coarse, z) b = Mul(beta, a) bq = "
+        "QuantizeLinear(b, fine, wide) bd = DequantizeLinear(bq, fine, wide) off = Unsqueeze(a, last) u = "
+        "Div(w2, off) uq = QuantizeLinear(u, coarse, z) ud = DequantizeLinear(uq, coarse, z) n = "
+        "BatchNormalization(%s, mean, a) r = Relu(n) y = MatMul(r, %s) }";
+    g_autoptr(QcGraph) model = test_seeded_graph(GRAPH, "h, gamma, beta", "w2");
+    test_expect(model, test_seeded_graph(GRAPH, "hd, gd, bd", "ud"), "", NULL);
+}
+
 /* Fed the smoothed tensor and smoothing it again, the layer would be far off, within as large a rounding. */
 static void steep_smoothing_is_no_wrong_wire(G_GNUC_UNUSED void **state) {
     static const char GRAPH[] = "g (float[N,8] x, float[8,8] w, float[8] bias) => (y) <float[8] a = {900, 2, "
@@ -199,6 +213,7 @@ int main(void) {
         cmocka_unit_test(follows_factors_through_attention),
         cmocka_unit_test(a_fault_behind_smoothing_is_named),
         cmocka_unit_test(smoothing_stands_though_the_weights_fail_to_undo_it),
+        cmocka_unit_test(a_kept_norm_tells_the_factors_by_its_beta),
         cmocka_unit_test(steep_smoothing_is_no_wrong_wire),
         cmocka_unit_test(a_rescaled_layer_is_known_by_its_signs),
         cmocka_unit_test(a_step_that_moved_is_judged_with_the_node_that_undoes_it),
