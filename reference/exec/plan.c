@@ -40,6 +40,16 @@ QcPlan *qc_plan_new(const QcGraph *graph, QcKernelMaker make_kernel) {
     return plan;
 }
 
+void qc_plan_renew_kernels(QcPlan *plan, QcKernelMaker make_kernel) {
+    for (QcStep *step = plan->steps; step < plan->steps + plan->n_steps; step++) {
+        QcKernel *used = step->kernel;
+        step->kernel = make_kernel(step->body);
+        step->kernel->implementation = used->implementation;
+        step->kernel->slow_fallback = used->slow_fallback;
+        used->free(used);
+    }
+}
+
 void qc_plan_free(QcPlan *plan) {
     if (!plan)
         return;

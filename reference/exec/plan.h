@@ -19,6 +19,8 @@ typedef struct {
 } QcPlan;
 
 QcPlan *qc_plan_new(const QcGraph *graph, QcKernelMaker make_kernel);
+/* Frees the weights that its kernels have packed. They pack them again if the plan runs again. */
+void qc_plan_renew_kernels(QcPlan *plan, QcKernelMaker make_kernel);
 void qc_plan_free(QcPlan *plan);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcPlan, qc_plan_free)
 
