@@ -44,8 +44,8 @@ RUIN = ("output-ruined", *POOR_CHOICES)
 # Faults planted in each file. The full run plants all that have a place in a seeded model.
 FAULTS_IN_SLICE, FAULTS_IN_TRAINED = 6, 3
 RUINED_BY_DEFAULT = Conversion("ort", "ort-qdq", "mobilenetv3", "script")
-# Files that their tool gets wrong, with the cause. On some CPUs Quark rounds one depthwise weight with a scale
-# of 2 and then stores 1, so that its largest, 99.1, reads as 50.
+# Files that their tool gets wrong, with the cause. On some CPUs Quark rounds one depthwise weight with a
+# scale of 2 and then stores 1, so that its largest, 99.1, reads as 50.
 TOOLS_OWN_FAULTS = {("quark-pow2", "mobilenetv3"): "weight-qparams"}
 NEEDED = {"healthy": 1, "tensor": TENSOR_SHARE, "cause": CAUSE_SHARE, "repaired": 1}
 COLUMNS = ("healthy", "tensor", "cause", "outright", "alone", "repaired")
