@@ -187,12 +187,8 @@ static void add_notes(const QcResult *baseline, QcResult *result) {
 
 /* Or a loss would be red for one night, and the baseline of the next. */
 static bool is_unaccepted(const QcResult *baseline) {
-    for (guint i = 0; i < baseline->findings->len; i++) {
-        const QcFinding *finding = baseline->findings->pdata[i];
-        if (finding->severity == QC_SEVERITY_ERROR && !finding->expected && !finding->allowed)
-            return true;
-    }
-    return baseline->verdict_reason && g_str_has_prefix(baseline->verdict_reason, "the baseline ");
+    return qc_result_has_error(baseline) ||
+           (baseline->verdict_reason && g_str_has_prefix(baseline->verdict_reason, "the baseline "));
 }
 
 char *qc_baseline_apply(const QcResult *baseline, QcResult *result) {
