@@ -26,6 +26,10 @@ const QcThreshold QC_POLICY[QC_POLICY_COUNT] = {
         {"corrected-rise", 15,
          "Where other layers show that biases were corrected, one that adds up to this much is a warning. A "
          "correction from mean inputs misjudges padded borders; a lost term adds hundreds."},
+    [QC_STRAY_BIAS] =
+        {"stray-bias", 25,
+         "A bias is wrong, however little it costs, if one channel lies this many times as far as the others "
+         "from what a correction needs. On other samples than the tool's, right ones reach ten."},
     [QC_MOST_LAYERS] = {"most-layers", 0.5,
                         "If a larger share of the layers have moved weights, the file was trained further or "
                         "is another checkpoint."},

@@ -43,7 +43,8 @@ static QcSeverity severity_of(const Resolution *run, const QcObservation *seen) 
                    : QC_SEVERITY_ERROR;
     case QC_REROUNDED:
     case QC_MOVED:
-        if (!(seen->channel_rise <= policy[QC_LITTLE_CHANNEL_RISE].value))
+        if (!(seen->channel_rise <= policy[QC_LITTLE_CHANNEL_RISE].value) ||
+            seen->stray > policy[QC_STRAY_BIAS].value)
             return QC_SEVERITY_ERROR;
         if (seen->rise <= policy[QC_LITTLE_RISE].value)
             return QC_SEVERITY_NOTE;

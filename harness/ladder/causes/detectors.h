@@ -34,6 +34,9 @@ void qc_describe_mismatch(QcObservation *seen, const QcForm *form, const QcMisma
 /* Parameters that fit no mistake (moved.c): on each replay, and after the last. */
 void qc_observe_moves(const QcForm *form);
 void qc_weigh_moves(QcNodeCheck *node);
+/* The same for a bias that moved alone (correction.c). `own` has the inputs of the subject's own run. */
+void qc_observe_correction(const QcForm *form, const QcFrame *own);
+void qc_weigh_correction(QcNodeCheck *node, double usual_noise); /* of one element */
 
 /* Of the activations' quantizers, on each replay (ranges.c, varying.c). */
 void qc_quantizer_see(QcQuantizerUse *use, const QcTensor *real);

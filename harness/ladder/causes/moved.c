@@ -106,6 +106,8 @@ void qc_observe_moves(const QcForm *form) {
     g_autoptr(QcGraph) plain = rounded_plainly(form, &rule);
     node->moved = node->moved ? node->moved : report(form, rule, plain);
     g_autoptr(QcFrame) own = own_inputs(form->probe);
+    if (form->comparison->weights.channels == 0)
+        qc_observe_correction(form, own);
     for (int run = 0; run < 2; run++) {
         QcProbe fed = *form->probe;
         fed.floats = run ? own : fed.floats;
@@ -160,6 +162,7 @@ void qc_weigh_moves(QcNodeCheck *node) {
             db, 10 * log10(1 + seen->channel_rise));
     else
         qc_detail(seen, "the node is no worse for it than with plain rounding");
+    qc_weigh_correction(node, noise / plain->count);
     qc_figure(seen, "cost_db", db);
     seen->account->impact = fmin(fmax(seen->rise, 0) * noise / (plain->signal + G_MINDOUBLE), G_MAXFLOAT);
 }

@@ -14,7 +14,7 @@ QcFinding *qc_account_new(const QcCause *cause, const char *format, va_list argu
 QcObservation *qc_observation_new(const QcCause *cause, QcFinding *account) {
     QcObservation seen = {cause, cause->kind, NULL, account, .range = QC_UNQUANTIZED};
     seen.kept_db = seen.tuned_share = seen.rise = seen.channel_rise = seen.output_db = seen.output_share =
-        NAN;
+        seen.stray = NAN;
     return g_memdup2(&seen, sizeof seen);
 }
 

@@ -24,6 +24,7 @@ typedef struct {
     /* Its measured effect; NAN where it was not weighed. */
     double kept_db;            /* of the tensor or the weights, after a choice */
     double rise, channel_rise; /* the noise that moved parameters add, over what the node has anyway */
+    double stray;              /* one channel's distance from a bias correction, over the others' */
     double tuned_share;        /* of the error of plain rounding, that moved parameters have */
     double output_db;          /* of the float model's outputs, with this choice alone */
     double output_share;       /* that noise, over all the noise at the outputs */

@@ -125,6 +125,22 @@ static void a_poor_bias_correction_is_a_warning_beside_a_good_one(G_GNUC_UNUSED 
     expect_findings("bias-mismatch@y", "", CORRECTED, "0.3, -0.2", "0.101, 0.404"); /* one factor fits both */
 }
 
+/* Every weight but the last is rounded up by 0.004, and the inputs' mean is 3: a correction is about -0.012.
+ */
+static void a_slip_stands_out_among_corrected_biases(G_GNUC_UNUSED void **state) {
+#define EIGHT(bias) "m (float[N,1] x) => (float[] y) <float[1] three = {3}, float[8] b = {" bias "}, "
+#define ROUNDED_UP                                                                                           \
+    EIGHT("-0.0121, -0.0119, -0.0122, -0.0118, -0.012, -0.0123, -0.0117, %g")                                \
+    "int8[1,8] k = {10, 20, 30, 40, 50, 60, 70, 127}, float ks = {0.01}, float s = {0.1}, int8 z = {0}> "    \
+    "{ a = Add(x, three) w = DequantizeLinear(k, ks) t = Gemm(a, w, b) q = QuantizeLinear(t, s, z) "         \
+    "y = DequantizeLinear(q, s, z) }"
+    model(EIGHT(
+        "0, 0, 0, 0, 0, 0, 0, 0") "float[1,8] w = {0.096, 0.196, 0.296, 0.396, 0.496, 0.596, 0.696, 1.27}> "
+                                  "{ a = Add(x, three) y = Gemm(a, w, b) }");
+    expect_findings("", "", ROUNDED_UP, 0.0002);
+    expect_findings("bias-mismatch@y", "", ROUNDED_UP, 0.09); /* under a step of the output */
+}
+
 static void powers_of_two_may_be_one_and_may_clip(G_GNUC_UNUSED void **state) {
 #define POWERS                                                                                               \
     HEAD "<float[2,2] w = {9, 0, 0, 9}, float s = {%g}, float u = {1}, int8 z = {0}, int8[2] k = {127, "     \
@@ -224,6 +240,7 @@ int main(void) {
         cmocka_unit_test(a_lost_bias_is_found_at_its_own_layer),
         cmocka_unit_test(a_readers_own_quantizer_is_blamed_on_the_tensor),
         cmocka_unit_test(a_poor_bias_correction_is_a_warning_beside_a_good_one),
+        cmocka_unit_test(a_slip_stands_out_among_corrected_biases),
         cmocka_unit_test(powers_of_two_may_be_one_and_may_clip),
         cmocka_unit_test(ranges_that_share_the_harm_leave_the_error_to_the_output),
         cmocka_unit_test(a_bias_may_come_after_the_residual),
