@@ -155,9 +155,9 @@ static QcEstimate choose_factor(const Unknown *unknown, bool trusts_biases, bool
     if (qc_estimates_agree(writers, readers))
         chosen = qc_estimates_pool((QcEstimate[]){writers, readers}, 2);
     /* A bias is often exact, and never more than half a step off. */
-    double half_step = log1p(sqrt(3) * bias.error), reach = QC_POLISHING_ERRORS * chosen.error;
-    double low = fmax(bias.log - half_step, chosen.log - reach),
-           high = fmin(bias.log + half_step, chosen.log + reach);
+    double half_step = sqrt(3) * bias.error, reach = QC_POLISHING_ERRORS * chosen.error;
+    double low = fmax(bias.log + log1p(-half_step), chosen.log - reach),
+           high = fmin(bias.log + log1p(half_step), chosen.log + reach);
     if (low <= high && isfinite(half_step))
         return (QcEstimate){(low + high) / 2, (high - low) / 2 / QC_POLISHING_ERRORS};
     return isfinite(chosen.error) ? chosen : QC_FACTOR_OF_ONE;

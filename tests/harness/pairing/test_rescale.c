@@ -169,6 +169,22 @@ static void a_kept_norm_tells_the_factors_by_its_beta(G_GNUC_UNUSED void **state
     test_expect(model, test_seeded_graph(GRAPH, "hd, gd, bd", "ud"), "", NULL);
 }
 
+/* The first bias is 3.51 steps, and is stored as 4: it allows a factor an eighth lower, and no less. */
+static void a_coarse_bias_bounds_its_factor_on_both_sides(G_GNUC_UNUSED void **state) {
+    static const char GRAPH[] =
+        "g (float[N,8] x, float[8,8] w1, float[8,8] w2) => (y) <float[8] a = {0.5, 2, 1.3, 0.8, 1.9, 0.6, "
+        "1.1, 0.7}, "
+        "float[8] b1 = {0.0702, 0.5, -0.4, 0.9, 0.3, -0.8, 0.6, 0.7}, int64[1] last = {1}, float step = "
+        "{0.01}, "
+        "int16 z = {0}> { v = Mul(w1, a) vq = QuantizeLinear(v, step, z) vd = DequantizeLinear(vq, step, z) "
+        "b = Mul(b1, a) bq = QuantizeLinear(b, step, z) bd = DequantizeLinear(bq, step, z) off = "
+        "Unsqueeze(a, last) "
+        "u = Div(w2, off) uq = QuantizeLinear(u, step, z) ud = DequantizeLinear(uq, step, z) h = Gemm(x, %s) "
+        "r = Relu(h) y = MatMul(r, %s) }";
+    g_autoptr(QcGraph) model = test_seeded_graph(GRAPH, "w1, b1", "w2");
+    test_expect(model, test_seeded_graph(GRAPH, "vd, bd", "ud"), "", NULL);
+}
+
 /* Fed the smoothed tensor and smoothing it again, the layer would be far off, within as large a rounding. */
 static void steep_smoothing_is_no_wrong_wire(G_GNUC_UNUSED void **state) {
     static const char GRAPH[] = "g (float[N,8] x, float[8,8] w, float[8] bias) => (y) <float[8] a = {900, 2, "
@@ -214,6 +230,7 @@ int main(void) {
         cmocka_unit_test(a_fault_behind_smoothing_is_named),
         cmocka_unit_test(smoothing_stands_though_the_weights_fail_to_undo_it),
         cmocka_unit_test(a_kept_norm_tells_the_factors_by_its_beta),
+        cmocka_unit_test(a_coarse_bias_bounds_its_factor_on_both_sides),
         cmocka_unit_test(steep_smoothing_is_no_wrong_wire),
         cmocka_unit_test(a_rescaled_layer_is_known_by_its_signs),
         cmocka_unit_test(a_step_that_moved_is_judged_with_the_node_that_undoes_it),
