@@ -17,8 +17,8 @@ from support.tool_faults import REFUSALS, Run
 GAIN_DB = 8
 
 
-def quantizers(model: onnx.ModelProto) -> int:
-    return sum(node.op_type == "QuantizeLinear" for node in model.graph.node)
+def quantized(model: onnx.ModelProto) -> set[str]:
+    return {node.input[0] for node in model.graph.node if node.op_type == "QuantizeLinear"}
 
 
 def run_optimized(model: onnx.ModelProto, data: Arrays) -> Arrays:
@@ -42,7 +42,11 @@ def quantize(model: onnx.ModelProto, calibration: Arrays, excluded: list[str]) -
 
 
 def check(qcheck: Path, suite: Path, source: Run, inputs: Arrays, calibration: Arrays) -> tuple[bool, str]:
-    """Whether both the file and the list give the gain with half of the quantizers kept; and the figures."""
+    """Whether the file gives the gain, the list undoes what the file does, and both keep half; with figures.
+
+    Converting again undoes more, since a tool skips whole nodes. `tune` never saw that file, whose errors
+    add up differently, so its gain is only reported.
+    """
     command = [str(qcheck), "tune", str(suite), "--min-gain", str(GAIN_DB), "--out", str(suite / "tuned")]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
@@ -51,7 +55,8 @@ def check(qcheck: Path, suite: Path, source: Run, inputs: Arrays, calibration: A
     excluded = json.loads((suite / "tuned" / "nodes_to_exclude.json").read_text())
     anew = quantize(source.model, calibration, []), quantize(source.model, calibration, excluded)
     output = source.model.graph.output[0].name
-    right, stories = True, []
+    missed = (quantized(files[0]) - quantized(files[1])) & quantized(anew[1])
+    right, stories = not missed, [f"the list leaves {name} quantized" for name in sorted(missed)]
     for name, models, run in (
         ("quantized.onnx, unoptimized", files, run_literally),
         ("quantized.onnx, optimized", files, run_optimized),
@@ -61,7 +66,7 @@ def check(qcheck: Path, suite: Path, source: Run, inputs: Arrays, calibration: A
             before, after = (sqnr_db(run(m, inputs)[output], source.values[output]) for m in models)
         except REFUSALS as refusal:
             return False, f"ONNX Runtime refuses {name}: {refusal}"
-        had, kept = map(quantizers, models)
-        right &= after - before >= GAIN_DB and 2 * kept >= had
+        had, kept = (len(quantized(model)) for model in models)
+        right &= (models is anew or after - before >= GAIN_DB) and 2 * kept >= had
         stories.append(f"{name}: {before:.1f} dB becomes {after:.1f} dB, with {kept} of {had} quantizers")
     return right, "; ".join(stories)
