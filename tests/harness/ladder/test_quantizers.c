@@ -128,17 +128,17 @@ static void a_poor_bias_correction_is_a_warning_beside_a_good_one(G_GNUC_UNUSED 
 /* Every weight but the last is rounded up by 0.004, and the inputs' mean is 3: a correction is about -0.012.
  */
 static void a_slip_stands_out_among_corrected_biases(G_GNUC_UNUSED void **state) {
-#define EIGHT(bias) "m (float[N,1] x) => (float[] y) <float[1] three = {3}, float[8] b = {" bias "}, "
+#define EIGHT "m (float[N,1] x) => (float[] y) <float tenth = {0.1}, float three = {3}, "
+#define NEAR_THREE "{ n = Mul(x, tenth) a = Add(n, three) "
 #define ROUNDED_UP                                                                                           \
-    EIGHT("-0.0121, -0.0119, -0.0122, -0.0118, -0.012, -0.0123, -0.0117, %g")                                \
-    "int8[1,8] k = {10, 20, 30, 40, 50, 60, 70, 127}, float ks = {0.01}, float s = {0.1}, int8 z = {0}> "    \
-    "{ a = Add(x, three) w = DequantizeLinear(k, ks) t = Gemm(a, w, b) q = QuantizeLinear(t, s, z) "         \
-    "y = DequantizeLinear(q, s, z) }"
-    model(EIGHT(
-        "0, 0, 0, 0, 0, 0, 0, 0") "float[1,8] w = {0.096, 0.196, 0.296, 0.396, 0.496, 0.596, 0.696, 1.27}> "
-                                  "{ a = Add(x, three) y = Gemm(a, w, b) }");
+    EIGHT "float[8] b = {-0.0121, -0.0119, -0.0122, -0.0118, -0.012, -0.0123, -0.0117, %g}, "                \
+          "int8[1,8] k = {10, 20, 30, 40, 50, 60, 70, 127}, float ks = {0.01}, float s = {0.1}, int8 z = "   \
+          "{0}> " NEAR_THREE "w = DequantizeLinear(k, ks) t = Gemm(a, w, b) q = QuantizeLinear(t, s, z) "    \
+          "y = DequantizeLinear(q, s, z) }"
+    model(EIGHT "float[1,8] w = {0.096, 0.196, 0.296, 0.396, 0.496, 0.596, 0.696, 1.27}> " NEAR_THREE
+                "y = Gemm(a, w) }");
     expect_findings("", "", ROUNDED_UP, 0.0002);
-    expect_findings("bias-mismatch@y", "", ROUNDED_UP, 0.09); /* under a step of the output */
+    expect_findings("bias-mismatch@y", "", ROUNDED_UP, 0.07); /* under a step of the output */
 }
 
 static void powers_of_two_may_be_one_and_may_clip(G_GNUC_UNUSED void **state) {
