@@ -1,7 +1,7 @@
 /* Matches another tool's tensors with the reference's. Converters rename, fuse and fold, so names count for
  * nothing, and ties go by an order that follows from the wiring. The candidate's units are taken in running
  * order, without their quantizers, each fed the reference's own tensors so that no error and no fault reaches
- * it from earlier ones. A unit is then matched with:
+ * it from earlier ones. A unit that is not evidently the same as one of the reference's is then matched with:
  *   1. the unit of its kind that reads the same tensors, if their values agree;
  *   2. a nearby tensor that has its values, as when several nodes were fused into it;
  *   3. a unit whose values it gives when fed that unit's inputs, as when it is miswired;
@@ -289,6 +289,21 @@ static void match_unit(QcMatching *matching, int head, const GArray *operands) {
     adopt_spelled_activation(matching, last->outputs[0]);
 }
 
+/* Shapes and the like have no twins, and are only fed from the reference. */
+static bool claim_evident(QcMatching *matching, int head) {
+    int ours = qc_find_evident(matching, head), output = qc_unit_output(&matching->theirs, head);
+    if (ours == QC_NONE)
+        return false;
+    const QcNode *node = matching->candidate->nodes[head];
+    if (matching->theirs.is_data[output]) {
+        claim_unit(matching, head, (QcChoice){ours, QC_MAX_SQNR_DB});
+        matching->tensors[output].has_our_parameters = qc_is_weighted(matching->candidate, node);
+    } else if (node->n_outputs == 1) {
+        matching->tensors[output] = (QcTwin){QC_NONE, true, .bases = {qc_unit_output(&matching->ours, ours)}};
+    }
+    return matching->tensors[output].by_structure;
+}
+
 static void drop_last_reads(QcMatching *matching, int n) {
     const QcNode *node = matching->candidate->nodes[n];
     for (int i = 0; i < node->n_inputs; i++) {
@@ -321,6 +336,8 @@ static void match_all(QcMatching *matching, const int *inputs) {
         if (!matching->theirs.is_head[n] || matching->done[n] ||
             (qc_parameter_of(candidate, candidate->nodes[n]->outputs[0], &parameter) &&
              !matching->theirs.readers->is_output[candidate->nodes[n]->outputs[0]]))
+            continue;
+        if (claim_evident(matching, n))
             continue;
         qc_run_unit(matching, n); /* one that cannot run is matched by its place, and the ladder says why */
         g_autoptr(GArray) operands = qc_unit_operands(&matching->theirs, n);
@@ -359,10 +376,12 @@ QcMatching *qc_matching_new(const QcPipeline *pipeline, const QcFrame *inputs, G
     matching->plan = qc_plan_new(reference, make_kernel);
     matching->floats = qc_tape_new(matching->plan, inputs->at, SLACK_BYTES);
     match_all(matching, partners);
-    for (int i = 0; i < reference->n_outputs; i++)
-        if (!qc_tape_get(matching->floats, reference->outputs[i], error))
-            return NULL;
     return g_steal_pointer(&matching);
+}
+
+void qc_matching_run(const QcMatching *matching) {
+    for (int i = 0; i < matching->reference->n_outputs; i++)
+        qc_our_tensor(matching, matching->reference->outputs[i]);
 }
 
 void qc_matching_free(QcMatching *matching) {

@@ -113,6 +113,13 @@ bool qc_weights_differ(const QcGains *ours, const QcGains *theirs) {
     return differ;
 }
 
+bool qc_biases_agree(const QcGains *ours, const QcGains *theirs) {
+    for (int64_t c = 0; c < ours->channels; c++)
+        if (!(fabs(ours->bias[c] - theirs->bias[c]) <= ours->bias_step[c] + theirs->bias_step[c]))
+            return false;
+    return true;
+}
+
 /* Of y = factor * x, with both in steps of y. */
 typedef struct {
     double xx, xy, residual, count;

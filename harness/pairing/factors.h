@@ -20,6 +20,7 @@ QcEstimate qc_estimates_pool(QcEstimate *estimates, size_t count);
 
 /* Whether any weight lies further from ours than rounding puts it. */
 bool qc_weights_differ(const QcGains *ours, const QcGains *theirs);
+bool qc_biases_agree(const QcGains *ours, const QcGains *theirs);
 /* Their weight = our weight * rows[channel] / inputs[input], by least squares. Within a group of the layer,
  * a factor that rows and inputs have in common is left open. */
 void qc_fit_factors(const QcGains *ours, const QcGains *theirs, QcEstimate *rows, QcEstimate *inputs);

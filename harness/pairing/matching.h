@@ -39,6 +39,8 @@ QcMatching *qc_matching_new(const QcPipeline *pipeline, const QcFrame *inputs, G
 void qc_matching_free(QcMatching *matching);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcMatching, qc_matching_free)
 
+/* Takes the reference to its outputs, after which the tape knows every shape. */
+void qc_matching_run(const QcMatching *matching);
 /* Both are lent until the tape settles, and may be NULL. The second is the twin, where readers are fed that.
  */
 const QcTensor *qc_our_tensor(const QcMatching *matching, int value);
@@ -60,6 +62,12 @@ int qc_smoothed_value(const QcMatching *matching, int value);
 /* `head` is a unit of the candidate, and `output` one of its values. */
 bool qc_run_unit(QcMatching *matching, int head);
 
+bool qc_unit_is_free(const QcMatching *matching, int our_head); /* nothing has claimed it */
+/* Whatever factors its channels were given, a layer keeps the pattern of its weights' signs. */
+bool qc_signs_agree(const QcMatching *matching, int head, int our_head);
+
+/* The free unit that is the same on the face of it; or QC_NONE (evident.c). */
+int qc_find_evident(const QcMatching *matching, int head);
 /* The free unit of its kind that reads the twins of its operands. */
 QcChoice qc_find_by_structure(const QcMatching *matching, int head, const GArray *operands);
 /* The nearby value of the reference that is most like it. */

@@ -102,8 +102,8 @@ bool qc_run_unit(QcMatching *matching, int head) {
     return true;
 }
 
-static bool is_free(const QcMatching *matching, int head) {
-    int output = matching->ours.is_head[head] ? qc_unit_output(&matching->ours, head) : QC_NONE;
+bool qc_unit_is_free(const QcMatching *matching, int our_head) {
+    int output = matching->ours.is_head[our_head] ? qc_unit_output(&matching->ours, our_head) : QC_NONE;
     return output != QC_NONE && matching->claimant[output] == QC_NONE;
 }
 
@@ -152,7 +152,7 @@ QcChoice qc_find_by_structure(const QcMatching *matching, int head, const GArray
          twin != QC_NONE && i < readers->first[twin + 1] && tried < QC_MAX_NEARBY; i++) {
         int reader = readers->nodes[i];
         const QcNode *ours = matching->ours.graph->nodes[reader];
-        if (!is_free(matching, reader) || !qc_nodes_are_akin(node, ours) ||
+        if (!qc_unit_is_free(matching, reader) || !qc_nodes_are_akin(node, ours) ||
             !reads_the_twins(matching, reader, node, operands))
             continue;
         double db = qc_likeness(qc_our_tensor(matching, qc_unit_output(&matching->ours, reader)),
@@ -242,8 +242,7 @@ static bool rows_of_layer(const QcGraph *graph, const QcNode *layer, QcRows *row
     return true;
 }
 
-/* Whatever factors its channels were given, a layer keeps the pattern of its weights' signs. */
-static bool signs_agree(const QcMatching *matching, int head, int our_head) {
+bool qc_signs_agree(const QcMatching *matching, int head, int our_head) {
     enum { TELLING = 32, ENOUGH = 4096 };
     QcRows ours, theirs;
     if (!rows_of_layer(matching->reference, matching->reference->nodes[our_head], &ours) ||
@@ -361,13 +360,13 @@ QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *opera
     QcChoice rescaled = QC_NO_CHOICE;
     for (guint i = 0, tried = 0; i < nodes->len && tried < MAX_REWIRINGS; i++) {
         int ours = g_array_index(nodes, int, i);
-        if (!is_free(matching, ours) || !may_stand_for(matching, head, twin, ours))
+        if (!qc_unit_is_free(matching, ours) || !may_stand_for(matching, head, twin, ours))
             continue;
         tried++;
         double db = score_rewired(matching, head, operands, ours);
         if (db >= QC_LIKELY_DB)
             return (QcChoice){ours, db};
-        if (rescaled.index == QC_NONE && signs_agree(matching, head, ours))
+        if (rescaled.index == QC_NONE && qc_signs_agree(matching, head, ours))
             rescaled = (QcChoice){ours, 0};
     }
     return rescaled;

@@ -10,6 +10,8 @@ typedef struct {
     const QcReaders *readers;
     int *twins; /* by value of the source: the candidate's, or QC_NONE */
     bool *has_twin;
+    QcShape *shapes;
+    QcFrame *settings; /* both for the flow */
     QcFlow *flow;
     GArray *sites;
 } Search;
@@ -65,33 +67,25 @@ static int *label_inputs(const Search *search, const QcSite *site) {
     return qc_flow_add_unknowns(search->flow, site->n_in);
 }
 
-static bool biases_agree(const QcSite *site) {
-    const QcGains *ours = site->ours, *theirs = site->theirs;
-    for (int64_t c = 0; c < ours->channels; c++)
-        if (!(fabs(ours->bias[c] - theirs->bias[c]) <= ours->bias_step[c] + theirs->bias_step[c]))
-            return false;
-    return true;
-}
-
 /* The longest run from the node that differs. A factor may also cancel within a run, and still change a twin.
  */
 static bool pair_changed_gains(Search *search, const QcNode *node, QcSite *site) {
     bool paired = pair_gains(search, node, site);
-    if (paired && qc_weights_differ(site->ours, site->theirs))
+    bool is_known =
+        paired && site->ours->has_layer && search->matching->tensors[site->theirs->output].has_our_parameters;
+    if (paired && !is_known && qc_weights_differ(site->ours, site->theirs))
         return true;
     /* A layer and its bias alone hide no factor that cancels within them. */
     bool checked_layer =
         paired && site->ours->has_layer && site->ours->n_nodes == 2 &&
         qc_node_has(site->ours->nodes[1], QC_OP_SHIFT) && site->theirs->n_nodes <= 2 &&
         !qc_node_has(site->theirs->nodes[site->theirs->n_nodes - 1], QC_OP_SCALE | QC_OP_FIXED_NORM);
-    if (paired && site->ours->has_layer && biases_agree(site))
+    if (paired && site->ours->has_layer && qc_biases_agree(site->ours, site->theirs))
         search->matching->tensors[site->theirs->output].has_our_parameters = true;
     int end = paired && site->ours->n_nodes > 1 ? site->ours->output : QC_NONE;
     clear_site(site);
     *site = (QcSite){0};
-    if (end == QC_NONE)
-        return false;
-    if (checked_layer)
+    if (end == QC_NONE || checked_layer)
         return false;
     search->has_twin[end] = false;
     paired = pair_changed_gains(search, node, site);
@@ -99,11 +93,26 @@ static bool pair_changed_gains(Search *search, const QcNode *node, QcSite *site)
     return paired;
 }
 
+/* Labels follow the shapes of a run, which a candidate without sites is spared. */
+static void learn_shapes(const Search *search) {
+    const QcMatching *matching = search->matching;
+    qc_matching_run(matching);
+    for (int value = 0; value < search->source->n_values; value++) {
+        int same = qc_graph_find_value(matching->reference, search->source->values[value]->name);
+        search->settings->at[value] =
+            same == QC_NONE ? NULL : qc_tensor_ref(qc_tape_values(matching->floats)->at[same]);
+        search->shapes[value] =
+            same == QC_NONE ? (QcShape){QC_UNKNOWN} : qc_tape_shape(matching->floats, same);
+    }
+}
+
 /* Marks its nodes as `taken`, if the node starts a site. */
 static bool add_site(Search *search, const QcNode *node, bool *taken) {
     QcSite site = {0};
     if (!pair_changed_gains(search, node, &site))
         return false;
+    if (search->sites->len == 0)
+        learn_shapes(search);
     site.n_in = site.ours->groups * site.ours->group_inputs;
     site.smoothing = find_smoothing(search, &site);
     site.in = label_inputs(search, &site);
@@ -131,13 +140,11 @@ QcSites qc_sites_find(const QcGraph *source, const QcMatching *matching) {
         int same = qc_graph_find_value(matching->reference, source->values[value]->name);
         twins[value] = same == QC_NONE ? QC_NONE : matching->claimant[same];
         has_twin[value] = twins[value] != QC_NONE;
-        settings->at[value] =
-            same == QC_NONE ? NULL : qc_tensor_ref(qc_tape_values(matching->floats)->at[same]);
-        shapes[value] = same == QC_NONE ? (QcShape){QC_UNKNOWN} : qc_tape_shape(matching->floats, same);
     }
     g_autoptr(QcFlow) flow = qc_flow_new(source, shapes, settings);
-    Search search = {
-        source, matching, readers, twins, has_twin, flow, g_array_new(FALSE, FALSE, sizeof(QcSite))};
+    Search search = {source,   matching, readers,
+                     twins,    has_twin, shapes,
+                     settings, flow,     g_array_new(FALSE, FALSE, sizeof(QcSite))};
     g_array_set_clear_func(search.sites, clear_site);
     for (int n = 0; n < source->n_nodes; n++) {
         const QcNode *node = source->nodes[n];

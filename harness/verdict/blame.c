@@ -5,6 +5,8 @@
 #include "reports/store/text.h"
 
 enum { MOST_BLAMED = 8 };
+static const double NEGLIGIBLE =
+    0.1; /* of the loss that is left: suspects that make less are not worth a trial */
 static const double ENOUGH = 0.8; /* of what undoing them all wins */
 
 static char *quality_text(const QcPart *part, double loss) {
@@ -20,6 +22,13 @@ static double loss_without(QcBench *bench, int part, const GArray *ranked, guint
         undone[g_array_index(ranked, QcSuspect, i).culprit] = true;
     g_autofree QcPartSums *sums = qc_bench_undo(bench, undone);
     return sums[part].count > 0 ? qc_part_loss(&bench->gauge->parts[part], &sums[part]) : NAN;
+}
+
+static double loss_of_the_rest(const GArray *ranked, guint first) {
+    double sum = 0;
+    for (guint i = first; i < ranked->len; i++)
+        sum += g_array_index(ranked, QcSuspect, i).loss;
+    return sum;
 }
 
 static void list_culprits(QcObservation *seen, const QcBench *bench, int part, const GArray *ranked,
@@ -46,6 +55,8 @@ void qc_blame(QcObservation *seen, QcBench *bench, int part) {
         bool tried = count == ranked->len || (count & (count - 1)) == 0;
         losses[count] = tried ? loss_without(bench, part, ranked, count) : NAN;
         least = fmin(least, losses[count]);
+        if (count > 0 && loss_of_the_rest(ranked, count) < NEGLIGIBLE * losses[count])
+            g_array_set_size(ranked, count);
     }
     if (!(least < losses[0])) {
         qc_detail(seen, "none of the %s that can be undone wins any of it back",
