@@ -1,10 +1,6 @@
 /* Cuts out what one tensor is computed from, in time proportional to the cut. */
 #include "harness/pairing.h"
 
-static int ascending(const void *a, const void *b) {
-    return *(const int *)a - *(const int *)b;
-}
-
 GArray *qc_cone_nodes(const QcGraph *graph, int output, const bool *stops) {
     GArray *nodes = g_array_new(FALSE, FALSE, sizeof(int));
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
@@ -19,7 +15,7 @@ GArray *qc_cone_nodes(const QcGraph *graph, int output, const bool *stops) {
                 g_array_append_val(nodes, graph->values[value]->producer);
         }
     }
-    g_array_sort(nodes, ascending);
+    qc_ids_sort(nodes);
     return nodes;
 }
 

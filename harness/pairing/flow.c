@@ -2,18 +2,6 @@
 
 #include "reference/ops.h"
 
-int qc_set_of(int *sets, int id) {
-    while (sets[id] != id)
-        id = sets[id] = sets[sets[id]];
-    return id;
-}
-
-int qc_sets_join(int *sets, int a, int b) {
-    a = qc_set_of(sets, a);
-    b = qc_set_of(sets, b);
-    return sets[MAX(a, b)] = MIN(a, b);
-}
-
 static int tie(QcFlow *flow, int a, int b) {
     return a == b || MIN(a, b) == QC_ANY_FACTOR ? MAX(a, b) : qc_sets_join((int *)flow->ties->data, a, b);
 }

@@ -26,7 +26,3 @@ void qc_flow_write(QcFlow *flow, int value, const int *labels, int64_t channels,
 int *qc_flow_read(QcFlow *flow, int value, int64_t channels, int trailing_axes);
 void qc_flow_stop(QcFlow *flow, int value); /* its factors must be 1 */
 void qc_flow_through(QcFlow *flow, const QcNode *node);
-
-/* Sets of ids, in an array that holds for each id another of its set. The lowest id stands for a set. */
-int qc_set_of(int *sets, int id);
-int qc_sets_join(int *sets, int a, int b);

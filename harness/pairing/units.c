@@ -68,17 +68,6 @@ GArray *qc_unit_operands(const QcUnits *units, int head) {
     return operands;
 }
 
-bool qc_nodes_are_set_alike(const QcNode *a, const QcNode *b) {
-    bool same = a->op == b->op && a->n_attributes == b->n_attributes;
-    for (int i = 0; same && i < a->n_attributes; i++)
-        same = qc_attribute_equal(&a->attributes[i], qc_node_attribute(b, a->attributes[i].name));
-    return same;
-}
-
-bool qc_nodes_do_the_same(const QcNode *a, const QcNode *b) {
-    return a->n_inputs == b->n_inputs && a->n_outputs == b->n_outputs && qc_nodes_are_set_alike(a, b);
-}
-
 bool qc_nodes_are_akin(const QcNode *a, const QcNode *b) {
     static const QcTraits KINDS[] = {QC_OP_POOL, QC_OP_GLOBAL_POOL, QC_OP_MATRIX, QC_OP_SOFTMAX,
                                      QC_OP_ACTIVATION};

@@ -19,7 +19,6 @@ const QcNode *qc_unit_last(const QcUnits *units, int head);
 int qc_unit_output(const QcUnits *units, int head);
 /* The operands of a node that carry data, as a new array of values. */
 GArray *qc_unit_operands(const QcUnits *units, int head);
-bool qc_nodes_are_set_alike(const QcNode *a, const QcNode *b); /* one operator, with the same attributes */
-bool qc_nodes_do_the_same(const QcNode *a, const QcNode *b);   /* given the same operands */
+
 /* Whether one could be the other, rightly or by a slip: Gemm and MatMul, two pools, two activations. */
 bool qc_nodes_are_akin(const QcNode *a, const QcNode *b);

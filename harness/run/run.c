@@ -141,7 +141,8 @@ static bool check_pipeline(const QcJob *job, QcPipeline *pipeline, QcRunFolder *
     if (!qc_measure(check, deployment, folder, &keeper, sums, &bench, &constant_outputs, error))
         return false;
     qc_ladder_finish(check);
-    qc_plan_renew_kernels(pipeline->reference_plan, qc_kernel_float); /* makes room for the trials of blame */
+    /* Makes room for the trials of blame. */
+    qc_plan_renew_kernels(pipeline->reference_plan, qc_kernel_float);
     qc_weigh(check, sums, &bench);
     qc_resolve(check, result);
     *doubt = find_doubt(check, constant_outputs);

@@ -4,6 +4,8 @@
 
 #include "reports/store/text.h"
 
+static const size_t KEPT_BYTES = 12 << 20; /* of one trial's tensors, for the next */
+
 typedef struct {
     QcFrame *inputs; /* the subject's */
     QcTargets targets;
@@ -21,11 +23,13 @@ QcBench qc_bench_new(const QcCheck *check, const QcGauge *gauge) {
     QcBench bench = {check, gauge, g_array_new(FALSE, FALSE, sizeof(Batch))};
     g_array_set_clear_func(bench.batches, clear_batch);
     bench.trials = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, g_free);
+    bench.rerun = qc_rerun_new(qc_kernel_float);
     return bench;
 }
 
 void qc_bench_clear(QcBench *bench) {
     g_clear_pointer(&bench->batches, g_array_unref);
+    g_clear_pointer(&bench->rerun, qc_rerun_free);
     g_clear_pointer(&bench->culprits, qc_culprits_free);
     g_clear_pointer(&bench->trials, g_hash_table_unref);
 }
@@ -58,16 +62,15 @@ int qc_bench_budget(const QcBench *bench) {
     return (int)CLAMP(MULTIPLY_ADDS / cost, FEWEST, MOST);
 }
 
-QcFrame *qc_subject_outputs(const QcCheck *check, const QcPlan *plan, const QcFrame *inputs, GError **error) {
+QcFrame *qc_subject_outputs(const QcCheck *check, const QcGraph *graph, const QcFrame *values) {
     const QcGraph *lowered = check->pipeline->lowered;
-    g_autoptr(QcFrame) values = qc_plan_run(plan, inputs->at, (QcRunOptions){0}, error);
     QcFrame *outputs = qc_frame_new(check->pipeline->reference->n_outputs);
     for (int i = 0; values && i < outputs->count; i++) {
         int place = 0;
         while (place + 1 < lowered->n_outputs && lowered->outputs[place] != check->pairing->outputs[i])
             place++;
         const QcView *view = &check->pairing->views[check->pairing->outputs[i]];
-        g_autoptr(QcTensor) held = qc_view_align(view, values->at[plan->graph->outputs[place]]);
+        g_autoptr(QcTensor) held = qc_view_align(view, values->at[graph->outputs[place]]);
         outputs->at[i] = view->qparams.dtype == QC_UNDEFINED ? qc_tensor_ref(held)
                                                              : qc_dequantize(held, view->qparams, QC_F32);
     }
@@ -78,12 +81,14 @@ typedef enum { AGAINST_FLOAT, AGAINST_UNQUANTIZED, AS_UNQUANTIZED } Purpose;
 
 static QcPartSums *run(QcBench *bench, const bool *undone, Purpose purpose) {
     g_autoptr(QcGraph) edited = qc_culprits_undo(bench->culprits, undone, true);
-    g_autoptr(QcGraph) graph = bench->culprits->has_streamed ? qc_lower(edited) : g_steal_pointer(&edited);
-    g_autoptr(QcPlan) plan = qc_plan_new(graph, qc_kernel_float);
+    QcGraph *graph = bench->culprits->has_streamed ? qc_lower(edited) : g_steal_pointer(&edited);
+    qc_rerun_take(bench->rerun, graph);
     QcPartSums *sums = g_new0(QcPartSums, bench->gauge->n_parts + 1);
     for (guint b = 0; b < bench->batches->len; b++) {
         Batch *batch = &g_array_index(bench->batches, Batch, b);
-        g_autoptr(QcFrame) outputs = qc_subject_outputs(bench->check, plan, batch->inputs, NULL);
+        g_autoptr(QcFrame) values =
+            qc_rerun_batch(bench->rerun, b, batch->inputs->at, KEPT_BYTES / bench->batches->len, NULL);
+        g_autoptr(QcFrame) outputs = qc_subject_outputs(bench->check, graph, values);
         QcTargets targets = batch->targets;
         if (purpose == AS_UNQUANTIZED)
             batch->unquantized = g_steal_pointer(&outputs);

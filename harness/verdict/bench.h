@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/verdict/culprits.h"
+#include "reference/exec/rerun.h"
 #include "reports/stats/gauge.h"
 
 typedef struct {
@@ -12,6 +13,7 @@ typedef struct {
     int64_t tokens;       /* if they were cut down to their first so many; else 0 */
     QcCulprits *culprits; /* once qc_bench_culprits was called */
     GHashTable *trials;   /* the sums of each that was run */
+    QcRerun *rerun;
 } QcBench;
 
 QcBench qc_bench_new(const QcCheck *check, const QcGauge *gauge);
@@ -22,9 +24,9 @@ const QcCulprits *qc_bench_culprits(QcBench *bench);
 char *qc_bench_text(const QcBench *bench); /* "the 2 replayed samples" */
 int qc_bench_budget(const QcBench *bench); /* how many trials a run may spend on one question */
 
-/* What a graph with the subject's inputs and outputs gives, as reals in the reference's order and layout.
- * They are NULL if it cannot run. */
-QcFrame *qc_subject_outputs(const QcCheck *check, const QcPlan *plan, const QcFrame *inputs, GError **error);
+/* The outputs among the `values` of a graph that has the subject's, as reals in the reference's order and
+ * layout. With NULL for a run that failed, each is NULL. */
+QcFrame *qc_subject_outputs(const QcCheck *check, const QcGraph *graph, const QcFrame *values);
 
 /* The sums by part, which stay empty if the graph cannot run; free them with g_free. The first holds the
  * subject against the float model. The second holds it against itself with every culprit undone, so that it

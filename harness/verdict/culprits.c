@@ -6,8 +6,11 @@
 #include "reference/kernels/base/layer.h"
 
 /* What the layer's stored weights would be if they had not been rounded. */
-static QcTensor *original_weights(const QcComparison *comparison) {
-    const QcAffine *actual = comparison->actual, *expected = comparison->expected;
+static QcTensor *original_weights(const QcNodeCheck *node, const QcComparison *comparison) {
+    /* A sound fused form has them folded already, so they need no copy. */
+    bool is_folded = node->segment->fused && node->row->rungs[QC_RUNG_FUSION] == QC_RUNG_HELD;
+    g_autoptr(QcAffine) fused = is_folded ? qc_affine_new(node->segment->fused, true) : NULL;
+    const QcAffine *actual = comparison->actual, *expected = fused ? fused : comparison->expected;
     bool as_stored = !expected->weight.scale && expected->rows.run == actual->rows.run &&
                      expected->rows.per_group == actual->rows.per_group;
     for (int64_t c = 0; c < actual->channels; c++)
@@ -84,7 +87,7 @@ static void attach_bias(const Parameters *all, const QcNodeCheck *node, const Qc
 static void add_layer(const Parameters *all, const QcNodeCheck *node, const QcComparison *comparison) {
     const QcAffine *layer = comparison->actual;
     g_autoptr(QcTensor) weights =
-        is_rounded(all->culprits, &layer->weight) ? original_weights(comparison) : NULL;
+        is_rounded(all->culprits, &layer->weight) ? original_weights(node, comparison) : NULL;
     g_autoptr(QcTensor) bias = original_bias(comparison);
     int culprit = weights ? add_weight(all, node, layer->weight.stored, weights) : QC_NONE;
     if (bias && layer->stored_bias.scale && is_rounded(all->culprits, &layer->stored_bias))
@@ -143,12 +146,6 @@ static void find_implied_limits(QcCulpritRole *role, QcQparams qparams) {
     }
 }
 
-static int root_of(int *parent, int n) {
-    while (parent[n] != n)
-        n = parent[n] = parent[parent[n]];
-    return n;
-}
-
 /* Joins quantizer `n` to those with its qparams from which `value` was only picked, moved or averaged. */
 static void join_upstream(const QcGraph *graph, int *parent, int n, QcQparams qparams, int value, int depth) {
     const QcNode *writer = qc_graph_producer(graph, value);
@@ -158,7 +155,7 @@ static void join_upstream(const QcGraph *graph, int *parent, int n, QcQparams qp
         if (quantizer != QC_NONE && parent[quantizer] != QC_NONE &&
             qc_qparams_of_node(graph, graph->nodes[quantizer], &earlier) &&
             qc_qparams_equal(earlier, qparams))
-            parent[root_of(parent, n)] = root_of(parent, quantizer);
+            qc_sets_join(parent, n, quantizer);
     } else if (depth > 0 && qc_node_has(writer, QC_OP_MOVER | QC_OP_PICK | QC_OP_BLEND | QC_OP_CLAMP)) {
         for (int i = 0; i < (qc_node_has(writer, QC_OP_JOIN) ? writer->n_inputs : 1); i++)
             join_upstream(graph, parent, n, qparams, writer->inputs[i], depth - 1);
@@ -184,7 +181,7 @@ static void find_quantizers(QcCulprits *culprits, const QcCheck *check) {
         }
     }
     for (int n = 0; n < graph->n_nodes; n++) {
-        int *culprit = parent[n] == QC_NONE ? NULL : &culprit_of[root_of(parent, n)];
+        int *culprit = parent[n] == QC_NONE ? NULL : &culprit_of[qc_set_of(parent, n)];
         if (culprit && *culprit == QC_NONE)
             culprits->at[ *culprit = culprits->count++] = (QcCulprit){culprits->roles[n].owner};
         if (culprit) {

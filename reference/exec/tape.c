@@ -80,8 +80,15 @@ void qc_tape_release(QcTape *tape, int value) {
     }
 }
 
-static int ascending(const void *a, const void *b) {
-    return *(const int *)a - *(const int *)b;
+void qc_tape_give(QcTape *tape, int value, QcTensor *tensor) {
+    if (!tensor || tape->values->at[value]) {
+        qc_tensor_unref(tensor);
+        return;
+    }
+    tape->slots[value].shape = tensor->shape;
+    qc_tape_hold(tape, value);
+    tape->values->at[value] = tensor;
+    qc_tape_release(tape, value);
 }
 
 static void add_writer(QcTape *tape, int value, GArray *steps) {
@@ -106,7 +113,7 @@ static GArray *steps_towards(QcTape *tape, int value) {
         }
         tape->has_run[index] = false;
     }
-    g_array_sort(steps, ascending);
+    qc_ids_sort(steps);
     for (guint i = 0; i < steps->len; i++)
         tape->is_due[g_array_index(steps, int, i)] = false;
     return steps;
@@ -119,15 +126,8 @@ static bool run_step(QcTape *tape, int index, GError **error) {
     if (!step->kernel->run(step->kernel, inputs->at, outputs->at, error))
         return false;
     tape->has_run[index] = true;
-    for (int i = 0; i < outputs->count; i++) {
-        int value = step->outputs[i];
-        if (tape->values->at[value] || !outputs->at[i])
-            continue;
-        tape->slots[value].shape = outputs->at[i]->shape;
-        qc_tape_hold(tape, value);
-        tape->values->at[value] = g_steal_pointer(&outputs->at[i]);
-        qc_tape_release(tape, value);
-    }
+    for (int i = 0; i < outputs->count; i++)
+        qc_tape_give(tape, step->outputs[i], g_steal_pointer(&outputs->at[i]));
     for (int i = 0; i < inputs->count; i++)
         qc_tape_release(tape, step->inputs[i]);
     return true;

@@ -117,6 +117,8 @@ void qc_node_copy_attribute(QcNode *node, const QcAttribute *attribute);
 void qc_node_copy_attributes(QcNode *node, const QcNode *from);
 void qc_node_remove_attribute(QcNode *node, const char *name);
 bool qc_attribute_equal(const QcAttribute *a, const QcAttribute *b); /* either may be NULL */
+bool qc_nodes_are_set_alike(const QcNode *a, const QcNode *b); /* one operator, with the same attributes */
+bool qc_nodes_do_the_same(const QcNode *a, const QcNode *b);   /* given the same operands */
 void qc_node_add_sources(QcNode *node, const QcNode *absorbed);
 
 /* Rewriting (rewrite.c). A pass starts from qc_graph_copy_values, which keeps every value id and the
@@ -124,6 +126,10 @@ void qc_node_add_sources(QcNode *node, const QcNode *absorbed);
 QcGraph *qc_graph_copy_values(const QcGraph *graph);
 int *qc_ids_new(int count);                         /* all QC_NONE */
 int qc_ids_find(const int *ids, int count, int id); /* its first place, or QC_NONE */
+void qc_ids_sort(GArray *ids);
+/* Sets of ids, in an array that holds for each id another of its set. The lowest id stands for a set. */
+int qc_set_of(int *sets, int id);
+int qc_sets_join(int *sets, int a, int b);
 /* Each id through a table; QC_NONE stays. */
 int *qc_ids_translate(const int *values, int count, const int *table);
 QcNode *qc_graph_copy_node(QcGraph *graph, const QcNode *node); /* appends it, with the same value ids */

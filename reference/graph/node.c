@@ -136,6 +136,17 @@ bool qc_attribute_equal(const QcAttribute *a, const QcAttribute *b) {
     return a->text ? strcmp(a->text, b->text) == 0 : qc_tensor_equal(a->tensor, b->tensor);
 }
 
+bool qc_nodes_are_set_alike(const QcNode *a, const QcNode *b) {
+    bool same = a->op == b->op && a->n_attributes == b->n_attributes;
+    for (int i = 0; same && i < a->n_attributes; i++)
+        same = qc_attribute_equal(&a->attributes[i], qc_node_attribute(b, a->attributes[i].name));
+    return same;
+}
+
+bool qc_nodes_do_the_same(const QcNode *a, const QcNode *b) {
+    return a->n_inputs == b->n_inputs && a->n_outputs == b->n_outputs && qc_nodes_are_set_alike(a, b);
+}
+
 void qc_node_add_sources(QcNode *node, const QcNode *absorbed) {
     guint count = g_strv_length(node->sources);
     node->sources = g_renew(char *, node->sources, count + g_strv_length(absorbed->sources) + 1);

@@ -15,6 +15,26 @@ int qc_ids_find(const int *ids, int count, int id) {
     return QC_NONE;
 }
 
+static int ascending(const void *a, const void *b) {
+    return *(const int *)a - *(const int *)b;
+}
+
+void qc_ids_sort(GArray *ids) {
+    g_array_sort(ids, ascending);
+}
+
+int qc_set_of(int *sets, int id) {
+    while (sets[id] != id)
+        id = sets[id] = sets[sets[id]];
+    return id;
+}
+
+int qc_sets_join(int *sets, int a, int b) {
+    a = qc_set_of(sets, a);
+    b = qc_set_of(sets, b);
+    return sets[MAX(a, b)] = MIN(a, b);
+}
+
 static int copy_value(QcGraph *graph, const QcValue *original) {
     int id = qc_graph_add_value(graph, original->name);
     qc_graph_set_type(graph, id, original);

@@ -84,7 +84,8 @@ static void count_right(const QcRepair *repair, const Batch *batch, const QcTens
 }
 
 static bool add_batch(QcRepair *repair, const QcPlan *plan, const Batch *batch, QcRepairScore *score) {
-    g_autoptr(QcFrame) outputs = qc_subject_outputs(repair->check, plan, batch->inputs, &repair->error);
+    g_autoptr(QcFrame) values = qc_plan_run(plan, batch->inputs->at, (QcRunOptions){0}, &repair->error);
+    g_autoptr(QcFrame) outputs = qc_subject_outputs(repair->check, plan->graph, values);
     if (repair->error)
         return false;
     for (int p = 0; p < repair->gauge->n_parts; p++) {

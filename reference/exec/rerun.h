@@ -1,0 +1,16 @@
+/* Runs one graph after another on the same batches, where each differs from the last in a few nodes. Steps
+ * that stay the same keep their kernels with the packed weights, and tensors that cannot have changed are not
+ * computed again. Values are known by their names. */
+#pragma once
+
+#include "reference/exec/plan.h"
+
+typedef struct QcRerun QcRerun;
+
+QcRerun *qc_rerun_new(QcKernelMaker make_kernel);
+void qc_rerun_free(QcRerun *rerun);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcRerun, qc_rerun_free)
+
+void qc_rerun_take(QcRerun *rerun, QcGraph *graph); /* the next one, which it frees */
+/* A frame of that graph's values, which has at least its outputs. Up to `room` bytes stay for the next. */
+QcFrame *qc_rerun_batch(QcRerun *rerun, guint batch, QcTensor *const *inputs, size_t room, GError **error);
