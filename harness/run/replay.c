@@ -8,7 +8,9 @@
 enum { MIN_REPLAYED = 2, REPLAYED_IF_SMALL = 8, SMALL_MODEL_PARAMETERS = 1000000 };
 
 /* A fault in an attention is explained from the tensors that went into it. */
-static const size_t SLACK_BYTES = 32 << 20;
+static size_t slack_for(const QcPass *pass) {
+    return pass->gauge->sequences.attention == QC_NONE ? 0 : 32 << 20;
+}
 
 typedef struct {
     QcPass pass;
@@ -76,11 +78,11 @@ static bool add_to_bench(Replay *replay, GError **error) {
 /* Of the steps of decoding, the last has the longest cache. */
 static bool replay_batch(Replay *replay, int64_t odd, GError **error) {
     int64_t steps = replay->pass.check->job->suite->decode;
-    if (!qc_pass_begin(&replay->pass, SLACK_BYTES, error) || !descend(replay, odd, error) ||
+    if (!qc_pass_begin(&replay->pass, slack_for(&replay->pass), error) || !descend(replay, odd, error) ||
         (odd == QC_NONE && !add_to_bench(replay, error)))
         return false;
     for (int64_t step = 0; step < steps; step++)
-        if (!qc_pass_decode(&replay->pass, SLACK_BYTES, error))
+        if (!qc_pass_decode(&replay->pass, slack_for(&replay->pass), error))
             return false;
     return steps == 0 || descend(replay, odd, error);
 }

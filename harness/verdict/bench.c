@@ -80,8 +80,7 @@ QcFrame *qc_subject_outputs(const QcCheck *check, const QcGraph *graph, const Qc
 typedef enum { AGAINST_FLOAT, AGAINST_UNQUANTIZED, AS_UNQUANTIZED } Purpose;
 
 static QcPartSums *run(QcBench *bench, const bool *undone, Purpose purpose) {
-    g_autoptr(QcGraph) edited = qc_culprits_undo(bench->culprits, undone, true);
-    QcGraph *graph = bench->culprits->has_streamed ? qc_lower(edited) : g_steal_pointer(&edited);
+    QcGraph *graph = qc_culprits_undo(bench->culprits, undone, true);
     qc_rerun_take(bench->rerun, graph);
     QcPartSums *sums = g_new0(QcPartSums, bench->gauge->n_parts + 1);
     for (guint b = 0; b < bench->batches->len; b++) {

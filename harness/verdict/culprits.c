@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "harness/ladder/bounds/form.h"
+#include "quantized/passes.h"
 #include "reference/kernels/base/layer.h"
 
 /* What the layer's stored weights would be if they had not been rounded. */
@@ -61,8 +62,9 @@ static int add_weight(const Parameters *all, const QcNodeCheck *node, const QcTe
         int value = g_array_index(values, int, i), writer = culprits->graph->values[value]->producer;
         QcCulpritRole *role = writer == QC_NONE ? NULL : &culprits->roles[writer];
         if (role)
-            *role = (QcCulpritRole){culprits->count, node, .rounded = role->rounded,
-                                    qc_tensor_cast(original, culprits->graph->values[value]->dtype)};
+            *role =
+                (QcCulpritRole){culprits->count, node,
+                                .original = qc_tensor_cast(original, culprits->graph->values[value]->dtype)};
         else
             culprits->values[value] = (QcCulpritValue){culprits->count, qc_tensor_cast(original, QC_F32)};
     }
@@ -104,10 +106,7 @@ static void find_weights(QcCulprits *culprits, const QcCheck *check) {
         QcParameter parameter;
         if (!qc_real_parameter_of(graph, value, &parameter))
             continue;
-        culprits->has_streamed |= parameter.scale && qc_parameter_is_streamed(&parameter);
-        if (parameter.scale && !qc_parameter_is_streamed(&parameter))
-            culprits->roles[graph->values[value]->producer].rounded =
-                qc_parameter_real(&parameter, graph->values[value]->dtype);
+
         if (!g_hash_table_contains(holders, parameter.stored))
             g_hash_table_insert(holders, (void *)parameter.stored, g_array_new(FALSE, FALSE, sizeof(int)));
         g_array_append_val(g_hash_table_lookup(holders, parameter.stored), value);
@@ -215,10 +214,8 @@ QcCulprits *qc_culprits_new(const QcCheck *check) {
 }
 
 void qc_culprits_free(QcCulprits *culprits) {
-    for (int n = 0; n < culprits->graph->n_nodes; n++) {
-        qc_tensor_unref(culprits->roles[n].rounded);
+    for (int n = 0; n < culprits->graph->n_nodes; n++)
         qc_tensor_unref(culprits->roles[n].original);
-    }
     for (int value = 0; value < culprits->graph->n_values; value++)
         qc_tensor_unref(culprits->values[value].original);
     g_free(culprits->values);
@@ -267,7 +264,7 @@ static int add_limit(QcGraph *graph, int like, double limit) {
                : QC_NONE;
 }
 
-QcGraph *qc_culprits_undo(const QcCulprits *culprits, const bool *undone, bool as_floats) {
+QcGraph *qc_culprits_undo(const QcCulprits *culprits, const bool *undone, bool to_run) {
     const QcGraph *old = culprits->graph;
     g_autoptr(QcGraph) graph = qc_graph_copy_values(old);
     g_autofree int *restored = qc_ids_new(old->n_nodes); /* by quantizer: what its first dequantizer became */
@@ -284,9 +281,8 @@ QcGraph *qc_culprits_undo(const QcCulprits *culprits, const bool *undone, bool a
         bool goes = role->culprit != QC_NONE && undone[role->culprit];
         if (qc_graph_constant(graph, node->outputs[0]))
             continue;
-        if (goes ? role->original != NULL : as_floats && role->rounded) {
-            qc_value_hold(graph->values[node->outputs[0]],
-                          qc_tensor_ref(goes ? role->original : role->rounded));
+        if (goes && role->original) {
+            qc_value_hold(graph->values[node->outputs[0]], qc_tensor_ref(role->original));
         } else if (goes && writer != QC_NONE && restored[writer] != QC_NONE) {
             qc_graph_add_node(graph, "Identity", node->name, &restored[writer], 1, node->outputs, 1);
         } else if (goes && writer != QC_NONE) {
@@ -300,7 +296,7 @@ QcGraph *qc_culprits_undo(const QcCulprits *culprits, const bool *undone, bool a
             qc_graph_copy_node(graph, node);
         }
     }
-    g_autoptr(QcGraph) widened =
-        culprits->has_casts ? qc_undo_casts(culprits, graph, undone, as_floats) : NULL;
-    return qc_graph_finish(widened ? widened : graph);
+    g_autoptr(QcGraph) widened = culprits->has_casts ? qc_undo_casts(culprits, graph, undone, to_run) : NULL;
+    g_autoptr(QcGraph) finished = qc_graph_finish(widened ? widened : graph);
+    return to_run ? qc_lower(finished) : g_steal_pointer(&finished);
 }

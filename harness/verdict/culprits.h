@@ -20,8 +20,7 @@ typedef struct {
     int culprit;              /* or QC_NONE */
     const QcNodeCheck *owner; /* in which it stands */
     double low, high;         /* of the activation that a quantizer's range stands for */
-    QcTensor *rounded,
-        *original; /* the values of a parameter's dequantizer, unless it is streamed; and the source's */
+    QcTensor *original;       /* the source's values, for a parameter's dequantizer */
 } QcCulpritRole;
 
 /* The same for a value that no quantizer rounds: one in a narrow float, or a bias that goes with its weights.
@@ -37,7 +36,7 @@ typedef struct {
     QcCulprit *at;
     QcCulpritRole *roles;   /* by node */
     QcCulpritValue *values; /* by value */
-    bool has_casts, has_streamed;
+    bool has_casts;
 } QcCulprits;
 
 QcCulprits *qc_culprits_new(const QcCheck *check);
@@ -48,9 +47,9 @@ const char *qc_culprits_noun(const QcCulprits *culprits); /* "quantizers and wei
 int qc_culprit_of(const QcCulprits *culprits, int value); /* the one that rounds it; or QC_NONE */
 const QcNodeCheck *qc_culprits_owner(const QcCheck *check, const QcNode *node); /* where it stands; or NULL */
 
-/* `undone` goes by culprit. With `as_floats`, the parameters that stay rounded are dequantized once and for
- * all, and every node computes in float32. */
-QcGraph *qc_culprits_undo(const QcCulprits *culprits, const bool *undone, bool as_floats);
+/* `undone` goes by culprit. A graph `to_run` is lowered, so that no layer holds its weights as floats, and
+ * every node computes in float32. */
+QcGraph *qc_culprits_undo(const QcCulprits *culprits, const bool *undone, bool to_run);
 
 /* casts.c */
 bool qc_is_narrow_float(QcDtype dtype);

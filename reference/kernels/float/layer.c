@@ -76,14 +76,21 @@ static void finish_span(void *context, size_t first, size_t count) {
         g_atomic_int_set(&pass->saw_non_finite, true);
 }
 
-QC_VECTORIZED static bool is_finite_as_float(const QcParameter *weight) {
+QC_VECTORIZED static bool are_finite_as_floats(const double *values, size_t count) {
     int finite = 1;
-    double values[1024];
-    for (size_t first = 0; first < weight->stored->count; first += G_N_ELEMENTS(values)) {
-        size_t count = MIN(G_N_ELEMENTS(values), weight->stored->count - first);
+    for (size_t i = 0; i < count; i++)
+        finite &= fabsf((float)values[i]) < INFINITY;
+    return finite;
+}
+
+static bool is_finite_as_float(const QcParameter *weight) {
+    bool finite = true;
+#pragma omp parallel for reduction(&& : finite) if (weight->stored->count > QC_PARALLEL_ELEMENTS)
+    for (size_t first = 0; first < weight->stored->count; first += QC_CHUNK) {
+        double values[QC_CHUNK];
+        size_t count = MIN((size_t)QC_CHUNK, weight->stored->count - first);
         qc_parameter_read(weight, first, count, values, NULL);
-        for (size_t i = 0; i < count; i++)
-            finite &= fabsf((float)values[i]) < INFINITY;
+        finite = finite && are_finite_as_floats(values, count);
     }
     return finite;
 }

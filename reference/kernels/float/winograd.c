@@ -75,32 +75,40 @@ bool qc_winograd_suits(const QcProduct *product) {
            qc_shape_product(product->input, 1, 4) <= MAX_ELEMENTS && qc_cpu_vectors() == QC_AVX2;
 }
 
-static inline void spread_taps(const double *taps, size_t stride, double *points) {
+typedef double Band __attribute__((vector_size(8 * sizeof(double)))); /* one number of each of its filters */
+
+static inline void spread_taps(const Band *taps, size_t stride, Band *points) {
     points[0] = taps[0];
     points[stride] = (taps[0] + taps[stride] + taps[2 * stride]) / 2;
     points[2 * stride] = (taps[0] - taps[stride] + taps[2 * stride]) / 2;
     points[3 * stride] = taps[2 * stride];
 }
 
+/* A band that lacks some filters has zeros for them. */
+QC_VECTORIZED static void transform_band(const float *weights, size_t filters, size_t channels, float *band) {
+    Band taps[9] = {0}, rows[12], points[POINTS];
+    for (size_t c = 0; c < channels; c++) {
+        for (size_t f = 0; f < filters; f++)
+            for (size_t tap = 0; tap < 9; tap++)
+                taps[tap][f] = weights[(f * channels + c) * 9 + tap];
+        for (size_t row = 0; row < 3; row++)
+            spread_taps(taps + 3 * row, 1, rows + 4 * row);
+        for (size_t column = 0; column < 4; column++)
+            spread_taps(rows + column, 4, points + column);
+        for (size_t point = 0; point < POINTS; point++)
+            for (size_t f = 0; f < BAND; f++)
+                band[(point * channels + c) * BAND + f] = (float)points[point][f];
+    }
+}
+
 QcWinograd *qc_winograd_new(const QcTensor *weight) {
     size_t filters = weight->shape.dims[0], channels = weight->shape.dims[1];
-    QcTensor *weights = qc_tensor_zeros(
+    QcTensor *weights = qc_tensor_empty(
         QC_F32, QC_SHAPE((int64_t)((filters + BAND - 1) / BAND), POINTS, (int64_t)channels, BAND));
 #pragma omp parallel for
-    for (size_t f = 0; f < filters; f++) {
-        for (size_t c = 0; c < channels; c++) {
-            const float *taps = (const float *)weight->data + (f * channels + c) * 9;
-            double rows[12], points[POINTS];
-            for (int row = 0; row < 3; row++)
-                spread_taps((double[]){taps[3 * row], taps[3 * row + 1], taps[3 * row + 2]}, 1,
-                            rows + 4 * row);
-            for (int column = 0; column < 4; column++)
-                spread_taps(rows + column, 4, points + column);
-            for (size_t point = 0; point < POINTS; point++)
-                ((float *)weights->data)[((f / BAND * POINTS + point) * channels + c) * BAND + f % BAND] =
-                    (float)points[point];
-        }
-    }
+    for (size_t first = 0; first < filters; first += BAND)
+        transform_band((const float *)weight->data + first * channels * 9, MIN((size_t)BAND, filters - first),
+                       channels, (float *)weights->data + first * POINTS * channels);
     return g_memdup2(&(QcWinograd){filters, channels, weights}, sizeof(QcWinograd));
 }
 
