@@ -4,7 +4,10 @@
 
 #include "reports/store/text.h"
 
-static const size_t KEPT_BYTES = 12 << 20; /* of one trial's tensors, for the next */
+/* Of one trial's tensors, for the next. */
+static size_t room_to_keep(const QcBench *bench) {
+    return (size_t)(bench->check->job->workload.is_heavy ? 64 << 20 : 6 << 20) / bench->batches->len;
+}
 
 typedef struct {
     QcFrame *inputs; /* the subject's */
@@ -23,13 +26,15 @@ QcBench qc_bench_new(const QcCheck *check, const QcGauge *gauge) {
     QcBench bench = {check, gauge, g_array_new(FALSE, FALSE, sizeof(Batch))};
     g_array_set_clear_func(bench.batches, clear_batch);
     bench.trials = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, g_free);
-    bench.rerun = qc_rerun_new(qc_kernel_float);
+    for (size_t i = 0; i < G_N_ELEMENTS(bench.reruns); i++)
+        bench.reruns[i] = qc_rerun_new(qc_kernel_float);
     return bench;
 }
 
 void qc_bench_clear(QcBench *bench) {
     g_clear_pointer(&bench->batches, g_array_unref);
-    g_clear_pointer(&bench->rerun, qc_rerun_free);
+    for (size_t i = 0; i < G_N_ELEMENTS(bench->reruns); i++)
+        g_clear_pointer(&bench->reruns[i], qc_rerun_free);
     g_clear_pointer(&bench->culprits, qc_culprits_free);
     g_clear_pointer(&bench->trials, g_hash_table_unref);
 }
@@ -79,14 +84,25 @@ QcFrame *qc_subject_outputs(const QcCheck *check, const QcGraph *graph, const Qc
 
 typedef enum { AGAINST_FLOAT, AGAINST_UNQUANTIZED, AS_UNQUANTIZED } Purpose;
 
+/* Only one at a time has packed weights. */
+static QcRerun *nearest_rerun(QcBench *bench, const bool *undone) {
+    int count = 0;
+    for (int c = 0; c < bench->culprits->count; c++)
+        count += undone[c];
+    QcRerun *nearest = bench->reruns[2 * count > bench->culprits->count];
+    if (bench->latest && bench->latest != nearest)
+        qc_rerun_rest(bench->latest);
+    return bench->latest = nearest;
+}
+
 static QcPartSums *run(QcBench *bench, const bool *undone, Purpose purpose) {
     QcGraph *graph = qc_culprits_undo(bench->culprits, undone, true);
-    qc_rerun_take(bench->rerun, graph);
+    QcRerun *rerun = nearest_rerun(bench, undone);
+    qc_rerun_take(rerun, graph);
     QcPartSums *sums = g_new0(QcPartSums, bench->gauge->n_parts + 1);
     for (guint b = 0; b < bench->batches->len; b++) {
         Batch *batch = &g_array_index(bench->batches, Batch, b);
-        g_autoptr(QcFrame) values =
-            qc_rerun_batch(bench->rerun, b, batch->inputs->at, KEPT_BYTES / bench->batches->len, NULL);
+        g_autoptr(QcFrame) values = qc_rerun_batch(rerun, b, batch->inputs->at, room_to_keep(bench), NULL);
         g_autoptr(QcFrame) outputs = qc_subject_outputs(bench->check, graph, values);
         QcTargets targets = batch->targets;
         if (purpose == AS_UNQUANTIZED)

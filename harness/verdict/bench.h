@@ -13,7 +13,8 @@ typedef struct {
     int64_t tokens;       /* if they were cut down to their first so many; else 0 */
     QcCulprits *culprits; /* once qc_bench_culprits was called */
     GHashTable *trials;   /* the sums of each that was run */
-    QcRerun *rerun;
+    QcRerun *reruns[2];   /* for trials near the subject, and for those near the float model */
+    QcRerun *latest;
 } QcBench;
 
 QcBench qc_bench_new(const QcCheck *check, const QcGauge *gauge);

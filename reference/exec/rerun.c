@@ -2,13 +2,13 @@
 
 #include <string.h>
 
-#include "reference/exec/tape.h"
+#include "reference/kernels/base/eval.h"
 
 struct QcRerun {
     QcKernelMaker make_kernel;
     QcGraph *graph;
     QcPlan *plan;
-    GPtrArray *kept; /* by batch: a frame of the graph's values, or NULL */
+    GPtrArray *kept; /* by batch: a frame of the graph's values */
 };
 
 QcRerun *qc_rerun_new(QcKernelMaker make_kernel) {
@@ -30,7 +30,7 @@ static bool same_ids(const int *a, const int *b, int count) {
 static bool same_values(const QcValue *a, const QcValue *b) {
     if (a->constant && b->constant)
         return qc_tensor_equal(a->constant, b->constant);
-    return !a->constant && !b->constant && a->dtype == b->dtype && g_str_equal(a->name, b->name);
+    return !a->constant && !b->constant && a->dtype == b->dtype && qc_shape_equal(a->shape, b->shape);
 }
 
 static bool same_bodies(const QcGraph *a, const QcGraph *b) {
@@ -85,34 +85,81 @@ void qc_rerun_take(QcRerun *rerun, QcGraph *graph) {
     for (guint b = 0; equals && b < rerun->kept->len; b++) {
         g_autoptr(QcFrame) before = rerun->kept->pdata[b];
         QcFrame *kept = rerun->kept->pdata[b] = qc_frame_new(graph->n_values);
-        for (int value = 0; before && value < graph->n_values; value++)
+        for (int value = 0; value < graph->n_values; value++)
             kept->at[value] = equals[value] == QC_NONE ? NULL : qc_tensor_ref(before->at[equals[value]]);
     }
 }
 
-/* The latest spare the most work. */
-static QcFrame *latest_within(const QcGraph *graph, const QcFrame *values, size_t room) {
-    QcFrame *kept = qc_frame_new(values->count);
-    for (int value = values->count - 1; value >= 0; value--) {
-        const QcTensor *tensor = qc_graph_producer(graph, value) ? values->at[value] : NULL;
-        if (tensor && qc_tensor_bytes(tensor) <= room) {
-            room -= qc_tensor_bytes(tensor);
-            kept->at[value] = qc_tensor_ref(tensor);
+void qc_rerun_rest(QcRerun *rerun) {
+    if (rerun->plan)
+        qc_plan_renew_kernels(rerun->plan, rerun->make_kernel);
+}
+
+/* By step: whether the outputs need it, given the values that are there. */
+static bool *steps_due(const QcPlan *plan, const QcFrame *values) {
+    bool *due = g_new0(bool, plan->n_steps + 1);
+    g_autofree bool *wanted = g_new0(bool, values->count + 1);
+    for (int i = 0; i < plan->graph->n_outputs; i++)
+        wanted[plan->graph->outputs[i]] = true;
+    for (int s = plan->n_steps - 1; s >= 0; s--) {
+        const QcStep *step = &plan->steps[s];
+        for (int i = 0; i < step->body->n_outputs; i++)
+            due[s] |= wanted[step->outputs[i]] && !values->at[step->outputs[i]];
+        for (int i = 0; due[s] && i < step->body->n_inputs; i++)
+            wanted[step->inputs[i]] = true;
+    }
+    return due;
+}
+
+/* A later run can start from what outlasts a few steps, as a residual does, or from what nothing bypasses. */
+static bool *starting_points(const QcPlan *plan) {
+    enum { FEW_STEPS = 6 };
+    bool *points = g_new0(bool, plan->graph->n_values + 1);
+    for (int s = 0, bypassed_until = 0; s < plan->n_steps; s++) {
+        for (int i = 0; i < plan->steps[s].body->n_outputs; i++) {
+            int value = plan->steps[s].outputs[i], last = plan->last_reader[value];
+            points[value] = last > s + FEW_STEPS || bypassed_until <= s;
+            bypassed_until = MAX(bypassed_until, last);
         }
     }
-    return kept;
+    return points;
+}
+
+/* The earliest go, since they spare the least work. Gives the bytes that are left. */
+static size_t trim(QcFrame *kept, int *first, size_t bytes, size_t room) {
+    for (; bytes > room && *first < kept->count; qc_frame_take(kept, (*first)++, NULL))
+        bytes -= kept->at[*first] ? qc_tensor_bytes(kept->at[*first]) : 0;
+    return bytes;
 }
 
 QcFrame *qc_rerun_batch(QcRerun *rerun, guint batch, QcTensor *const *inputs, size_t room, GError **error) {
-    const QcGraph *graph = rerun->graph;
-    g_ptr_array_set_size(rerun->kept, (int)MAX(rerun->kept->len, batch + 1));
-    g_autoptr(QcFrame) kept = g_steal_pointer(&rerun->kept->pdata[batch]);
-    g_autoptr(QcTape) tape = qc_tape_new(rerun->plan, inputs, room);
-    for (int value = 0; kept && value < graph->n_values; value++)
-        qc_tape_give(tape, value, g_steal_pointer(&kept->at[value]));
-    for (int i = 0; i < graph->n_outputs; i++)
-        if (!qc_tape_get(tape, graph->outputs[i], error))
+    const QcPlan *plan = rerun->plan;
+    while (rerun->kept->len <= batch)
+        g_ptr_array_add(rerun->kept, qc_frame_new(plan->graph->n_values));
+    QcFrame *kept = rerun->kept->pdata[batch];
+    g_autoptr(QcFrame) values = qc_graph_bind(plan->graph, inputs);
+    size_t bytes = 0;
+    for (int value = 0; value < kept->count; value++) {
+        if (!kept->at[value])
+            continue;
+        bytes += qc_tensor_bytes(kept->at[value]);
+        qc_frame_take(values, value, qc_tensor_ref(kept->at[value]));
+    }
+    g_autofree bool *due = steps_due(plan, values), *points = starting_points(plan);
+    for (int s = 0, first = 0; s < plan->n_steps; s++) {
+        const QcStep *step = &plan->steps[s];
+        if (due[s] && !qc_step_run(step, values, error))
             return NULL;
-    rerun->kept->pdata[batch] = latest_within(graph, qc_tape_values(tape), room);
-    return qc_frame_copy(qc_tape_values(tape));
+        for (int i = 0; due[s] && i < step->body->n_outputs; i++) {
+            int value = step->outputs[i];
+            if (!points[value] || value < first || kept->at[value] || !values->at[value])
+                continue;
+            kept->at[value] = qc_tensor_ref(values->at[value]);
+            bytes = trim(kept, &first, bytes + qc_tensor_bytes(kept->at[value]), room);
+        }
+        for (int i = 0; i < step->body->n_inputs; i++)
+            if (plan->last_reader[step->inputs[i]] == s)
+                qc_frame_take(values, step->inputs[i], NULL);
+    }
+    return g_steal_pointer(&values);
 }

@@ -12,5 +12,6 @@ void qc_rerun_free(QcRerun *rerun);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcRerun, qc_rerun_free)
 
 void qc_rerun_take(QcRerun *rerun, QcGraph *graph); /* the next one, which it frees */
+void qc_rerun_rest(QcRerun *rerun);                 /* frees the packed weights, and keeps the tensors */
 /* A frame of that graph's values, which has at least its outputs. Up to `room` bytes stay for the next. */
 QcFrame *qc_rerun_batch(QcRerun *rerun, guint batch, QcTensor *const *inputs, size_t room, GError **error);

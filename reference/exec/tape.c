@@ -80,7 +80,8 @@ void qc_tape_release(QcTape *tape, int value) {
     }
 }
 
-void qc_tape_give(QcTape *tape, int value, QcTensor *tensor) {
+/* Takes the tensor, which may be NULL. */
+static void store(QcTape *tape, int value, QcTensor *tensor) {
     if (!tensor || tape->values->at[value]) {
         qc_tensor_unref(tensor);
         return;
@@ -127,7 +128,7 @@ static bool run_step(QcTape *tape, int index, GError **error) {
         return false;
     tape->has_run[index] = true;
     for (int i = 0; i < outputs->count; i++)
-        qc_tape_give(tape, step->outputs[i], g_steal_pointer(&outputs->at[i]));
+        store(tape, step->outputs[i], g_steal_pointer(&outputs->at[i]));
     for (int i = 0; i < inputs->count; i++)
         qc_tape_release(tape, step->inputs[i]);
     return true;

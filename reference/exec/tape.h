@@ -15,8 +15,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcTape, qc_tape_free)
 /* Lends the tensor until qc_tape_settle. NULL with an error; or alone, for a value inside a step. */
 const QcTensor *qc_tape_get(QcTape *tape, int value, GError **error);
 void qc_tape_settle(QcTape *tape);
-/* Takes a tensor, which may be NULL, as the value, unless the tape has that already. */
-void qc_tape_give(QcTape *tape, int value, QcTensor *tensor);
+
 /* A value stays from when it is computed until it has been released as often as it was held. */
 void qc_tape_hold(QcTape *tape, int value);
 void qc_tape_release(QcTape *tape, int value);

@@ -50,7 +50,7 @@ static void a_rerun_computes_only_what_can_have_changed(G_GNUC_UNUSED void **sta
     g_autoptr(QcRerun) rerun = qc_rerun_new(counting_kernel);
     for (size_t i = 0; i < G_N_ELEMENTS(CASES); i++) {
         g_autofree char *text = g_strdup_printf("m (float[30,30] x) => (y) <float k = {%s}> { a = %s (x) b = "
-                                                "Cos (a) c = Mul (b, k) y = Add (c, a) }",
+                                                "Cos (a) c = Mul (b, k) y = Sin (c) }",
                                                 CASES[i].factor, CASES[i].first);
         QcGraph *graph = test_graph(text, 1);
         qc_rerun_take(rerun, graph);
