@@ -77,13 +77,13 @@ bool qc_dataset_gather(QcDataset *dataset, const int64_t *indices, int64_t wante
  * not matter (draw.c). */
 QcFrame *qc_dataset_draw(QcDataset *dataset, int64_t wanted, GError **error);
 /* One class per sample, as int64. With a NULL path, the labels that the data itself holds (class subfolders,
- * or an array called labels); *labels is NULL if it holds none. `classes` is a file of their names, or NULL.
- */
+ * or an array called labels); *labels is NULL if it holds none. `classes` is a file of their names, or
+ * NULL. */
 bool qc_dataset_labels(QcDataset *dataset, const char *path, const char *classes, QcTensor **labels,
                        GError **error);
 int64_t qc_dataset_overlap(const QcDataset *a,
                            const QcDataset *b); /* samples that both take from one file or seed */
 const GPtrArray *qc_dataset_notes(const QcDataset *dataset); /* strings: what was skipped or converted */
-/* The first sample of an image input as uint8 [height, width, 1 or 3], stretched to its own range; or NULL.
- */
+/* The first sample of an image input as uint8 [height, width, 1 or 3], stretched to its own range; or
+ * NULL. */
 QcTensor *qc_input_picture(const QcTensor *input);

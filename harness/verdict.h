@@ -14,8 +14,8 @@ void qc_weigh(QcCheck *check, const QcPartSums *sums, QcBench *bench);
 /* Adds to `seen` the few culprits whose undoing wins back most of that part (blame.c). */
 void qc_blame(QcObservation *seen, QcBench *bench, int part);
 
-/* Gives each observation its severity, or the reason why it is no finding. It measures nothing (resolve.c).
- */
+/* Gives each observation its severity, or the reason why it is no finding. It measures nothing
+ * (resolve.c). */
 void qc_resolve(const QcCheck *check, QcResult *result);
 
 /* Applies the baseline, `expect` and `allow`, merges and ranks the findings, and gives the verdict. With a

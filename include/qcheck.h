@@ -92,8 +92,8 @@ qcheck_value qcheck_graph_output(const qcheck_graph *graph, int index);
 const qcheck_value_info *qcheck_graph_describe(qcheck_graph *graph, qcheck_value value);
 
 /* Tracing. The first mistake stays with the graph: later steps do nothing and give NULL, and running, saving
- * or checking the graph fails with it. Taking the error, which is NULL if there is none, lets tracing go on.
- */
+ * or checking the graph fails with it. Taking the error, which is NULL if there is none, lets tracing go
+ * on. */
 qcheck_error *qcheck_graph_take_error(qcheck_graph *graph);
 
 qcheck_value qcheck_input(qcheck_graph *graph, const char *name, qcheck_dtype dtype, int rank,

@@ -35,8 +35,8 @@ int main(G_GNUC_UNUSED int argc, char **argv) {
     (void)signal(SIGXFSZ, SIG_IGN);
     (void)signal(SIGBUS, report_lost_page);
 #ifdef __GLIBC__
-    /* Activations are freed and made again for every batch; returning them to the system costs page faults.
-     */
+    /* Activations are freed and made again for every batch; returning them to the system costs page
+     * faults. */
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_MMAP_MAX, 0);
     mallopt(M_TRIM_THRESHOLD, 512 << 20);

@@ -11,6 +11,6 @@ typedef enum {
     QC_IMAGE_CMYK = 8,
 } QcImageChange;
 
-/* uint8 or uint16 [height, width, 1 or 3]. Adds to *changes what was done to get there. Errors name the file.
- */
+/* uint8 or uint16 [height, width, 1 or 3]. Adds to *changes what was done to get there. Errors name the
+ * file. */
 QcTensor *qc_image_load(const char *path, unsigned *changes, GError **error);

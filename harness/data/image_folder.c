@@ -45,8 +45,7 @@ static bool note_depth(QcDataset *dataset, GError **error) {
     return scaled || !(((const Images *)dataset->source)->changes & QC_IMAGE_8_BITS) ||
            qc_fail(error,
                    "%s: some images have 8 bits and some 16, so their values have two scales; save them "
-                   "alike, or let "
-                   "`preprocess` divide by 255, which brings both to 0 to 1",
+                   "alike, or let `preprocess` divide by 255, which brings both to 0 to 1",
                    dataset->path);
 }
 
@@ -90,8 +89,7 @@ static bool list_images(QcDataset *dataset, GError **error) {
     if (dataset->files->len == 0)
         return qc_fail(error,
                        "%s: the folder holds no JPEG or PNG images, and no .npy, .raw, .bin or .pb tensors "
-                       "(its files: %s); "
-                       "for other arrays, name the file itself",
+                       "(its files: %s); for other arrays, name the file itself",
                        dataset->path, list);
     if (strays->len > 1 && !only_labels)
         qc_dataset_note(dataset, "%s: skipped what is not JPEG or PNG: %s", dataset->path, list);

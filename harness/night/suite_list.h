@@ -12,8 +12,8 @@ typedef struct {
     bool found_below; /* it was found in a folder of suites */
 } QcListedSuite;
 
-/* Each path is a suite, a model or a folder of suites. Never empty, and in the same order on every machine.
- */
+/* Each path is a suite, a model or a folder of suites. Never empty, and in the same order on every
+ * machine. */
 GArray *qc_suite_list(char *const *paths, GError **error);
 bool qc_suite_list_has(const GArray *suites, const char *name);
 bool qc_is_folder_of_suites(const char *path);

@@ -228,8 +228,8 @@ static bool adds_bias_later(const QcUnits *units, int value) {
     return false;
 }
 
-/* A Linear that lost its bias has the values of the source's bare product, but stands for the whole Linear.
- */
+/* A Linear that lost its bias has the values of the source's bare product, but stands for the whole
+ * Linear. */
 static bool lost_its_bias(const QcMatching *matching, int output, QcChoice placed, QcChoice valued) {
     const QcUnits *ours = &matching->ours;
     const QcNode *layer = placed.index == QC_NONE ? NULL : ours->graph->nodes[placed.index];

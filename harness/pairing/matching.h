@@ -41,8 +41,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcMatching, qc_matching_free)
 
 /* Takes the reference to its outputs, after which the tape knows every shape. */
 void qc_matching_run(const QcMatching *matching);
-/* Both are lent until the tape settles, and may be NULL. The second is the twin, where readers are fed that.
- */
+/* Both are lent until the tape settles, and may be NULL. The second is the twin, where readers are fed
+ * that. */
 const QcTensor *qc_our_tensor(const QcMatching *matching, int value);
 const QcTensor *qc_their_tensor(const QcMatching *matching, int value);
 
@@ -55,8 +55,8 @@ typedef struct {
 
 /* In dB; far below any other if a tensor is missing or the shapes differ. */
 double qc_likeness(const QcTensor *expected, const QcTensor *actual);
-/* The data that a Mul or Div by a parameter scales to give this value, if nothing matched it; else QC_NONE.
- */
+/* The data that a Mul or Div by a parameter scales to give this value, if nothing matched it; else
+ * QC_NONE. */
 int qc_smoothed_value(const QcMatching *matching, int value);
 
 /* `head` is a unit of the candidate, and `output` one of its values. */
@@ -78,8 +78,8 @@ QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *opera
 /* Whether a few more of the candidate's nodes come clearly nearer to the reference's value than `so_far`. */
 bool qc_comes_nearer_later(QcMatching *matching, int output, int ours, double so_far);
 
-/* Takes tensors out of `matches` between which a ReLU has moved. The candidate has its quantizers (clamps.c).
- */
+/* Takes tensors out of `matches` between which a ReLU has moved. The candidate has its quantizers
+ * (clamps.c). */
 void qc_unmatch_moved_clamps(const QcGraph *reference, const QcGraph *candidate, const char **matches);
 /* The same for tensors that differ in a way that later nodes undo, but for those that `kept` marks among the
  * candidate's values (undone.c). */

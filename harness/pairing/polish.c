@@ -15,8 +15,8 @@ static double reach_of(const QcEstimate *factors, int out, int in) {
     return QC_POLISHING_ERRORS * (factors[out].error + factors[in].error);
 }
 
-/* Only bounds that the factors could reach. A row that breaks many for good was not rounded to the nearest.
- */
+/* Only bounds that the factors could reach. A row that breaks many for good was not rounded to the
+ * nearest. */
 static void bound_row(const QcSite *site, const QcEstimate *factors, int64_t channel, double *memory,
                       GArray *bounds) {
     int64_t width = site->ours->rows.width, broken = 0;

@@ -67,8 +67,8 @@ static int *label_inputs(const Search *search, const QcSite *site) {
     return qc_flow_add_unknowns(search->flow, site->n_in);
 }
 
-/* The longest run from the node that differs. A factor may also cancel within a run, and still change a twin.
- */
+/* The longest run from the node that differs. A factor may also cancel within a run, and still change a
+ * twin. */
 static bool pair_changed_gains(Search *search, const QcNode *node, QcSite *site) {
     bool paired = pair_gains(search, node, site);
     bool is_known =

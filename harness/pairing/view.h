@@ -19,7 +19,7 @@ QcTensor *qc_view_align(const QcView *view, const QcTensor *held);
 /* The reference's tensor as the subject would hold it. */
 QcTensor *qc_view_feed(const QcView *view, const QcTensor *real);
 
-/* The same as nodes, which end in a new value of that name; or give `value` back if there is nothing to do.
- */
+/* The same as nodes, which end in a new value of that name; or give `value` back if there is nothing to
+ * do. */
 int qc_view_append_feed(const QcView *view, QcGraph *graph, int value, const char *name);
 int qc_view_append_real(const QcView *view, QcGraph *graph, int value, const char *name);

@@ -51,8 +51,8 @@ typedef struct {
     int64_t per_group;
 } End;
 
-/* What is known at one end of a layer settles the factor that the fit left open, and so tells of the other.
- */
+/* What is known at one end of a layer settles the factor that the fit left open, and so tells of the
+ * other. */
 static void pass_on(Vote *vote, Witness witness, int64_t groups, End from, End to) {
     g_autofree QcEstimate *open = g_new(QcEstimate, from.per_group);
     for (int64_t g = 0; g < groups; g++) {

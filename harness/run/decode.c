@@ -56,8 +56,8 @@ static QcTensor *next_tokens(const QcTensor *tokens, const QcTensor *scores, con
     return next;
 }
 
-/* Models disagree on where new tokens go in a cache that ends in padding, so a lone sample goes on without.
- */
+/* Models disagree on where new tokens go in a cache that ends in padding, so a lone sample goes on
+ * without. */
 static QcTensor *without_padding(const QcTensor *tensor, int axis, const QcPadding *padding) {
     if (!padding->any || padding->real->shape.dims[0] != 1 ||
         tensor->shape.dims[axis] != (int64_t)padding->real->count)

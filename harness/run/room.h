@@ -1,5 +1,5 @@
-/* Tells a job that cannot fit so before it starts. Both needs are lower bounds, so none that fits is refused.
- */
+/* Tells a job that cannot fit so before it starts. Both needs are lower bounds, so none that fits is
+ * refused. */
 #pragma once
 
 #include "harness/subject/job/job.h"

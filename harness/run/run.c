@@ -130,9 +130,8 @@ static bool check_pipeline(const QcJob *job, QcPipeline *pipeline, QcRunFolder *
         return false;
     result->calibration_samples = pipeline->calibration_samples;
     qc_ladder_begin(check);
-    g_autoptr(QcGauge) gauge = qc_gauge_new(pipeline->reference);
-    if (!qc_sequences_find(gauge->graph, job->suite->mask, &gauge->sequences, error) ||
-        !qc_decode_validate(job, gauge, error))
+    g_autoptr(QcGauge) gauge = qc_gauge_new(pipeline->reference, job->suite->mask, error);
+    if (!gauge || !qc_decode_validate(job, gauge, error))
         return false;
     g_autofree QcPartSums *sums = g_new0(QcPartSums, gauge->n_parts + 1);
     g_auto(QcBench) bench = qc_bench_new(check, gauge);

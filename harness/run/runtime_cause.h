@@ -1,5 +1,5 @@
-/* Holds the outputs of a runtime's shrunk fault as a recording, so that they get every cause that one gets.
- */
+/* Holds the outputs of a runtime's shrunk fault as a recording, so that they get every cause that one
+ * gets. */
 #pragma once
 
 #include "harness/trial.h"

@@ -28,8 +28,7 @@ static const Tool TOOLS[] = {
     {NULL, false, "in the tool that made the file", "its list of excluded nodes", "scales per channel",
      "a percentile or histogram method", "7-bit weights",
      "pass the list as nodes_to_exclude in ONNX Runtime, or as ignored_scope=nncf.IgnoredScope(names=the "
-     "list) "
-     "in NNCF"},
+     "list) in NNCF"},
 };
 
 static const Tool *tool_of(const char *producer) {

@@ -185,10 +185,12 @@ static void add_notes(const QcResult *baseline, QcResult *result) {
         g_ptr_array_add(result->notes, g_strdup("the baseline ran weights of another seed"));
 }
 
+#define OF_THE_BASELINE "the baseline " /* how each reason that concerns it begins */
+
 /* Or a loss would be red for one night, and the baseline of the next. */
 static bool is_unaccepted(const QcResult *baseline) {
     return qc_result_has_error(baseline) ||
-           (baseline->verdict_reason && g_str_has_prefix(baseline->verdict_reason, "the baseline "));
+           (baseline->verdict_reason && g_str_has_prefix(baseline->verdict_reason, OF_THE_BASELINE));
 }
 
 char *qc_baseline_apply(const QcResult *baseline, QcResult *result) {
@@ -208,11 +210,12 @@ char *qc_baseline_apply(const QcResult *baseline, QcResult *result) {
     if (!compare_nodes(&comparison) && !changed)
         compare_outputs(&comparison);
     if (changed)
-        return g_strdup_printf("the baseline had other %s, so its figures cannot be compared; undo that "
-                               "change, or take it with --accept",
+        return g_strdup_printf(OF_THE_BASELINE "had other %s, so its figures cannot be compared; undo that "
+                                               "change, or take it with --accept",
                                changed);
-    return g_strdup(is_unaccepted(baseline) ? "the baseline did not pass, so it could hide a loss; give the "
-                                              "last run that passed, or take this one with --accept"
+    return g_strdup(is_unaccepted(baseline) ? OF_THE_BASELINE
+                        "did not pass, so it could hide a loss; give the "
+                        "last run that passed, or take this one with --accept"
                                             : NULL);
 }
 

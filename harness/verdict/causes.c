@@ -16,12 +16,10 @@ const QcCause QC_RUNTIME_FAILED = {
     QC_MISTAKE,
     "the runtime crashed, hung, refused the file, or gave a wrong shape",
     "The runtime of --runtime gave no outputs that could be compared. qcheck itself can run the file. What "
-    "was "
-    "found before the failure is still reported. After a crash, a refusal or a wrong shape, qcheck looks for "
-    "the nodes and the optimizer that provoke it.",
+    "was found before the failure is still reported. After a crash, a refusal or a wrong shape, qcheck looks "
+    "for the nodes and the optimizer that provoke it.",
     "run the file on the runtime alone. A slow one needs the option timeout=SECONDS, and a runner of your "
-    "own "
-    "must print only its answers on standard output",
+    "own must print only its answers on standard output",
 };
 
 const QcCause QC_EXPORT_DIFFERS = {

@@ -23,8 +23,8 @@ typedef struct {
     QcTensor *original;       /* the source's values, for a parameter's dequantizer */
 } QcCulpritRole;
 
-/* The same for a value that no quantizer rounds: one in a narrow float, or a bias that goes with its weights.
- */
+/* The same for a value that no quantizer rounds: one in a narrow float, or a bias that goes with its
+ * weights. */
 typedef struct {
     int culprit;        /* or QC_NONE */
     QcTensor *original; /* of a parameter */

@@ -29,8 +29,8 @@ static double suspicion(const QcCheck *check, const QcCulprit *culprit) {
     double share = culprit->kind == QC_CULPRIT_CAST
                        ? 1
                        : own / (loss->input + loss->weight + loss->output + loss->clipping + loss->inner);
-    double db = fmin(qc_error_stats_mean_removed_sqnr_db(&node->row->shadow),
-                     qc_error_stats_sqnr_db(&node->row->shadow));
+    double varying = qc_error_stats_mean_removed_sqnr_db(&node->row->shadow), /* lowest for a constant */
+        db = fmin(varying > -QC_MAX_SQNR_DB ? varying : NAN, qc_error_stats_sqnr_db(&node->row->shadow));
     bool is_output = qc_ids_find(graph->outputs, graph->n_outputs, node->segment->reference_value) != QC_NONE;
     double noise = share * pow(10, -db / 10) *
                    (is_output && node->row->multiply_adds > 0 && node->row->shape.rank == 3 ? 10 : 1);

@@ -1,5 +1,5 @@
-/* One fault gives one finding. An observation that is only the echo of another is recorded with its reason.
- */
+/* One fault gives one finding. An observation that is only the echo of another is recorded with its
+ * reason. */
 #include <math.h>
 
 #include "harness/ladder/causes/detectors.h"

@@ -11,8 +11,7 @@ const QcCause QC_OUTPUT_RUINED = {
     "an output, or a part of one, is lost in noise",
     "Every node may be faithful and the model still be useless. Each output is measured over all samples, "
     "and so is each tensor that a Concat brought into it. The finding names the few quantizers, weights or "
-    "casts "
-    "whose undoing wins back most. When another error explains the loss, this is only a note.",
+    "casts whose undoing wins back most. When another error explains the loss, this is only a note.",
     "leave the nodes that are named float; `qcheck tune` finds the fewest, and --min-sqnr sets another limit",
 };
 

@@ -52,8 +52,7 @@ typedef struct {
 
 static const Carrier CARRIERS[] = {
     {"MaxPool GlobalMaxPool ReduceMax ReduceMin TopK Reshape Flatten Squeeze Unsqueeze Transpose Slice "
-     "Gather "
-     "GatherElements GatherND Expand Tile DepthToSpace SpaceToDepth Resize",
+     "Gather GatherElements GatherND Expand Tile DepthToSpace SpaceToDepth Resize",
      1, 1},
     {"Split", 1, INT32_MAX},
     {"Concat Max Min Clip Relu", ~0U, 1},
@@ -208,8 +207,8 @@ static bool import_requantized_parameter(QcExpansion *e) {
     return true;
 }
 
-/* An embedding. This runs on the imported graph, since only there does every reader have a DequantizeLinear.
- */
+/* An embedding. This runs on the imported graph, since only there does every reader have a
+ * DequantizeLinear. */
 static bool import_table(QcExpansion *e) {
     enum { MOST_MOVERS = 4 };
     QcQparams qparams;

@@ -87,8 +87,8 @@ static bool has_native_form(const QcLayer *layer, QcDtype dtype) {
            activation.low <= activation.high;
 }
 
-/* Fills in the scales and the bias, which takes the residual's zero point in. False if float32 falls short.
- */
+/* Fills in the scales and the bias, which takes the residual's zero point in. False if float32 falls
+ * short. */
 static bool convert_to_steps(OnednnLayer *self, const QcTensor *units, double residual_scale) {
     const QcLayer *layer = &self->layer;
     g_autoptr(QcTensor) real_bias = qc_layer_real_bias(layer);

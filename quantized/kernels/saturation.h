@@ -6,8 +6,8 @@
 
 /* Which products share a pair. */
 typedef enum {
-    QC_PAIRS_FLATTENED, /* neighbours in (taps, input channel) order, padded with the zero point: ONNX Runtime
-                         */
+    QC_PAIRS_FLATTENED,  /* neighbours in (taps, input channel) order, padded with the zero point: ONNX
+                          * Runtime */
     QC_PAIRS_BY_CHANNEL, /* neighbouring input channels of one tap, with padding left out: oneDNN */
     QC_PAIRS_COUNT,
 } QcPairOrder;

@@ -3,8 +3,8 @@
 
 #include "reference/graph/parameter.h"
 
-/* For a whole tensor. With a scale of 1 and no zero point it also describes a tensor that is not quantized.
- */
+/* For a whole tensor. With a scale of 1 and no zero point it also describes a tensor that is not
+ * quantized. */
 typedef struct {
     QcDtype dtype;
     double scale;

@@ -175,8 +175,8 @@ static int enclosing_value(const Scope *scope, const char *name) {
     return UNMAPPED;
 }
 
-/* `results` gives the flat graph's value for each result of the branch, and receives it where it has QC_NONE.
- */
+/* `results` gives the flat graph's value for each result of the branch, and receives it where it has
+ * QC_NONE. */
 static bool inline_branch(Inliner *inliner, const Scope *outer, const QcBody *branch, int *results,
                           GError **error) {
     const QcGraph *graph = branch->graph;
@@ -221,8 +221,8 @@ static bool computes(const QcBody *branch) {
     return false;
 }
 
-/* Which branch is taken, if the condition is a constant or a switch. Between constants, the run may choose.
- */
+/* Which branch is taken, if the condition is a constant or a switch. Between constants, the run may
+ * choose. */
 static QcPin settle_condition(Inliner *inliner, int id, const QcBody *const *branches) {
     QcValue *condition = inliner->flat->values[id];
     if (condition->constant && condition->constant->count == 1)

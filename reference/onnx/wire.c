@@ -126,8 +126,8 @@ static QcTensor *tensor_of(const Qcpb__Tensor *proto, QcSpan raw, QcOrigin origi
     size_t held = raw.size ? raw.size : typed_elements(proto).count;
     if (raw.size && origin.start && claimed == held)
         return qc_tensor_of_file(origin.file, origin.path, raw.data - origin.start, dtype, shape, error);
-    /* The claim is tested before memory is spent on it, but a shape past the limits has an error of its own.
-     */
+    /* The claim is tested before memory is spent on it, but a shape past the limits has an error of its
+     * own. */
     g_autoptr(QcTensor) tensor = NULL;
     if (claimed <= held && !(tensor = qc_tensor_new(dtype, shape, error)))
         return NULL;

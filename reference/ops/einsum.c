@@ -3,8 +3,8 @@
 #include "reference/ops/matrix_product.h"
 #include "reference/ops/view.h"
 
-/* Labels below QC_MAX_RANK stand for the axes under an ellipsis, aligned at the end; letters for themselves.
- */
+/* Labels below QC_MAX_RANK stand for the axes under an ellipsis, aligned at the end; letters for
+ * themselves. */
 enum { LABELS = 128, MAX_OPERANDS = 8 };
 
 typedef struct {

@@ -15,8 +15,8 @@ QcOffsets qc_offsets_new(int64_t count, int64_t stride);
 /* Adds an inner axis: each offset o becomes o, o + stride, and so on. */
 void qc_offsets_nest(QcOffsets *offsets, int64_t count, int64_t stride);
 
-/* Element (i, j) of matrix b is tensor[first + batches.at[b] + rows.at[i] + columns.at[j]]. Owns its tables.
- */
+/* Element (i, j) of matrix b is tensor[first + batches.at[b] + rows.at[i] + columns.at[j]]. Owns its
+ * tables. */
 typedef struct {
     const QcTensor *tensor;
     QcOffsets batches, rows, columns;
@@ -24,8 +24,8 @@ typedef struct {
     const QcParameter *parameter; /* if set, `tensor` holds its integers; only b may have one */
 } QcMatrices;
 
-/* c = alpha * a b + beta * addend, where addend.tensor may be NULL. An integer c gets a b, with wraparound.
- */
+/* c = alpha * a b + beta * addend, where addend.tensor may be NULL. An integer c gets a b, with
+ * wraparound. */
 typedef struct {
     QcMatrices a, b, c, addend;
     double alpha, beta;

@@ -183,8 +183,8 @@ QcFacts *qc_facts_new(const QcGraph *graph, bool weights, GError **error) {
     return g_steal_pointer(&facts);
 }
 
-/* Declared shapes go stale when a model is edited, so they only fill in a rank or a name that is not known.
- */
+/* Declared shapes go stale when a model is edited, so they only fill in a rank or a name that is not
+ * known. */
 static void record(QcValue *value, QcOperand operand, const GPtrArray *names) {
     value->dtype = operand.dtype;
     if (operand.shape.rank < 0)

@@ -11,8 +11,8 @@ typedef struct {
     int n_input_symbols; /* the first symbols, which are the inputs' and so are never 0 */
 } QcFacts;
 
-/* Contents are worked out for small tensors, which shapes may depend on, and with `weights` for large ones.
- */
+/* Contents are worked out for small tensors, which shapes may depend on, and with `weights` for large
+ * ones. */
 QcFacts *qc_facts_new(const QcGraph *graph, bool weights, GError **error);
 void qc_facts_free(QcFacts *facts);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcFacts, qc_facts_free)

@@ -87,6 +87,13 @@ double qc_format_step_at(const QcFormat *format, double value) {
     return fmax(format->smallest, scales ? ldexp(format->epsilon, ilogb(value)) : 0);
 }
 
+QcDtype qc_dtype_named(const char *name) {
+    for (QcDtype dtype = QC_F32; name && dtype < QC_DTYPE_END; dtype++)
+        if (qc_format(dtype)->bits > 0 && strcmp(qc_format(dtype)->name, name) == 0)
+            return dtype;
+    return QC_UNDEFINED;
+}
+
 size_t qc_dtype_bytes(QcDtype dtype, size_t count) {
     return (count * (size_t)qc_format(dtype)->bits + 7) / 8;
 }

@@ -54,13 +54,14 @@ const QcFormat *qc_format_coarser(const QcFormat *a, const QcFormat *b);
 double qc_format_levels(const QcFormat *integers);
 /* The same integers with one bit left unused, as tools take them to keep sums from saturating. */
 QcFormat qc_format_reduced(const QcFormat *integers);
-/* Whether a tool could have stopped at this level: an end of the whole or the reduced range, or its mirror.
- */
+/* Whether a tool could have stopped at this level: an end of the whole or the reduced range, or its
+ * mirror. */
 bool qc_format_may_end_at(const QcFormat *integers, double level);
 
 double qc_format_step_at(const QcFormat *format, double value); /* from its magnitude to the next */
 
-size_t qc_dtype_size(QcDtype dtype); /* in bytes; 0 for a packed one */
+QcDtype qc_dtype_named(const char *name); /* QC_UNDEFINED if none is, or for NULL */
+size_t qc_dtype_size(QcDtype dtype);      /* in bytes; 0 for a packed one */
 size_t qc_dtype_bytes(QcDtype dtype, size_t count);
 bool qc_dtype_is_packed(QcDtype dtype);
 /* The dtype itself if numpy has it, and else one of numpy's that holds all its values. */

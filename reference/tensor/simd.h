@@ -14,6 +14,6 @@ enum { QC_CHUNK = 512 }; /* elements that a loop holds on its stack at once */
 
 typedef enum { QC_PORTABLE, QC_AVX2, QC_AVX512 } QcVectors;
 
-/* The widest vectors for kernels written with intrinsics. ONEDNN_MAX_CPU_ISA limits them as it does oneDNN.
- */
+/* The widest vectors for kernels written with intrinsics. ONEDNN_MAX_CPU_ISA limits them as it does
+ * oneDNN. */
 QcVectors qc_cpu_vectors(void);

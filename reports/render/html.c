@@ -203,7 +203,7 @@ static void append_layers(const Report *report) {
     qc_html_begin_table(page, "layers",
                         "layer|>nodes|>cumulative dB|>worst shadow dB|at|>worst weights dB|finding");
     for (guint i = 0; i < report->layers->len; i++) {
-        const QcLayer *layer = report->layers->pdata[i];
+        const QcLayerRows *layer = report->layers->pdata[i];
         qc_markup_append(page, "<tr class=\"%s\">", layer->finding ? tone_of(layer->finding) : "");
 
         qc_markup_append(page, "<td class=\"name\"><a href=\"#row-%d\">%s</a></td>",
@@ -232,7 +232,7 @@ static void append_nodes(const Report *report) {
     qc_html_begin_table(report->page, "nodes", titles);
     g_autofree guint *layer_of = g_new0(guint, nodes->len + 1);
     for (guint i = 0; i < report->layers->len; i++) {
-        const GArray *rows = ((const QcLayer *)report->layers->pdata[i])->rows;
+        const GArray *rows = ((const QcLayerRows *)report->layers->pdata[i])->rows;
         for (guint k = 0; k < rows->len; k++)
             layer_of[g_array_index(rows, guint, k)] = i;
     }

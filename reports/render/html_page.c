@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "reports/store/checksum.h"
 #include "reports/store/staging.h"
 #include "reports/store/text.h"
 
@@ -84,12 +85,9 @@ static const char SCRIPT[] =
     "}\n";
 
 static char *script_digest(void) {
-    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
-    guint8 digest[32];
-    gsize length = sizeof digest;
-    g_checksum_update(checksum, (const guchar *)SCRIPT, -1);
-    g_checksum_get_digest(checksum, digest, &length);
-    return g_base64_encode(digest, length);
+    uint64_t digest[QC_DIGEST_WORDS];
+    qc_digest(SCRIPT, sizeof SCRIPT - 1, digest);
+    return g_base64_encode((const guchar *)digest, sizeof digest);
 }
 
 GString *qc_html_begin(const char *title) {

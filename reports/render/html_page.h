@@ -1,5 +1,5 @@
-/* What every page has: its style, its script, and a policy that lets it fetch nothing and run nothing else.
- */
+/* What every page has: its style, its script, and a policy that lets it fetch nothing and run nothing
+ * else. */
 #pragma once
 
 #include "reports/store/result.h"

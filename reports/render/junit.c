@@ -1,6 +1,6 @@
 /* The case called "verdict" is red whenever the exit status is not 0: a failure for errors, and an error for
- * a run that was inconclusive or broken. A node's case fails on its own errors, and is skipped if unchecked.
- */
+ * a run that was inconclusive or broken. A node's case fails on its own errors, and is skipped if
+ * unchecked. */
 #include "reports/render/junit.h"
 
 #include "reports/render/wording.h"

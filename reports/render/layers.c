@@ -17,25 +17,25 @@ static char *numbered_scope(const QcNodeResult *node) {
 }
 
 static void free_layer(void *pointer) {
-    QcLayer *layer = pointer;
+    QcLayerRows *layer = pointer;
     g_free(layer->name);
     g_array_unref(layer->rows);
     g_free(layer);
 }
 
-static QcLayer *layer_named(GPtrArray *layers, GHashTable *by_name, const char *name, bool repeated) {
-    QcLayer *layer = g_hash_table_lookup(by_name, name);
+static QcLayerRows *layer_named(GPtrArray *layers, GHashTable *by_name, const char *name, bool repeated) {
+    QcLayerRows *layer = g_hash_table_lookup(by_name, name);
     if (layer)
         return layer;
-    layer = g_new(QcLayer, 1);
-    *layer =
-        (QcLayer){g_strdup(name), repeated, g_array_new(FALSE, FALSE, sizeof(guint)), NULL, NAN, NAN, NAN};
+    layer = g_new(QcLayerRows, 1);
+    *layer = (QcLayerRows){
+        g_strdup(name), repeated, g_array_new(FALSE, FALSE, sizeof(guint)), NULL, NAN, NAN, NAN};
     g_hash_table_insert(by_name, layer->name, layer);
     g_ptr_array_add(layers, layer);
     return layer;
 }
 
-static void add_row(QcLayer *layer, guint row, const QcNodeResult *node, const QcFinding *finding) {
+static void add_row(QcLayerRows *layer, guint row, const QcNodeResult *node, const QcFinding *finding) {
     double own = qc_error_stats_sqnr_db(&node->shadow), total = qc_error_stats_sqnr_db(&node->cumulative);
     g_array_append_val(layer->rows, row);
     if (!layer->worst || own < layer->shadow_db || isnan(layer->shadow_db)) {
@@ -65,11 +65,11 @@ GPtrArray *qc_result_layers(const QcResult *result) {
     for (guint row = 0; row < count; row++) {
         current = scopes->pdata[row] ? scopes->pdata[row] : current;
         bool inside = current && row <= last;
-        QcLayer *layer = layer_named(layers, by_name,
-                                     inside    ? current
-                                     : current ? "after"
-                                               : "before",
-                                     inside);
+        QcLayerRows *layer = layer_named(layers, by_name,
+                                         inside    ? current
+                                         : current ? "after"
+                                                   : "before",
+                                         inside);
         repeated += inside && layer->rows->len == 0;
         add_row(layer, row, result->nodes->pdata[row], standings[row].finding);
     }
@@ -78,7 +78,7 @@ GPtrArray *qc_result_layers(const QcResult *result) {
     return layers;
 }
 
-const char *qc_layer_worst_name(const QcLayer *layer) {
+const char *qc_layer_worst_name(const QcLayerRows *layer) {
     const char *name = layer->worst->tensor;
     size_t length = strlen(layer->name);
     return g_str_has_prefix(name, layer->name) && (name[length] == '.' || name[length] == '/')

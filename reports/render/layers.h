@@ -13,8 +13,8 @@ typedef struct {
     double cumulative_db;        /* at its last row */
     double shadow_db, weight_db; /* the lowest of its rows */
     const QcFinding *finding;    /* the gravest */
-} QcLayer;
+} QcLayerRows;
 
-/* Of QcLayer. Each row is in one; or there are none, if the model is short or has no such layers. */
+/* Of QcLayerRows. Each row is in one; or there are none, if the model is short or has no such layers. */
 GPtrArray *qc_result_layers(const QcResult *result);
-const char *qc_layer_worst_name(const QcLayer *layer); /* without the layer's own name */
+const char *qc_layer_worst_name(const QcLayerRows *layer); /* without the layer's own name */

@@ -1,5 +1,5 @@
-/* One script draws every plot, so that gnuplot starts once. It prints them in turn, and they are cut apart.
- */
+/* One script draws every plot, so that gnuplot starts once. It prints them in turn, and they are cut
+ * apart. */
 #include "reports/render/plots.h"
 
 #include <math.h>
@@ -157,7 +157,7 @@ static void plot_layers(Script *script, const QcResult *result) {
     double low = INFINITY, high = -INFINITY;
     guint count = 0;
     for (guint i = 0; i < layers->len; i++) {
-        const QcLayer *layer = layers->pdata[i];
+        const QcLayerRows *layer = layers->pdata[i];
         double total = plotted_db(layer->cumulative_db),
                own = layer->shadow_db < SQNR_CEILING_DB ? layer->shadow_db : NAN;
         if (!layer->repeated)

@@ -1,12 +1,12 @@
-/* Renders for a terminal. Colour needs a terminal and no NO_COLOR. Names from a model never act as escapes.
- */
+/* Renders for a terminal. Colour needs a terminal and no NO_COLOR. Names from a model never act as
+ * escapes. */
 #pragma once
 
 #include <stdio.h>
 
 #include "reports/store/result.h"
 
-/* The node table, the outputs, the findings and, last, the verdict. `folder` is where the run is stored. */
+/* The answer, the outputs, the findings, the table and the verdict. `folder` is where the run is stored. */
 void qc_terminal_print_result(FILE *stream, const QcResult *result, const char *folder);
 /* The same, with no row and no warning left out. */
 void qc_terminal_print_everything(FILE *stream, const QcResult *result, const char *folder);

@@ -46,7 +46,10 @@ static void add_joined_parts(const QcGraph *graph, int output, GArray *parts, bo
             g_array_append_vals(parts, &(QcPart){output, value, QC_PART_VALUES}, 1);
 }
 
-QcGauge *qc_gauge_new(const QcGraph *graph) {
+QcGauge *qc_gauge_new(const QcGraph *graph, const char *mask, GError **error) {
+    QcSequences sequences;
+    if (!qc_sequences_find(graph, mask, &sequences, error))
+        return NULL;
 
     GArray *caches = qc_graph_caches(graph);
     g_autofree bool *joins = g_new0(bool, graph->n_nodes + 1);
@@ -65,8 +68,7 @@ QcGauge *qc_gauge_new(const QcGraph *graph) {
         if (whole.kind == QC_PART_VALUES)
             add_joined_parts(graph, i, parts, joins);
     }
-    QcGauge gauge = {graph, (int)parts->len, NULL, g_array_new(FALSE, FALSE, sizeof(int)), caches};
-    qc_sequences_find(graph, NULL, &gauge.sequences, NULL);
+    QcGauge gauge = {graph, (int)parts->len, NULL, g_array_new(FALSE, FALSE, sizeof(int)), caches, sequences};
     gauge.parts = (QcPart *)(void *)g_array_free(parts, FALSE);
     for (int n = 0; n < graph->n_nodes; n++)
         if (joins[n])

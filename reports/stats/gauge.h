@@ -25,7 +25,7 @@ typedef struct {
     QcSequences sequences;
 } QcGauge;
 
-QcGauge *qc_gauge_new(const QcGraph *graph);
+QcGauge *qc_gauge_new(const QcGraph *graph, const char *mask, GError **error); /* as for qc_sequences_find */
 void qc_gauge_free(QcGauge *gauge);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcGauge, qc_gauge_free)
 const char *qc_part_name(const QcGauge *gauge, int part);

@@ -61,12 +61,44 @@ typedef int32_t Integers __attribute__((vector_size(16)));
 typedef int64_t Bits __attribute__((vector_size(32)));
 enum { LANES = sizeof(Doubles) / sizeof(double) };
 
+typedef struct {
+    Doubles signal, noise, reference_sum, error_sum, other_squares, worst;
+} LaneSums;
+
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE void add_lanes(LaneSums *sums, const Doubles *expected, const Doubles *real) {
+    Doubles error = *real - *expected, size = (Doubles)((Bits)error & INT64_MAX);
+    Bits larger = size > sums->worst;
+    sums->signal += *expected * *expected;
+    sums->noise += error * error;
+    sums->reference_sum += *expected;
+    sums->error_sum += error;
+    sums->other_squares += *real * *real;
+    sums->worst = (Doubles)(((Bits)size & larger) | ((Bits)sums->worst & ~larger));
+}
+
+INLINE void add_floats(LaneSums *sums, const float *a, const float *b) {
+    add_lanes(sums, &(Doubles){a[0], a[1], a[2], a[3]}, &(Doubles){b[0], b[1], b[2], b[3]});
+}
+
+INLINE Sums join_lanes(const LaneSums *lanes) {
+    Sums sums = {0};
+    for (int i = 0; i < LANES; i++)
+        sums = (Sums){sums.signal + lanes->signal[i],
+                      sums.noise + lanes->noise[i],
+                      sums.reference_sum + lanes->reference_sum[i],
+                      sums.error_sum + lanes->error_sum[i],
+                      sums.other_squares + lanes->other_squares[i],
+                      MAX(sums.max_abs_error, lanes->worst[i])};
+    return sums;
+}
+
 /* The operands are doubles, or with `as_stored` floats and bytes; inlining makes one loop of each. The lanes
  * are spelled out, as the compiler's own reductions over bytes keep their sums in memory. */
-static inline __attribute__((always_inline)) Sums sum_either(const void *reference, const void *other,
-                                                             bool as_stored, size_t count, double scale,
-                                                             double zero) {
-    Doubles signal = {0}, noise = {0}, reference_sum = {0}, error_sum = {0}, other_squares = {0}, worst = {0};
+INLINE Sums sum_either(const void *reference, const void *other, bool as_stored, size_t count, double scale,
+                       double zero) {
+    LaneSums lanes = {0};
     for (size_t first = 0; first < count; first += LANES) {
         const float *floats = (const float *)reference + first;
         const uint8_t *bytes = (const uint8_t *)other + first;
@@ -84,25 +116,10 @@ static inline __attribute__((always_inline)) Sums sum_either(const void *referen
             memcpy(&expected, (const double *)reference + first, sizeof expected);
             memcpy(&level, (const double *)other + first, sizeof level);
         }
-        Doubles real = (level - zero) * scale, error = real - expected,
-                size = (Doubles)((Bits)error & INT64_MAX);
-        Bits larger = size > worst;
-        signal += expected * expected;
-        noise += error * error;
-        reference_sum += expected;
-        error_sum += error;
-        other_squares += real * real;
-        worst = (Doubles)(((Bits)size & larger) | ((Bits)worst & ~larger));
+        Doubles real = (level - zero) * scale;
+        add_lanes(&lanes, &expected, &real);
     }
-    Sums sums = {0};
-    for (int i = 0; i < LANES; i++)
-        sums = (Sums){sums.signal + signal[i],
-                      sums.noise + noise[i],
-                      sums.reference_sum + reference_sum[i],
-                      sums.error_sum + error_sum[i],
-                      sums.other_squares + other_squares[i],
-                      MAX(sums.max_abs_error, worst[i])};
-    return sums;
+    return join_lanes(&lanes);
 }
 
 QC_VECTORIZED static Sums sum_run(const double *reference, const double *other, size_t count, double scale,
@@ -151,34 +168,6 @@ static SumBytes fastest_sum_bytes(void) {
 }
 
 enum { BLOCK_ROWS = 16 };
-
-typedef struct {
-    Doubles signal, noise, reference_sum, error_sum, other_squares, worst;
-} LaneSums;
-
-static inline __attribute__((always_inline)) void add_floats(LaneSums *sums, const float *a, const float *b) {
-    Doubles expected = {a[0], a[1], a[2], a[3]}, real = {b[0], b[1], b[2], b[3]};
-    Doubles error = real - expected, size = (Doubles)((Bits)error & INT64_MAX);
-    sums->signal += expected * expected;
-    sums->noise += error * error;
-    sums->reference_sum += expected;
-    sums->error_sum += error;
-    sums->other_squares += real * real;
-    Bits larger = size > sums->worst;
-    sums->worst = (Doubles)(((Bits)size & larger) | ((Bits)sums->worst & ~larger));
-}
-
-static inline __attribute__((always_inline)) Sums join_lanes(const LaneSums *lanes) {
-    Sums sums = {0};
-    for (int i = 0; i < LANES; i++)
-        sums = (Sums){sums.signal + lanes->signal[i],
-                      sums.noise + lanes->noise[i],
-                      sums.reference_sum + lanes->reference_sum[i],
-                      sums.error_sum + lanes->error_sum[i],
-                      sums.other_squares + lanes->other_squares[i],
-                      MAX(sums.max_abs_error, lanes->worst[i])};
-    return sums;
-}
 
 QC_VECTORIZED static Sums sum_floats(const float *reference, const float *other, size_t count) {
     LaneSums lanes = {0};

@@ -51,10 +51,7 @@ static bool holds(const json_t *object, const char *key, const char *value) {
 }
 
 static QcDtype dtype(const json_t *object, const char *key) {
-    for (QcDtype candidate = QC_F32; candidate < QC_DTYPE_END; candidate++)
-        if (qc_format(candidate)->bits && holds(object, key, qc_format(candidate)->name))
-            return candidate;
-    return QC_UNDEFINED;
+    return qc_dtype_named(json_string_value(json_object_get(object, key)));
 }
 
 static QcShape shape(const json_t *dims) {
@@ -173,7 +170,7 @@ static void add_output(QcResult *result, const char *tensor, const json_t *row) 
         double db = json_is_number(figure) ? json_number_value(figure) : NAN;
         g_array_append_val(output->position_db, db);
     }
-    output->is_cache = json_is_true(json_object_get(row, "cache"));
+    output->is_cache = flag(row, "cache");
     output->worst_sample = integer_or(row, "worst_sample", QC_NONE);
     output->worst_sample_sqnr_db = real(row, "worst_sample_sqnr_db");
 }
@@ -181,7 +178,7 @@ static void add_output(QcResult *result, const char *tensor, const json_t *row) 
 static void add_input(QcResult *result, const char *tensor, const json_t *row) {
     QcInputResult *input = qc_result_add_input(result, tensor);
     input->range = range_stats(row);
-    input->is_cache = json_is_true(json_object_get(row, "cache"));
+    input->is_cache = flag(row, "cache");
 }
 
 static bool add_rows(QcResult *result, const json_t *root, const char *list, const char *key,

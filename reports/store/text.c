@@ -74,8 +74,8 @@ static GString *numbers_between(const char *from, const char *to, size_t longest
     return g_string_append(numbers, numbers->len ? ".." : "");
 }
 
-/* Cuts so many bytes from the middle of the longest run of letters; NULL if that would leave it unreadable.
- */
+/* Cuts so many bytes from the middle of the longest run of letters; NULL if that would leave it
+ * unreadable. */
 static char *without_middle_of_a_word(const char *name, size_t excess) {
     const char *word = name;
     size_t longest = 0;
@@ -88,11 +88,26 @@ static char *without_middle_of_a_word(const char *name, size_t excess) {
     return longest >= excess + 8 ? g_strdup_printf("%.*s...%s", head, name, name + head + excess) : NULL;
 }
 
+/* In "/blocks/blocks.2/blocks.2.1/conv", the first two scopes say nothing that the third does not. */
+static char *without_idle_scopes(const char *name, int columns) {
+    for (const char *scope = name, *next = NULL; *scope == '/' && (next = strchr(scope + 1, '/'));
+         scope = next) {
+        size_t length = (size_t)(next - scope);
+        if (strcspn(scope, G_CSET_DIGITS) < length &&
+            !(strncmp(scope, next, length) == 0 && next[length] == '.'))
+            break;
+        if (qc_text_columns(next) + 3 <= columns)
+            return g_strconcat("...", next, NULL);
+    }
+    return NULL;
+}
+
 char *qc_text_shorten(const char *text, int columns) {
     g_autofree char *whole = qc_text_printable(text);
     if (qc_text_columns(whole) <= columns)
         return g_steal_pointer(&whole);
-    char *cut = without_middle_of_a_word(whole, qc_text_columns(whole) - columns + 3);
+    char *cut = without_idle_scopes(whole, columns);
+    cut = cut ? cut : without_middle_of_a_word(whole, qc_text_columns(whole) - columns + 3);
     if (cut)
         return cut;
     /* Names of one model tend to differ towards their ends, so the end gets more room. */

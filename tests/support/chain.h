@@ -18,8 +18,8 @@ typedef struct {
 
 void test_write_chain(TestChain chain);
 
-/* A model whose input is large and varies little, and its float16 form, which loses that at its first cast.
- */
+/* A model whose input is large and varies little, and its float16 form, which loses that at its first
+ * cast. */
 #define TEST_OFFSET                                                                                          \
     "offset.onnxtxt --candidate half.onnxtxt --inputs '{seed: 1, samples: 64, range: {x: [999.7, 1000.3]}}'"
 void test_write_offset(void);

@@ -9,8 +9,8 @@ typedef struct {
     char *out, *err;
 } TestRun;
 
-/* The arguments are split as by a shell. It runs in the scratch folder, where `suites` are the shipped ones.
- */
+/* The arguments are split as by a shell. It runs in the scratch folder, where `suites` are the shipped
+ * ones. */
 TestRun *test_qcheck(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void test_run_free(TestRun *run);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TestRun, test_run_free)

@@ -26,11 +26,11 @@ typedef struct {
 void test_case_clear(TestCase *test);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TestCase, test_case_clear)
 TestCase test_case_new(void);
-/* Adds an input of random values, and gives its real value: through a DequantizeLinear, unless it is float.
- */
+/* Adds an input of random values, and gives its real value: through a DequantizeLinear, unless it is
+ * float. */
 int test_case_input(TestCase *test, QcRandom *random, QcShape shape, QcQparams qparams);
-/* Makes `value` the output, and infers. With a dtype it is quantized first, to a range that clips a little.
- */
+/* Makes `value` the output, and infers. With a dtype it is quantized first, to a range that clips a
+ * little. */
 void test_case_finish(TestCase *test, int value, QcDtype dtype);
 QcQparams test_random_qparams(QcRandom *random, QcDtype dtype);
 

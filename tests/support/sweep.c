@@ -139,8 +139,8 @@ static int count_errors_of(const QcResult *result, const QcCause *cause) {
 
 static bool is_healthy(TestHealth *health, const QcSuite *suite, const QcResult *result) {
     int saturated = may_saturate(suite) ? count_errors_of(result, &QC_ACCUMULATOR_SATURATION) : 0;
-    /* Calibration can miss a heavy tail. Such an error is right if the end-to-end run's outputs are ruined.
-     */
+    /* Calibration can miss a heavy tail. Such an error is right if the end-to-end run's outputs are
+     * ruined. */
     int ruined = 0;
     for (const QcCause *const *cause = QC_CAUSES; output_db(result) < RUINED_DB && *cause; cause++)
         ruined +=

@@ -39,6 +39,6 @@ void qc_affine_append(QcGraph *graph, const QcAffine *affine, const QcAffine *so
 
 /* The float in which a parameter, or its scale, was stored; no finer than the working format. */
 const QcFormat *qc_parameter_format(const QcParameter *parameter);
-/* Whether it may be half a step off. Zeros with a scale of 1 may not: tools store a tensor of true zeros so.
- */
+/* Whether it may be half a step off. Zeros with a scale of 1 may not: tools store a tensor of true zeros
+ * so. */
 bool qc_parameter_is_rounded(const QcParameter *parameter);

@@ -175,8 +175,8 @@ static void compare_layers(QcComparison *comparison) {
         note_mismatch(&comparison->weights, c, verdicts[c].difference, verdicts[c].allowed);
         comparison->nearest_noise += comparison->weights.in_channel[c] ? verdicts[c].nearest_noise : 0;
         comparison->mismatch_noise += comparison->weights.in_channel[c] ? verdicts[c].noise : 0;
-        /* A whole step, as tools truncate it too. Its terms, which may cancel, set the rounding of its fold.
-         */
+        /* A whole step, as tools truncate it too. Its terms, which may cancel, set the rounding of its
+         * fold. */
         double allowed = 2 * actual->bias_slack[c] +
                          relative_tolerance(actual->format) *
                              fmax(expected->bias_terms[c], actual->has_norm ? actual->bias_terms[c] : 0) +
@@ -220,8 +220,8 @@ static StretchVerdict judge_stretch(const QcParameter *actual, const QcTensor *e
         double ours = expecteds[i - first], theirs = actuals[i - first], step = steps[i - first];
         if (G_LIKELY(fabs(ours - theirs) < step / 2))
             continue;
-        /* One number that sets its own scale is exact, unless that scale leaves it just past the last level.
-         */
+        /* One number that sets its own scale is exact, unless that scale leaves it just past the last
+         * level. */
         bool any_rule =
             expected->count > 1 || (rounded && qc_format_may_end_at(qc_format(actual->stored->dtype),
                                                                     qc_tensor_get(actual->stored, i)));
@@ -272,8 +272,8 @@ static const QcTensor *source_constant(const QcGraph *source, const QcNode *node
     return constant && constant->count == count && qc_dtype_is_float(constant->dtype) ? constant : NULL;
 }
 
-/* The source's constant for this operand: the one in the same place, unless another one fits and it does not.
- */
+/* The source's constant for this operand: the one in the same place, unless another one fits and it does
+ * not. */
 static const QcTensor *match_constant(QcComparison *comparison, const QcGraph *source, const QcNode *node,
                                       int operand, const QcParameter *actual, double *sqnr_db) {
     const QcNode *twin = qc_counterpart(comparison->form, node, source);

@@ -1,5 +1,5 @@
-/* How far float rounding can move a number. Tools work in float32, and store in a format that may be coarser.
- */
+/* How far float rounding can move a number. Tools work in float32, and store in a format that may be
+ * coarser. */
 #pragma once
 
 #include <math.h>

@@ -137,8 +137,8 @@ static QcObservation *report_mismatch(const QcForm *form) {
                     comparison->expected->core->op);
         return seen;
     }
-    /* Tuning moves every channel a little. A few that stand far out, beside others that are right, slipped.
-     */
+    /* Tuning moves every channel a little. A few that stand far out, beside others that are right,
+     * slipped. */
     bool few = 2 * comparison->biases.channels <= comparison->actual->channels &&
                comparison->biases.difference >
                    sqrt(check->policy[QC_PATTERN_GAIN].value) * 2 * comparison->biases.allowed;

@@ -113,8 +113,8 @@ static bool explain_grids(const QcForm *form) {
         else
             qc_affine_rows(layer, c, 1, row, NULL);
     }
-    /* Codes that were rounded to nearest leave the noise of rounding, or a little more where they are pinned.
-     */
+    /* Codes that were rounded to nearest leave the noise of rounding, or a little more where they are
+     * pinned. */
     if (!(fit.residual < 1.5 * fit.rounding))
         return false;
     QcObservation *seen =

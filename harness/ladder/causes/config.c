@@ -108,8 +108,8 @@ static void check_own_node_quantized(QcCheck *check, QcNodeCheck *node) {
     }
 }
 
-/* Nobody stated rules for another tool's model. A float layer stands out if others of its op are quantized.
- */
+/* Nobody stated rules for another tool's model. A float layer stands out if others of its op are
+ * quantized. */
 static void check_foreign_nodes_quantized(QcCheck *check) {
     g_autoptr(GHashTable) quantized_ops = g_hash_table_new(NULL, NULL);
     for (int pass = 0; pass < 2; pass++) {

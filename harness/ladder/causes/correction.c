@@ -19,8 +19,8 @@ static QcTensor *before_activation(const QcProbe *probe, const QcAffine *layer) 
     return values ? qc_tensor_ref(values->at[layer->output]) : NULL;
 }
 
-/* Each channel of each sample at its mean, as NNCF feeds a layer. With padding, that has another mean output.
- */
+/* Each channel of each sample at its mean, as NNCF feeds a layer. With padding, that has another mean
+ * output. */
 static QcFrame *mean_inputs(const QcProbe *probe, const QcAffine *layer) {
     QcFrame *values = qc_frame_copy(probe->floats);
     int value = qc_graph_find_value(probe->check->pipeline->reference,

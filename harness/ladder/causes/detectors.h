@@ -7,8 +7,8 @@
 void qc_check_rules(QcCheck *check);   /* config.c */
 void qc_check_qparams(QcCheck *check); /* qparams.c */
 bool qc_scale_is_usable(double scale);
-/* Whether it is the 1 of an observer that saw nothing, in a file whose scales are not powers of two anyway.
- */
+/* Whether it is the 1 of an observer that saw nothing, in a file whose scales are not powers of two
+ * anyway. */
 bool qc_scale_is_default(const QcCheck *check, double scale);
 int qc_input_named(QcGraph *graph, const QcValue *wanted);
 

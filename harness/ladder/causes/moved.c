@@ -28,8 +28,8 @@ void qc_describe_mismatch(QcObservation *seen, const QcForm *form, const QcMisma
     qc_figure(seen, "allowed", mismatch->allowed);
 }
 
-/* Each weight at its nearest step, and the source's bias. *rule receives a rounding that gives every weight.
- */
+/* Each weight at its nearest step, and the source's bias. *rule receives a rounding that gives every
+ * weight. */
 static QcGraph *rounded_plainly(const QcForm *form, const char **rule) {
     static const char *const RULES[] = {"toward zero", "down", "up"};
     const QcAffine *actual = form->comparison->actual;

@@ -95,8 +95,8 @@ static bool explain_bypass(const QcForm *form) {
                 break;
             const char *read = form->graph->values[*(int *)uses->pdata[use]]->name;
             *(int *)uses->pdata[use] = qc_input_named(edited, skipped);
-            /* Wired so, a layer may read far larger values, and its weights' rounding then allows anything.
-             */
+            /* Wired so, a layer may read far larger values, and its weights' rounding then allows
+             * anything. */
             bool agrees = qc_output_within_rounding(probe, edited, form->window) &&
                           qc_form_residual(form, edited, form->comparison->format).energy <= form->error;
             if (!agrees && !leaves_only_the_bias(form, rest, edited))

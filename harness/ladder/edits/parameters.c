@@ -218,8 +218,8 @@ static bool fit_channel_factors(QcSpot *spot) {
            fit_channel_shifts(spot);
 }
 
-/* A fold along the wrong axis also lacks the right one's factors, and those are known only with a BatchNorm.
- */
+/* A fold along the wrong axis also lacks the right one's factors, and those are known only with a
+ * BatchNorm. */
 static bool fit_input_factors(QcSpot *spot) {
     QcShape shape = qc_spot_operand(spot, 1)->shape;
     int axis = qc_spot_weight_axis(spot);

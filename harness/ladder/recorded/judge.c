@@ -14,8 +14,8 @@ enum {
 };
 static const double SEARCH_WORK = 4e10;
 
-/* Two healthy runs have independent noise of one size; the ratio of their energies scatters as 1/sqrt(count).
- */
+/* Two healthy runs have independent noise of one size; the ratio of their energies scatters as
+ * 1/sqrt(count). */
 static bool is_clearly_further(const QcRecorded *all, const QcTap *tap) {
     const QcThreshold *policy = all->check->policy;
     const QcErrorStats *recorded = &tap->recorded, *exact = &tap->exact;
@@ -143,8 +143,8 @@ static void report_step(const QcStretch *stretch) {
                     &(QcKernelCase){step, inputs, output, tap->failure.recorded, .recorded = true}, exact);
 }
 
-/* Where there is no clear loss, a known mistake may still reproduce the recording, however little it costs.
- */
+/* Where there is no clear loss, a known mistake may still reproduce the recording, however little it
+ * costs. */
 static void explain(const QcStretch *stretch, bool wrong, double noise) {
     bool finite = isfinite(stretch->apart);
     QcHypothesis quirk =

@@ -63,8 +63,8 @@ QcTensor *qc_hypothesis_output(const QcStretch *stretch, QcSpecimen *sample,
 void qc_hypothesis_measure(const QcStretch *stretch, QcHypothesis *guess);            /* sets `left` */
 QcNodeCheck *qc_hypothesis_node(const QcStretch *stretch, const QcHypothesis *guess); /* the blamed one */
 
-/* Moves the guess's numbers to where they fit the first samples best; false if that costs too much (fit.c).
- */
+/* Moves the guess's numbers to where they fit the first samples best; false if that costs too much
+ * (fit.c). */
 bool qc_fit(const QcStretch *stretch, const QcHypothesis *guess, double *numbers, guint samples);
 
 /* The best edit that leaves no more than rounding, and `noise` (search.c). */

@@ -108,8 +108,8 @@ static bool rounds(const QcGraph *body) {
     return false;
 }
 
-/* A tensor at the end of a stretch that has no float twin cannot be judged, so it must not hide the stretch.
- */
+/* A tensor at the end of a stretch that has no float twin cannot be judged, so it must not hide the
+ * stretch. */
 static void measure_depths(QcRecorded *recorded) {
     g_autofree int *depth = g_new0(int, recorded->graph->n_values + 1);
     const bool *is_data = recorded->is_data = qc_graph_data_values(recorded->graph);

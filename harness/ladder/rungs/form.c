@@ -32,8 +32,8 @@ static bool spelled_alike(const QcGraph *source, const QcComparison *comparison)
 }
 
 /* Another tool may change several parameters so that the changes cancel, or spell the node in a way that
- * leaves its parameters without counterparts. One changed parameter in an unchanged structure has no excuse.
- */
+ * leaves its parameters without counterparts. One changed parameter in an unchanged structure has no
+ * excuse. */
 static bool is_a_sound_rewrite(const QcForm *form) {
     const QcComparison *comparison = form->comparison;
     const QcSegment *segment = form->probe->node->segment;

@@ -115,8 +115,8 @@ static Bound strict_bound(const QcKernelCase *subject, const QcFrame *exact, con
     return bound;
 }
 
-/* What devices may add, in steps, by class of operator. A layer's accumulator is exact, so it gets nothing.
- */
+/* What devices may add, in steps, by class of operator. A layer's accumulator is exact, so it gets
+ * nothing. */
 static double recording_allowance(const QcThreshold *policy, const QcGraph *body) {
     if (qc_graph_has(body, QC_OP_LAYER))
         return 0;

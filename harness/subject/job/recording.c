@@ -125,10 +125,10 @@ static QcTensor *read_from_set(QcRecording *recording, const char *name, int64_t
     return NULL;
 }
 
-static QcTensor *read_part(QcRecording *recording, const char *name, int64_t batch, int64_t first,
-                           int64_t count, int64_t total, GError **error) {
+static QcTensor *read_part(QcRecording *recording, const char *name, QcRecordedPart part, GError **error) {
+    int64_t first = part.first, count = part.count, total = part.total;
     if (recording->sets->len > 0)
-        return read_from_set(recording, name, batch, error);
+        return read_from_set(recording, name, part.batch, error);
     QcShape shape = shape_of(recording, name);
     bool whole = count == total || shape.rank == 0 || shape.dims[0] % total != 0;
     int64_t rows = whole ? 0 : shape.dims[0] / total;
@@ -161,10 +161,9 @@ QcTensor *qc_recording_read(QcRecording *recording, const char *name, QcRecorded
     QcShape computed = wanted.shape;
     for (int axis = 0; order && order->rank == computed.rank && axis < order->rank; axis++)
         wanted.shape.dims[order->axes[axis]] = computed.dims[axis];
-    g_autoptr(QcTensor) part =
-        recording->dump
-            ? qc_dumped_read(qc_dump_find(recording->dump, name), &wanted, error)
-            : read_part(recording, name, wanted.batch, wanted.first, wanted.count, wanted.total, error);
+    g_autoptr(QcTensor) part = recording->dump
+                                   ? qc_dumped_read(qc_dump_find(recording->dump, name), &wanted, error)
+                                   : read_part(recording, name, wanted, error);
     return part && order && order->rank == part->shape.rank ? qc_tensor_transpose(part, order->axes)
                                                             : g_steal_pointer(&part);
 }

@@ -15,6 +15,6 @@ QcWorkload qc_workload_of(const QcGraph *model, const QcBatch *batch);
 double qc_workload_elements(const QcWorkload *workload, const QcGraph *model, const char *tensor);
 
 enum { QC_BRIEF_TOKENS = 24 };
-/* The inputs with only their first real tokens; NULL unless they have more, and the model takes any number.
- */
+/* The inputs with only their first real tokens; NULL unless they have more, and the model takes any
+ * number. */
 QcFrame *qc_first_tokens(const QcGraph *model, const QcFrame *inputs);

@@ -130,8 +130,8 @@ static bool quantize(QcPipeline *pipeline, const QcJob *job, QcStage stage, QcFa
     return true;
 }
 
-/* A wrong stride makes shapes clash far from its node. With the sizes unknown, the ladder can find that node.
- */
+/* A wrong stride makes shapes clash far from its node. With the sizes unknown, the ladder can find that
+ * node. */
 static QcGraph *fold_candidate(QcPipeline *pipeline, const QcGraph *candidate, GError **error) {
     g_autoptr(GError) problem = NULL;
     QcGraph *folded = qc_graph_fold(candidate, &problem);

@@ -20,13 +20,6 @@ json_t *qc_array_send(const QcTensor *tensor, const char *name, const char *path
     return array;
 }
 
-static QcDtype dtype_named(const char *name) {
-    for (QcDtype dtype = QC_F32; dtype <= QC_U64; dtype++)
-        if (qc_format(dtype)->bits > 0 && g_strcmp0(qc_format(dtype)->name, name) == 0)
-            return dtype;
-    return QC_UNDEFINED;
-}
-
 static bool read_shape(const json_t *dims, QcShape *shape, double *count) {
     if (!json_is_array(dims) || json_array_size(dims) > QC_MAX_RANK)
         return false;
@@ -41,13 +34,14 @@ static bool read_shape(const json_t *dims, QcShape *shape, double *count) {
 }
 
 QcTensor *qc_array_receive(const json_t *array, const char *name, const char *path, GError **error) {
-    QcDtype dtype = dtype_named(json_string_value(json_object_get(array, "dtype")));
+    QcDtype dtype = qc_dtype_named(json_string_value(json_object_get(array, "dtype")));
     QcShape shape = {0};
     double count = 0;
     struct stat status;
     g_autofree char *bytes = NULL;
     size_t size = 0;
-    if (dtype == QC_UNDEFINED || !read_shape(json_object_get(array, "shape"), &shape, &count)) {
+    if (dtype == QC_UNDEFINED || qc_dtype_common(dtype) != dtype ||
+        !read_shape(json_object_get(array, "shape"), &shape, &count)) {
         g_set_error(error, QC_RUNTIME_ERROR, QC_RUNTIME_GARBLED, "its answer has no dtype and shape for '%s'",
                     name);
         return NULL;

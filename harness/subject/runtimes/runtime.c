@@ -1,6 +1,5 @@
 #include "harness/subject/runtimes/runtime.h"
 
-#include <ftw.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -8,6 +7,7 @@
 #include "harness/subject/runtimes/arrays.h"
 #include "harness/subject/runtimes/child.h"
 #include "harness/suite.h"
+#include "reports/store/staging.h"
 #include "reports/store/text.h"
 
 enum { PROTOCOL = 1, PATIENCE = 300, LONGEST_MESSAGE = 600 };
@@ -77,18 +77,12 @@ QcRuntime *qc_runtime_new(const char *text, GError **error) {
     return runtime->scratch ? g_steal_pointer(&runtime) : NULL;
 }
 
-static int remove_entry(const char *path, G_GNUC_UNUSED const struct stat *status, G_GNUC_UNUSED int kind,
-                        G_GNUC_UNUSED struct FTW *walk) {
-    (void)remove(path);
-    return 0;
-}
-
 void qc_runtime_free(QcRuntime *runtime) {
     if (!runtime)
         return;
     qc_child_free(runtime->child);
     if (runtime->scratch)
-        nftw(runtime->scratch, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+        qc_remove_tree(runtime->scratch);
     char *strings[] = {runtime->text,   runtime->scratch,    runtime->title,
                        runtime->script, runtime->workaround, runtime->adapter};
     for (size_t i = 0; i < G_N_ELEMENTS(strings); i++)

@@ -4,8 +4,8 @@
 
 #include "reference/graph/graph.h"
 
-/* What the runtime did wrong. Any error of QC_ERROR is instead ours or the user's, as a missing package is.
- */
+/* What the runtime did wrong. Any error of QC_ERROR is instead ours or the user's, as a missing package
+ * is. */
 #define QC_RUNTIME_ERROR (qc_runtime_error_quark())
 GQuark qc_runtime_error_quark(void);
 

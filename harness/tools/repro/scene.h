@@ -1,5 +1,5 @@
-/* The inside of a reproduction: the run rebuilt, a cut through its graphs, and a sample that shows the fault.
- */
+/* The inside of a reproduction: the run rebuilt, a cut through its graphs, and a sample that shows the
+ * fault. */
 #pragma once
 
 #include "harness/pairing.h"

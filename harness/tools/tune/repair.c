@@ -52,8 +52,8 @@ static bool find_culprits(QcRepair *repair) {
         return false;
     repair->rows = qc_result_new("tune");
     repair->check = qc_check_new(job, repair->pipeline, repair->pairing, repair->rows, QC_POLICY);
-    repair->gauge = qc_gauge_new(repair->pipeline->reference);
-    if (!qc_sequences_find(repair->gauge->graph, job->suite->mask, &repair->gauge->sequences, error))
+    repair->gauge = qc_gauge_new(repair->pipeline->reference, job->suite->mask, error);
+    if (!repair->gauge)
         return false;
     repair->bench = qc_bench_new(repair->check, repair->gauge);
     repair->culprits = qc_bench_culprits(&repair->bench);

@@ -18,8 +18,8 @@ static void clear_batch(void *pointer) {
     qc_targets_clear(&batch->targets);
 }
 
-/* Takes no sample from `end` on. Gives the float model's values, and leaves nothing in `batch` on an error.
- */
+/* Takes no sample from `end` on. Gives the float model's values, and leaves nothing in `batch` on an
+ * error. */
 static QcFrame *read_batch(QcRepair *repair, int64_t first, int64_t end, Batch *batch) {
     QcBatch read;
     if (!qc_dataset_read(repair->job->inputs, first, MIN(repair->batch_size, end - first), &read,

@@ -56,8 +56,8 @@ static int quantizer_after(const QcCulprits *culprits, const QcReaders *readers,
 }
 
 /* ONNX Runtime quantizes float weights anew if their layer stands between quantizers, so one of those goes
- * too.
- */
+ *
+ * too. */
 static void find_companion(QcRepair *repair, const QcReaders *readers, const QcNode *layer) {
     const QcCulprits *culprits = repair->culprits;
     int weights = qc_culprit_of(culprits, layer->inputs[1]),

@@ -159,8 +159,8 @@ static bool confirm_by_run(QcTuner *tuner, QcConfirmation *confirmed) {
     return true;
 }
 
-/* By how much an output misses the target, on the unseen samples or in the run; not positive if it meets it.
- */
+/* By how much an output misses the target, on the unseen samples or in the run; not positive if it meets
+ * it. */
 static double shortfall_db(const QcTuner *tuner, const QcConfirmation *confirmed, int output) {
     const QcResult *result = confirmed->result;
     double lack = qc_output_target_db(tuner, output, qc_score_db(confirmed->before, output)) -

@@ -17,8 +17,8 @@ typedef struct {
     int64_t first, count;
 } Span;
 
-/* Each row of the tile is (level - zero) * scale, with those two by column. Levels are counted from `lowest`.
- */
+/* Each row of the tile is (level - zero) * scale, with those two by column. Levels are counted from
+ * `lowest`. */
 QC_VECTORIZED static void widen_bytes(const uint8_t *bytes, int lowest, const float *scales,
                                       const float *zeros, int64_t count, float *restrict row) {
     for (int64_t i = 0; i < count; i++)

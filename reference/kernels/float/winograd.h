@@ -13,6 +13,6 @@ bool qc_winograd_suits(const QcProduct *product);
 QcWinograd *qc_winograd_new(const QcTensor *weight);
 void qc_winograd_free(QcWinograd *winograd);
 
-/* The hook is called on each finished plane. An infinite input may give NaN where the direct sum would not.
- */
+/* The hook is called on each finished plane. An infinite input may give NaN where the direct sum would
+ * not. */
 void qc_winograd_run(const QcWinograd *winograd, const QcTensor *input, QcTensor *output, QcSpanHook hook);

@@ -125,8 +125,8 @@ static void a_poor_bias_correction_is_a_warning_beside_a_good_one(G_GNUC_UNUSED 
     expect_findings("bias-mismatch@y", "", CORRECTED, "0.3, -0.2", "0.101, 0.404"); /* one factor fits both */
 }
 
-/* Every weight but the last is rounded up by 0.004, and the inputs' mean is 3: a correction is about -0.012.
- */
+/* Every weight but the last is rounded up by 0.004, and the inputs' mean is 3: a correction is about
+ * -0.012. */
 static void a_slip_stands_out_among_corrected_biases(G_GNUC_UNUSED void **state) {
 #define EIGHT "m (float[N,1] x) => (float[] y) <float tenth = {0.1}, float three = {3}, "
 #define NEAR_THREE "{ n = Mul(x, tenth) a = Add(n, three) "

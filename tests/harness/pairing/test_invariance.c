@@ -1,5 +1,5 @@
-/* The twins stay the same whatever the order of the samples and of either graph's nodes, and without names.
- */
+/* The twins stay the same whatever the order of the samples and of either graph's nodes, and without
+ * names. */
 #include "harness/run.h"
 #include "reference/tensor/random.h"
 #include "tests/support/twins.h"

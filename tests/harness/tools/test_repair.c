@@ -1,5 +1,5 @@
-/* qcheck tune with a candidate. The file that it writes is run on the plain kernels, with samples of its own.
- */
+/* qcheck tune with a candidate. The file that it writes is run on the plain kernels, with samples of its
+ * own. */
 #include <math.h>
 
 #include "reference/onnx.h"

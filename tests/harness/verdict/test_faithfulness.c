@@ -1,5 +1,5 @@
-/* Which differences between two files are bugs, which are a tool's own business, and how a user accepts one.
- */
+/* Which differences between two files are bugs, which are a tool's own business, and how a user accepts
+ * one. */
 #include <math.h>
 
 #include "harness/run.h"

@@ -1,5 +1,5 @@
-/* The saturation model against a literal pairwise loop, and against oneDNN itself where this CPU saturates.
- */
+/* The saturation model against a literal pairwise loop, and against oneDNN itself where this CPU
+ * saturates. */
 #include <math.h>
 
 #include "quantized/kernels.h"

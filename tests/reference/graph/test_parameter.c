@@ -31,8 +31,8 @@ static void rows_follow_the_output_channels(G_GNUC_UNUSED void **state) {
     }
 }
 
-/* Blocks of 4 along each axis in turn. None divides its axis, and the last is longer than one read of scales.
- */
+/* Blocks of 4 along each axis in turn. None divides its axis, and the last is longer than one read of
+ * scales. */
 static void blocks_have_their_own_scales(G_GNUC_UNUSED void **state) {
     enum { BLOCK = 4, FIRST = 3 };
     QcShape shape = QC_SHAPE(5, 6, 301);

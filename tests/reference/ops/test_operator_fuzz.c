@@ -1,6 +1,6 @@
 /* Random operands and attributes, mostly nonsense, through every operator. A call must either explain itself
- * or agree with what inference said beforehand. Under the sanitizers this also shows that none reads astray.
- */
+ * or agree with what inference said beforehand. Under the sanitizers this also shows that none reads
+ * astray. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
-/* What ONNX's own cases leave out: exact integers, NaN, bad scales, mixed widths, large tensors and errors.
- */
+/* What ONNX's own cases leave out: exact integers, NaN, bad scales, mixed widths, large tensors and
+ * errors. */
 #include <float.h>
 #include <math.h>
 #include <stdio.h>

@@ -90,7 +90,9 @@ static void a_thousand_nodes_fit_on_a_screen(G_GNUC_UNUSED void **state) {
 
 static void a_shortened_name_keeps_its_numbers(G_GNUC_UNUSED void **state) {
     g_autofree char *word = qc_text_shorten("/layer1/layer1.0/bn2/BatchNormalization_output_0", 44);
-    assert_string_equal(word, "/layer1/layer1.0/bn2/BatchNorm...on_output_0");
+    assert_string_equal(word, ".../layer1.0/bn2/BatchNormalization_output_0");
+    g_autofree char *middle = qc_text_shorten("/stage1/block2.0/bn2/BatchNormalization_output_0", 44);
+    assert_string_equal(middle, "/stage1/block2.0/bn2/BatchNorm...on_output_0");
     g_autofree char *path =
         qc_text_shorten("/model/decoder/stack/layers.17/self/attn/out/proj/Add_output_0", 44);
     assert_contains(path, "17");
