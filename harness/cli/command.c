@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "harness/night/suite_list.h"
+#include "harness/suite/rules_text.h"
 #include "reports/store/text.h"
 
 enum { MAX_THREADS = 1024 };
@@ -88,8 +89,13 @@ static void join_allowed(QcSuiteFlags *flags) {
     for (int i = 0; flags->allowed && i < QC_SUITE_FLAG_COUNT; i++) {
         if (!g_str_equal(SUITE_FLAGS[i].key, "allow"))
             continue;
-        g_autofree char *joined = g_strjoinv("', '", flags->allowed);
-        flags->values[i] = flags->allowed[1] ? g_strconcat("['", joined, "']", NULL) : g_strdup(joined);
+        g_autoptr(GString) list = g_string_new(NULL);
+        for (GStrv entry = flags->allowed; *entry; entry++) {
+            g_autofree char *quoted = qc_yaml_quote(*entry);
+            g_string_append_printf(list, "%s%s", list->len ? ", " : "[", quoted);
+        }
+        flags->values[i] =
+            flags->allowed[1] ? g_strconcat(list->str, "]", NULL) : g_strdup(flags->allowed[0]);
     }
 }
 

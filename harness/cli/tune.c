@@ -35,7 +35,7 @@ static bool parse_bounds(GStrv words, GArray *bounds, GError **error) {
 
 static int tune_main(const QcCommand *command, char **argv, GError **error) {
     g_auto(QcSuiteFlags) flags = {"inputs calibration labels classes preprocess weights qconfig backend "
-                                  "candidate recorded inject leaf allow"};
+                                  "candidate recorded inject leaf mask batch allow"};
     g_auto(GStrv) sqnr = NULL;
     g_autofree char *gain = NULL, *drop = NULL, *int8 = NULL, *out = NULL;
     const GOptionEntry entries[] = {

@@ -83,17 +83,6 @@ static bool list_file(QcArchive *archive, GError **error) {
                    "its content is not .npy, .npz, .safetensors or HDF5; save the arrays with numpy.savez");
 }
 
-QcArchive *qc_archive_new(const char *path) {
-    QcArchive *archive = g_new0(QcArchive, 1);
-    archive->path = g_strdup(path);
-    archive->arrays = g_ptr_array_new_with_free_func(free_array);
-    archive->indices = g_hash_table_new(g_str_hash, g_str_equal);
-    archive->skipped = g_ptr_array_new_with_free_func(g_free);
-    archive->skip_reasons = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    archive->read = qc_array_read_bytes;
-    return archive;
-}
-
 bool qc_archive_is_known(const char *path) {
     g_autoptr(QcArchive) archive = qc_archive_open(path, NULL);
     return archive != NULL;
@@ -189,7 +178,8 @@ static bool load_window(QcStream *stream, QcArray *array, int64_t first, int64_t
     return true;
 }
 
-bool qc_array_read_bytes(QcArchive *archive, QcArray *array, int64_t first, QcTensor *rows, GError **error) {
+/* The `read` of the formats whose arrays are runs of bytes. */
+static bool read_bytes(QcArchive *archive, QcArray *array, int64_t first, QcTensor *rows, GError **error) {
     g_autoptr(QcStream) own = array->file ? qc_stream_of_file(array->file, error) : NULL;
     QcStream *stream = array->file ? own : array->stream ? array->stream : archive->stream;
     if (!stream)
@@ -212,6 +202,17 @@ bool qc_array_read_bytes(QcArchive *archive, QcArray *array, int64_t first, QcTe
     if (end == array->info.shape.dims[0])
         g_clear_pointer(&array->window, qc_tensor_unref);
     return true;
+}
+
+QcArchive *qc_archive_new(const char *path) {
+    QcArchive *archive = g_new0(QcArchive, 1);
+    archive->path = g_strdup(path);
+    archive->arrays = g_ptr_array_new_with_free_func(free_array);
+    archive->indices = g_hash_table_new(g_str_hash, g_str_equal);
+    archive->skipped = g_ptr_array_new_with_free_func(g_free);
+    archive->skip_reasons = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    archive->read = read_bytes;
+    return archive;
 }
 
 static QcTensor *read_part(QcArchive *archive, int index, int64_t first, QcShape shape, GError **error) {

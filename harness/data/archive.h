@@ -38,8 +38,6 @@ void qc_archive_skip(QcArchive *archive, const char *name, const char *why);
 uint64_t qc_array_stored_bytes(const QcArray *array);
 /* Turns bytes as stored, which lie at the start of the tensor, into its elements. */
 void qc_array_decode(const QcArray *array, QcTensor *rows);
-/* The `read` of the formats whose arrays are runs of bytes. */
-bool qc_array_read_bytes(QcArchive *archive, QcArray *array, int64_t first, QcTensor *rows, GError **error);
 
 /* These list the arrays of archive->path. Their errors leave the path out. */
 bool qc_npy_open(QcArchive *archive, GError **error);

@@ -1,11 +1,6 @@
 /* The `qconfig` key: a preset, null, a spelled-out qconfig, or rules. */
 #include "harness/suite/keys.h"
 
-static const char *const RULE_KEYS[] = {[QC_RULE_GLOBAL] = "global",
-                                        [QC_RULE_OP_TYPE] = "op_type",
-                                        [QC_RULE_NAME] = "name",
-                                        [QC_RULE_FLOAT_FROM] = "float_from"};
-
 static bool read_observer(const QcSetting *setting, QcScheme *scheme, GError **error) {
     const QcSetting *percentile = qc_setting_get(setting, "percentile");
     const QcSetting *averaging = qc_setting_get(setting, "averaging_constant");
@@ -77,7 +72,7 @@ static bool add_rule(GPtrArray *rules, QcRuleKind kind, const char *pattern, con
 }
 
 static bool add_rules_by_key(GPtrArray *rules, QcRuleKind kind, const QcSetting *parent, GError **error) {
-    const QcSetting *map = qc_setting_get(parent, RULE_KEYS[kind]);
+    const QcSetting *map = qc_setting_get(parent, QC_RULE_KEYS[kind]);
     if (!qc_setting_map(map, NULL, error))
         return false;
     for (int i = 0; i < qc_setting_count(map); i++)
@@ -135,7 +130,7 @@ json_t *qc_rules_json(const GPtrArray *rules) {
     json_t *json = json_pack("{sn}", "global");
     for (guint i = 0; i < rules->len; i++) {
         const QcRule *rule = rules->pdata[i];
-        const char *key = RULE_KEYS[rule->kind];
+        const char *key = QC_RULE_KEYS[rule->kind];
         if (!json_object_get(json, key))
             json_object_set_new(json, key, rule->kind == QC_RULE_FLOAT_FROM ? json_array() : json_object());
         json_t *group = json_object_get(json, key);

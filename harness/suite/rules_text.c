@@ -35,13 +35,13 @@ static void append_qconfig(GString *text, const QcQconfig *qconfig, GPtrArray *s
 
 static void append_kind(GString *text, const GPtrArray *rules, QcRuleKind kind, const char *indent,
                         GPtrArray *spelled) {
-    static const char *const KEYS[] = {"global", "op_type", "name", "float_from"};
+
     g_autoptr(GHashTable) last = g_hash_table_new(g_str_hash, g_str_equal); /* a key may stand only once */
     for (guint i = 0; i < rules->len; i++)
         if (((const QcRule *)rules->pdata[i])->kind == kind)
             g_hash_table_insert(last, ((const QcRule *)rules->pdata[i])->pattern, rules->pdata[i]);
     if (g_hash_table_size(last) > 0)
-        g_string_append_printf(text, "%s%s:\n", indent, KEYS[kind]);
+        g_string_append_printf(text, "%s%s:\n", indent, QC_RULE_KEYS[kind]);
     for (guint i = 0; i < rules->len; i++) {
         const QcRule *rule = rules->pdata[i];
         if (rule->kind != kind || g_hash_table_lookup(last, rule->pattern) != rule)

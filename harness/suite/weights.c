@@ -82,8 +82,12 @@ static QcFrame *weights_of_file(const QcGraph *graph, const char *path, GError *
     return g_steal_pointer(&weights);
 }
 
+static bool is_given(const QcWeightsSpec *spec) {
+    return spec->seeded || spec->path || spec->url;
+}
+
 bool qc_weights_bind(QcGraph *graph, const QcWeightsSpec *spec, GError **error) {
-    if (!spec->seeded && !spec->path && !spec->url)
+    if (!is_given(spec))
         return true;
     g_autofree char *path = spec->url ? qc_download(spec->url, spec->sha256, error) : g_strdup(spec->path);
     g_autoptr(QcFrame) weights = spec->seeded ? qc_weights_seeded(graph, spec->seed, error)
@@ -106,7 +110,7 @@ bool qc_weights_bind(QcGraph *graph, const QcWeightsSpec *spec, GError **error) 
 }
 
 bool qc_suite_gives_weights(const QcSuite *suite) {
-    return suite->weights.seeded || suite->weights.path || suite->weights.url;
+    return is_given(&suite->weights);
 }
 
 QcConditions qc_suite_conditions(const QcSuite *suite) {

@@ -12,7 +12,6 @@ enum {
     GROSS = 8,
     SAMPLED = 4096,
 };
-static const double MASK_MAGNITUDE = 1e30;
 
 /* Of one output. Energies are sums of squared distances from the centre. */
 typedef struct {
@@ -59,7 +58,7 @@ const QcFrame *qc_envelope_exact(const QcEnvelope *envelope) {
 }
 
 static bool counts(const Spread *spread, size_t index) {
-    return fabs(spread->centre[index]) < MASK_MAGNITUDE;
+    return fabs(spread->centre[index]) < QC_MASK_MAGNITUDE;
 }
 
 /* Takes in a right run, and gives its energy. */
@@ -159,7 +158,7 @@ static void widen(QcEnvelope *envelope) {
 
 static double allowed_at(const Spread *spread, size_t index) {
     if (!counts(spread, index)) /* converters swap one mask for another */
-        return fabs(spread->centre[index]) - MASK_MAGNITUDE;
+        return fabs(spread->centre[index]) - QC_MASK_MAGNITUDE;
     return QC_POLICY[QC_RUNTIME_REACH].value *
            fmax(fmax(spread->reach[index], spread->typical), spread->grain);
 }

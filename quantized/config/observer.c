@@ -9,7 +9,6 @@
 #include "reference/tensor/simd.h"
 
 enum { CHUNK = 8192, TILE = 32 };
-#define MASK_MAGNITUDE 1e30F
 #define EMPTY_RANGE ((QcRange){INFINITY, -INFINITY})
 
 struct QcObserver {
@@ -102,7 +101,7 @@ static void see_values(QcObserver *observer, const float *values, size_t count) 
         low = MIN(low, part.low);
         high = MAX(high, part.high);
     }
-    observer->saw_mask |= mask || low < -MASK_MAGNITUDE || high > MASK_MAGNITUDE;
+    observer->saw_mask |= mask || low < -QC_MASK_MAGNITUDE || high > QC_MASK_MAGNITUDE;
     QcRange range = {low, high}, old = observer->range;
     if (is_empty(range))
         return;

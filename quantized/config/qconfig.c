@@ -4,6 +4,7 @@
 
 const char *const QC_OBSERVER_NAMES[QC_OBSERVER_COUNT + 1] = {"minmax", "moving_average", "histogram",
                                                               "percentile"};
+const char *const QC_RULE_KEYS[] = {"global", "op_type", "name", "float_from"};
 const char *const QC_PRESET_NAMES[] = {"default", "fbgemm", "x86", "onednn", "qnnpack", NULL};
 
 QcQconfig qc_qconfig_defaults(void) {

@@ -41,6 +41,8 @@ char *qc_qconfig_text(const QcQconfig *qconfig); /* one line of YAML that a suit
 
 typedef enum { QC_RULE_GLOBAL, QC_RULE_OP_TYPE, QC_RULE_NAME, QC_RULE_FLOAT_FROM } QcRuleKind;
 
+extern const char *const QC_RULE_KEYS[]; /* by kind, as a suite spells them */
+
 typedef struct {
     QcRuleKind kind;
     char *pattern;      /* an op type, a glob or a tensor name; NULL for the global rule */

@@ -205,15 +205,8 @@ static bool choose_order(Layout *layout, int stretch) {
     return best.rank > 0;
 }
 
-static int root_of(int *parents, int value) {
-    while (parents[value] != value)
-        value = parents[value] = parents[parents[value]];
-    return value;
-}
-
 static void join(int *parents, int *first, int value) {
-    int a = root_of(parents, *first == QC_NONE ? value : *first), b = root_of(parents, value);
-    parents[MAX(a, b)] = *first = MIN(a, b);
+    *first = qc_sets_join(parents, *first == QC_NONE ? value : *first, value);
 }
 
 static void find_stretches(Layout *layout) {
@@ -232,7 +225,7 @@ static void find_stretches(Layout *layout) {
                 join(parents, &first, node->outputs[i]);
     }
     for (int value = file->graph->n_values - 1; value >= 0; value--) {
-        int root = parents[value] = root_of(parents, value);
+        int root = parents[value] = qc_set_of(parents, value);
         if (root != value) {
             layout->next[value] = layout->next[root];
             layout->next[root] = value;

@@ -10,7 +10,8 @@
 
 #define QC_MAX_RANK 8
 #define QC_MAX_TENSOR_BYTES ((size_t)4 << 30)
-#define QC_UNKNOWN (-1) /* a rank or a dimension that only a run can tell */
+#define QC_MASK_MAGNITUDE 1e30 /* a larger float is a mask or a fill, and no measured value */
+#define QC_UNKNOWN (-1)        /* a rank or a dimension that only a run can tell */
 
 typedef struct {
     int rank;

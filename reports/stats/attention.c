@@ -6,7 +6,7 @@
 #include "reference/tensor/simd.h"
 
 /* Half the smallest penalty in use, and far past where a weight is 0 in any float. */
-static const double HIDING_GAP = 5000, MASK_MAGNITUDE = 1e30;
+static const double HIDING_GAP = 5000;
 
 bool qc_weighs_keys(const QcGraph *graph, const QcNode *node) {
     return qc_node_has(node, QC_OP_SOFTMAX) && graph->values[node->outputs[0]]->shape.rank > 2;
@@ -106,7 +106,7 @@ QC_VECTORIZED static double hiding_limit(const double *row, size_t keys) {
         double score = row[key] < INFINITY ? row[key] : -INFINITY;
         highest = score > highest ? score : highest;
     }
-    return fmax(highest - HIDING_GAP, -MASK_MAGNITUDE);
+    return fmax(highest - HIDING_GAP, -QC_MASK_MAGNITUDE);
 }
 
 QcTensor *qc_scores_with_keys_hidden(const QcTensor *scores) {
@@ -123,7 +123,7 @@ QcTensor *qc_scores_with_keys_hidden(const QcTensor *scores) {
 
 GArray *qc_spans_of_seen_keys(const QcTensor *ours, const QcTensor *theirs, const QcRangeStats *range,
                               const GArray *spans) {
-    if (range->infinities == 0 && range->max - range->min < HIDING_GAP && range->min > -MASK_MAGNITUDE)
+    if (range->infinities == 0 && range->max - range->min < HIDING_GAP && range->min > -QC_MASK_MAGNITUDE)
         return NULL;
     GArray *seen = g_array_new(FALSE, FALSE, sizeof(QcSpan));
     size_t keys = (size_t)qc_dim_from_end(ours->shape, 1);

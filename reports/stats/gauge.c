@@ -142,7 +142,7 @@ QC_VECTORIZED static void add_elements(QcPartSums *sums, const double *expected,
     double count = 0, signal = 0, sum = 0, noise = 0, actual_sum = 0, actual_squares = 0;
 #pragma omp simd reduction(+ : count, signal, sum, noise, actual_sum, actual_squares)
     for (size_t i = 0; i < length; i++) {
-        bool counts = fabs(expected[i]) < 1e30;
+        bool counts = fabs(expected[i]) < QC_MASK_MAGNITUDE;
         double ours = counts ? expected[i] : 0, theirs = counts ? actual[i] : 0;
         count += counts ? 1.0 : 0.0;
         signal += ours * ours;

@@ -231,7 +231,7 @@ static StretchVerdict judge_stretch(const QcParameter *actual, const QcTensor *e
         /* A mask constant that does not fit float16 is replaced by some large number, and tools swap the
          * lowest float for -10000 and back. */
         bool stands_for_mask = (fabs(ours) > format->max && ours * theirs > 0 && fabs(theirs) >= 1e4) ||
-                               (fmin(ours, theirs) < -1e30 && fmax(ours, theirs) <= -1e4);
+                               (fmin(ours, theirs) < -QC_MASK_MAGNITUDE && fmax(ours, theirs) <= -1e4);
         double difference = ours == theirs || stands_for_mask || constant_is_pinned(actual, i, ours, theirs)
                                 ? 0
                                 : fabs(ours - theirs);

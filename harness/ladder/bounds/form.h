@@ -35,9 +35,9 @@ typedef struct {
     QcAffine *expected, *actual; /* NULL unless both graphs have one layer, of one size */
     QcMismatch weights, biases;
     double weight_signal, weight_noise;
-    double nearest_noise; /* that the nearest steps would have, in the channels that differ; and the form's
-                             there */
-    double mismatch_noise;
+    /* In the channels that differ: the noise of rounding to the nearest steps, and the noise that they have.
+     */
+    double nearest_noise, mismatch_noise;
     bool beyond_a_step;   /* some weight is not at one of its two nearest steps */
     double flattest_db;   /* what the worst channel keeps of its weights */
     double clipped_share; /* of weights that lie beyond the integers' ends, and were pinned there */

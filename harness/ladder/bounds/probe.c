@@ -6,7 +6,6 @@
 #include "reference/kernels/base/eval.h"
 #include "reference/tensor/simd.h"
 
-static const double MASK_MAGNITUDE = 1e30;
 /* Equal arithmetic on constants that were each rounded once, through a chain of a few operators. */
 static const double ROUNDINGS_ALLOWED = 32;
 /* Made-up inputs go far out, where an exponential or a difference magnifies that rounding. */
@@ -115,7 +114,7 @@ QcResidual qc_residual(const QcProbe *probe, const QcTensor *actual, QcWindow wi
         double ours = clamp(expected[i], window.low, window.high),
                theirs = clamp(values[i], window.low, window.high);
         /* Masks are alike whatever their size: converters swap -inf for the lowest float. */
-        if (fabs(ours) > MASK_MAGNITUDE && fabs(theirs) > MASK_MAGNITUDE && (ours < 0) == (theirs < 0))
+        if (fabs(ours) > QC_MASK_MAGNITUDE && fabs(theirs) > QC_MASK_MAGNITUDE && (ours < 0) == (theirs < 0))
             continue;
         double error = gap(ours, theirs), allowed = absolute + (isfinite(ours) ? relative * fabs(ours) : 0);
         residual.energy += error * error;
@@ -133,7 +132,7 @@ QC_VECTORIZED static double sum_of_squares(const double *a, const double *b, dou
 #pragma omp simd reduction(+ : sum)
     for (size_t i = 0; i < count; i++) {
         double difference = a[i] - b_weight * b[i];
-        sum += fabs(difference) < MASK_MAGNITUDE ? difference * difference : 0;
+        sum += fabs(difference) < QC_MASK_MAGNITUDE ? difference * difference : 0;
     }
     return sum;
 }
@@ -152,7 +151,7 @@ QC_VECTORIZED static double sum_of_magnitudes(const double *values, size_t count
     double sum = 0;
 #pragma omp simd reduction(+ : sum)
     for (size_t i = 0; i < count; i++)
-        sum += fabs(values[i]) < MASK_MAGNITUDE ? fabs(values[i]) : 0;
+        sum += fabs(values[i]) < QC_MASK_MAGNITUDE ? fabs(values[i]) : 0;
     return sum;
 }
 

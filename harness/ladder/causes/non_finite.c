@@ -62,7 +62,7 @@ static bool is_spoilt(const QcCheck *check, const QcNodeCheck *node) {
         qc_rung_is_broken(node, QC_RUNG_QUANTIZATION))
         return false;
     /* A mask's lowest float becomes -inf in float16, and means the same. */
-    return !(row->range.min < -1e30 && row->range.infinities == 0);
+    return !(row->range.min < -QC_MASK_MAGNITUDE && row->range.infinities == 0);
 }
 
 static double noise_share(const QcErrorStats *stats) {

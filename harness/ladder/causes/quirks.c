@@ -41,10 +41,11 @@ const QcCause QC_ROUNDING_MODE = {
     "rounding-mode",
     "kernel",
     QC_MISTAKE,
-    "the kernel truncates instead of rounding to the nearest step",
+    "a kernel or a tool truncates instead of rounding to the nearest step",
     "Truncation has four times the error energy of rounding, and its bias adds up from layer to layer. How "
     "exact ties are broken is not reported.",
-    "round to nearest when requantizing: add half before shifting, or use lrintf rather than a cast",
+    "round to nearest, in weights and when requantizing: add half before shifting, or use lrintf rather than "
+    "a cast",
 };
 
 const QcStory QC_SATURATED = {&QC_ACCUMULATOR_SATURATION, "the kernel's 16-bit sums of products saturated"};

@@ -31,7 +31,7 @@ QC_VECTORIZED static void add_rounding(const double *values, size_t count, QcQua
 #pragma omp simd reduction(+ : signal, noise)
     for (size_t i = 0; i < count; i++) {
         /* Beside a mask's constants, it is the other values that carry the signal. */
-        double value = fabs(values[i]) < 1e30 ? values[i] : 0;
+        double value = fabs(values[i]) < QC_MASK_MAGNITUDE ? values[i] : 0;
         double inside = value < low    ? low
                         : value > high ? high
                                        : value,

@@ -10,7 +10,7 @@ const QcCause QC_VACUOUS_CHECK = {
     "these weights or data could not reveal a fault here",
     "A freshly made BatchNorm has beta = mean = 0, so its folded bias is zero, and a fold that loses the "
     "bias passes. Likewise a node whose output is zero for every sample agrees with any node that gives "
-    "zero.",
+    "zero, and a mask that hides nothing cannot show that it is ignored.",
     "use trained weights, or seeded ones (weights: {seed: 1}), whose statistics are far from the defaults",
 };
 

@@ -98,7 +98,7 @@ QcFrame *qc_check_own_run(const QcCheck *check, const QcFrame *floats, GError **
 /* Adds an observation at a node, which may be NULL, and lends it. */
 QcObservation *qc_report(const QcCheck *check, QcNodeCheck *node, const QcCause *cause, const char *format,
                          ...) G_GNUC_PRINTF(4, 5);
-const QcObservation *qc_reported(const QcNodeCheck *node, const QcCause *cause); /* all three accept NULL */
+const QcObservation *qc_reported(const QcNodeCheck *node, const QcCause *cause); /* NULL for a NULL node */
 bool *qc_check_downstream_of_mistakes(const QcCheck *check); /* by node, those that have one too */
 void qc_rung_ends(QcNodeCheck *node, QcRung rung, QcRungEnd end);
 bool qc_rung_is_broken(const QcNodeCheck *node, QcRung rung);

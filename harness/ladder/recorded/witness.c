@@ -12,7 +12,7 @@ enum {
 static const double COSTLY_WORK = 3e7;
 
 double qc_gap(double ours, double theirs) {
-    bool masks = fabs(ours) > 1e30 && copysign(1, ours) * theirs >= qc_format(QC_F16)->max;
+    bool masks = fabs(ours) > QC_MASK_MAGNITUDE && copysign(1, ours) * theirs >= qc_format(QC_F16)->max;
     double difference = ours == theirs || masks || (isnan(ours) && isnan(theirs)) ? 0 : ours - theirs;
     return isnan(difference) ? INFINITY : difference * difference;
 }

@@ -21,12 +21,8 @@ static bool spelled_alike(const QcGraph *source, const QcComparison *comparison)
                      *theirs = next_operator(comparison->form, comparison->actual, &b);
         if (!ours || !theirs)
             return !ours && !theirs;
-        bool alike = ours->op == theirs->op && ours->n_attributes == theirs->n_attributes &&
-                     (ours->n_inputs == theirs->n_inputs || qc_node_has(ours, QC_OP_LAYER));
-        for (int i = 0; alike && i < ours->n_attributes; i++)
-            alike =
-                qc_attribute_equal(&ours->attributes[i], qc_node_attribute(theirs, ours->attributes[i].name));
-        if (!alike)
+        if (!qc_nodes_are_set_alike(ours, theirs) ||
+            (ours->n_inputs != theirs->n_inputs && !qc_node_has(ours, QC_OP_LAYER)))
             return false;
     }
 }

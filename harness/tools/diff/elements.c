@@ -6,7 +6,7 @@
 
 /* Attention masks hold -10,000 or less, and a fill for a minimum is near the largest float. In the RMS they
  * would excuse any error in the other elements. */
-static const double MASKED = -9000, FILLED = 1e30;
+static const double MASKED = -9000;
 
 static double rms_of(const QcTensor *tensor) {
     double values[QC_CHUNK], squares = 0, count = 0;
@@ -14,7 +14,7 @@ static double rms_of(const QcTensor *tensor) {
         size_t length = MIN((size_t)QC_CHUNK, tensor->count - first);
         qc_tensor_read(tensor, first, length, values);
         for (size_t i = 0; i < length; i++) {
-            bool counted = values[i] > MASKED && values[i] < FILLED;
+            bool counted = values[i] > MASKED && values[i] < QC_MASK_MAGNITUDE;
             squares += counted ? values[i] * values[i] : 0;
             count += counted;
         }

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "harness/run/outputs.h"
 #include "harness/verdict/causes.h"
 #include "reports/render/terminal.h"
 #include "reports/render/wording.h"
@@ -13,6 +14,36 @@ static const char *const REPAIR_FILES[] = {"quantized.onnx", "nodes_to_exclude.j
 /* They share a label, so that either replaces the other. */
 const QcFileSet QC_TUNING_FILES = {"tune", FILES, .by_checksum = true},
                 QC_REPAIR_FILES = {"tune", REPAIR_FILES, .by_checksum = true};
+
+int qc_find_classifier(const QcJob *job, const QcFrame *outputs, int64_t rows) {
+    for (int i = 0; job->labels && i < outputs->count; i++) {
+        const QcTensor *output = outputs->at[i];
+        g_autoptr(QcTensor) sample = output && output->shape.rank > 0 && output->shape.dims[0] == rows
+                                         ? qc_tensor_rows(output, 0, 1)
+                                         : NULL;
+        if (sample && qc_holds_class_scores(sample))
+            return i;
+    }
+    return QC_NONE;
+}
+
+void qc_top1_add(QcTop1 *top1, const QcJob *job, int64_t first, int64_t count, const QcTensor *expected,
+                 const QcTensor *actual) {
+    for (int64_t row = 0; row < count; row++) {
+        g_autoptr(QcTensor) ours = qc_tensor_rows(expected, row, 1), theirs = qc_tensor_rows(actual, row, 1);
+        int64_t label = qc_tensor_get_int(job->labels, first + row);
+        top1->float_right += qc_top_class(ours) == label;
+        top1->right += qc_top_class(theirs) == label;
+    }
+}
+
+double qc_top1_drop(QcTop1 top1) {
+    return 100.0 * (double)(top1.float_right - top1.right) / (double)top1.samples;
+}
+
+bool qc_top1_falls_short(const QcTarget *target, double drop) {
+    return drop > target->max_top1_drop + 1e-9;
+}
 
 double qc_target_db(const QcTarget *asked, const char *output, double start_db) {
     const GArray *bounds = asked->min_sqnr_db;

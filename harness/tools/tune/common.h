@@ -13,6 +13,20 @@ enum { QC_MAX_UNITS = 2000 };
 /* When the unseen samples miss the target, the search aims higher by what they lack and this margin. */
 static const double QC_MARGIN_DB = 0.15, QC_TOP1_STEP_DB = 2;
 
+/* The samples tried, and those of them that the float model and the tried one classify rightly. */
+typedef struct {
+    int64_t samples, float_right, right;
+} QcTop1;
+
+/* The first output that holds one score per class for each of `rows`; QC_NONE without labels. */
+int qc_find_classifier(const QcJob *job, const QcFrame *outputs, int64_t rows);
+/* Of the samples from `first` on. It leaves `samples` to the caller, which counts them with or without
+ * labels. */
+void qc_top1_add(QcTop1 *top1, const QcJob *job, int64_t first, int64_t count, const QcTensor *expected,
+                 const QcTensor *actual);
+double qc_top1_drop(QcTop1 top1); /* in points */
+bool qc_top1_falls_short(const QcTarget *target, double drop);
+
 extern const QcFileSet QC_TUNING_FILES, QC_REPAIR_FILES;
 
 double qc_target_db(const QcTarget *asked, const char *output,

@@ -23,7 +23,7 @@ typedef struct {
 } Search;
 
 static bool top1_falls_short(const QcTuner *tuner, const QcScore *score) {
-    return qc_score_top1_drop(score) > tuner->target->max_top1_drop + 1e-9;
+    return qc_top1_falls_short(tuner->target, qc_top1_drop(score->top1));
 }
 
 bool qc_meets_floors(const QcTuner *tuner, const QcScore *score) {

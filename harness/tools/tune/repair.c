@@ -136,14 +136,14 @@ static double shortfall_db(const QcRepair *repair, int p) {
     const QcResult *result = repair->result;
     double lack =
                fmax(qc_part_target_db(repair, p, repair->before) - qc_part_db(&repair->after->parts[p]), 0),
-           drop = qc_repair_top1_drop(repair->after);
+           drop = qc_top1_drop(repair->after->top1);
     if (result && part->whole && part->kind != QC_PART_CLASSES) {
         lack = fmax(lack, qc_target_db(repair->target, qc_repair_output_name(repair, p),
                                        qc_result_output_db(repair->start, part->output)) -
                               qc_result_output_db(result, part->output));
         drop = fmax(drop, result->float_top1 - result->quantized_top1);
     }
-    return part->whole && part->output == repair->classifier && drop > repair->target->max_top1_drop + 1e-9
+    return part->whole && part->output == repair->classifier && qc_top1_falls_short(repair->target, drop)
                ? fmax(lack, QC_TOP1_STEP_DB)
                : lack;
 }

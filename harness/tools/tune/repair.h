@@ -20,7 +20,7 @@ typedef struct {
 
 /* How a graph does on some samples. Free with g_free. */
 typedef struct {
-    int64_t samples, float_right, right;
+    QcTop1 top1;
     QcPartSums parts[];
 } QcRepairScore;
 
@@ -65,7 +65,6 @@ double qc_repair_int8_percent(const QcRepair *repair, const bool *undone);
 bool qc_repair_load_samples(QcRepair *repair);
 QcRepairScore *qc_repair_try(QcRepair *repair, const bool *undone);
 QcRepairScore *qc_repair_try_unseen(QcRepair *repair, const bool *undone);
-double qc_repair_top1_drop(const QcRepairScore *score);
 
 /* repair_search.c */
 const char *qc_repair_output_name(const QcRepair *repair, int part);

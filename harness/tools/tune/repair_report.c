@@ -81,10 +81,10 @@ static json_t *summary_json(const QcRepair *repair) {
     }
     return json_pack("{si sb ss sI sI si si so so so so so}", "format", 1, "met", repair->met, "backend",
                      repair->pipeline->backend->name, "tuning_samples", (json_int_t)repair->tuning_samples,
-                     "unseen_samples", (json_int_t)repair->after->samples, "trials", repair->trials,
+                     "unseen_samples", (json_int_t)repair->after->top1.samples, "trials", repair->trials,
                      "confirmations", repair->rounds, "int8_multiply_adds_percent",
                      qc_json_real(qc_repair_int8_percent(repair, repair->undone)), "unseen_top1_drop",
-                     qc_json_real(repair->classifier == QC_NONE ? NAN : qc_repair_top1_drop(repair->after)),
+                     qc_json_real(repair->classifier == QC_NONE ? NAN : qc_top1_drop(repair->after->top1)),
                      "top1_drop", qc_json_real(repair->result->float_top1 - repair->result->quantized_top1),
                      "outputs", outputs, "quantizers", quantizers);
 }
@@ -145,14 +145,14 @@ static void append_outputs(GString *text, const QcRepair *repair) {
     if (repair->classifier != QC_NONE)
         g_string_append_printf(text,
                                "top-1 drop in points: %.2f to %.2f unseen, %.2f to %.2f on all inputs\n",
-                               qc_repair_top1_drop(repair->before), qc_repair_top1_drop(repair->after),
+                               qc_top1_drop(repair->before->top1), qc_top1_drop(repair->after->top1),
                                repair->start->float_top1 - repair->start->quantized_top1,
                                repair->result->float_top1 - repair->result->quantized_top1);
     g_string_append_printf(text,
                            "tuned on the first %" PRId64
                            " sample%s in %d trial%s; confirmed on the other %" PRId64 ", in %d round%s\n",
                            repair->tuning_samples, qc_plural((double)repair->tuning_samples), repair->trials,
-                           qc_plural(repair->trials), repair->after->samples, repair->rounds,
+                           qc_plural(repair->trials), repair->after->top1.samples, repair->rounds,
                            qc_plural(repair->rounds));
 }
 

@@ -28,7 +28,7 @@ double qc_part_target_db(const QcRepair *repair, int part, const QcRepairScore *
 }
 
 static bool top1_falls_short(const QcRepair *repair, const QcRepairScore *score) {
-    return qc_repair_top1_drop(score) > repair->target->max_top1_drop + 1e-9;
+    return qc_top1_falls_short(repair->target, qc_top1_drop(score->top1));
 }
 
 /* What the parts lack of their floors, in all. */
@@ -104,8 +104,8 @@ static GArray *rank(const QcRepair *repair, bool thrifty, bool *cut) {
 
 static bool is_better(const QcRepair *repair, const QcRepairScore *score) {
     double gain = lack_db(repair, repair->tuned) - lack_db(repair, score);
-    return gain > SCATTER_DB ||
-           (gain >= 0 && top1_falls_short(repair, repair->tuned) && score->right > repair->tuned->right);
+    return gain > SCATTER_DB || (gain >= 0 && top1_falls_short(repair, repair->tuned) &&
+                                 score->top1.right > repair->tuned->top1.right);
 }
 
 /* Says whether that meets the floors. It is adopted if so, or if it comes nearer than anything before. */

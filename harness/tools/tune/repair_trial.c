@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "harness/run/measure.h"
-#include "harness/run/outputs.h"
 #include "harness/tools/tune/repair.h"
 #include "reports/render/terminal.h"
 
@@ -34,19 +33,6 @@ static QcFrame *read_batch(QcRepair *repair, int64_t first, int64_t end, Batch *
     return floats;
 }
 
-static int find_classifier(const QcRepair *repair, const QcTargets *targets) {
-    for (int i = 0; repair->job->labels && i < targets->expected->count; i++) {
-        const QcTensor *output = targets->expected->at[i];
-        g_autoptr(QcTensor) sample =
-            output && output->shape.rank > 0 && output->shape.dims[0] == targets->rows
-                ? qc_tensor_rows(output, 0, 1)
-                : NULL;
-        if (sample && qc_holds_class_scores(sample))
-            return i;
-    }
-    return QC_NONE;
-}
-
 bool qc_repair_load_samples(QcRepair *repair) {
     QcCheck *check = repair->check;
     int64_t half = qc_dataset_count(repair->job->inputs) / 2;
@@ -68,19 +54,9 @@ bool qc_repair_load_samples(QcRepair *repair) {
         g_array_append_val(batches, batch);
         repair->tuning_samples += batch.targets.samples;
     }
-    repair->classifier = find_classifier(repair, &g_array_index(batches, Batch, 0).targets);
+    const QcTargets *first = &g_array_index(batches, Batch, 0).targets;
+    repair->classifier = qc_find_classifier(repair->job, first->expected, first->rows);
     return true;
-}
-
-static void count_right(const QcRepair *repair, const Batch *batch, const QcTensor *actual,
-                        QcRepairScore *score) {
-    for (int64_t row = 0; row < batch->targets.samples; row++) {
-        g_autoptr(QcTensor) ours = qc_tensor_rows(batch->targets.expected->at[repair->classifier], row, 1);
-        g_autoptr(QcTensor) theirs = qc_tensor_rows(actual, row, 1);
-        int64_t label = qc_tensor_get_int(repair->job->labels, batch->first + row);
-        score->float_right += qc_top_class(ours) == label;
-        score->right += qc_top_class(theirs) == label;
-    }
 }
 
 static bool add_batch(QcRepair *repair, const QcPlan *plan, const Batch *batch, QcRepairScore *score) {
@@ -98,9 +74,10 @@ static bool add_batch(QcRepair *repair, const QcPlan *plan, const Batch *batch, 
         }
         qc_gauge_add(repair->gauge, &batch->targets, i, outputs->at[i], score->parts);
         if (i == repair->classifier)
-            count_right(repair, batch, outputs->at[i], score);
+            qc_top1_add(&score->top1, repair->job, batch->first, batch->targets.samples,
+                        batch->targets.expected->at[i], outputs->at[i]);
     }
-    score->samples += batch->targets.samples;
+    score->top1.samples += batch->targets.samples;
     return true;
 }
 
@@ -128,19 +105,15 @@ QcRepairScore *qc_repair_try_unseen(QcRepair *repair, const bool *undone) {
     g_autoptr(QcPlan) plan = qc_plan_new(graph, qc_kernel_float);
     g_autofree QcRepairScore *score = new_score(repair);
     int64_t total = qc_dataset_count(repair->job->inputs);
-    while (!repair->error && repair->tuning_samples + score->samples < total) {
+    while (!repair->error && repair->tuning_samples + score->top1.samples < total) {
         Batch batch;
         g_autoptr(QcFrame) floats =
-            read_batch(repair, repair->tuning_samples + score->samples, total, &batch);
+            read_batch(repair, repair->tuning_samples + score->top1.samples, total, &batch);
         if (!floats)
             return NULL;
         add_batch(repair, plan, &batch, score);
         clear_batch(&batch);
-        qc_progress_show("confirming", score->samples, total - repair->tuning_samples);
+        qc_progress_show("confirming", score->top1.samples, total - repair->tuning_samples);
     }
     return repair->error ? NULL : g_steal_pointer(&score);
-}
-
-double qc_repair_top1_drop(const QcRepairScore *score) {
-    return 100.0 * (double)(score->float_right - score->right) / (double)score->samples;
 }

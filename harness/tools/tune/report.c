@@ -108,14 +108,15 @@ static json_t *summary_json(const QcTuner *tuner, const QcConfirmation *confirme
                                         qc_json_real(alone_db(tuner, rank->quantizer)), "share",
                                         qc_json_real(rank->share), "now", fate));
     }
-    return json_pack(
-        "{si sb ss sI sI si si so so so so so}", "format", 1, "met", confirmed->met, "backend",
-        tuner->start->backend->name, "tuning_samples", (json_int_t)tuner->tuning_samples, "unseen_samples",
-        (json_int_t)confirmed->after->samples, "trials", tuner->trials, "confirmations", confirmed->rounds,
-        "int8_multiply_adds_percent", qc_json_real(int8_percent(confirmed->result)), "unseen_top1_drop",
-        qc_json_real(tuner->classifier == QC_NONE ? NAN : qc_score_top1_drop(confirmed->after)), "top1_drop",
-        qc_json_real(confirmed->result->float_top1 - confirmed->result->quantized_top1), "outputs", outputs,
-        "quantizers", quantizers);
+    return json_pack("{si sb ss sI sI si si so so so so so}", "format", 1, "met", confirmed->met, "backend",
+                     tuner->start->backend->name, "tuning_samples", (json_int_t)tuner->tuning_samples,
+                     "unseen_samples", (json_int_t)confirmed->after->top1.samples, "trials", tuner->trials,
+                     "confirmations", confirmed->rounds, "int8_multiply_adds_percent",
+                     qc_json_real(int8_percent(confirmed->result)), "unseen_top1_drop",
+                     qc_json_real(tuner->classifier == QC_NONE ? NAN : qc_top1_drop(confirmed->after->top1)),
+                     "top1_drop",
+                     qc_json_real(confirmed->result->float_top1 - confirmed->result->quantized_top1),
+                     "outputs", outputs, "quantizers", quantizers);
 }
 
 bool qc_write_tuning(const QcTuner *tuner, const QcConfirmation *confirmed, QcStaging *folder,
@@ -181,16 +182,16 @@ static void append_outputs(GString *text, const QcTuner *tuner, const QcConfirma
     if (tuner->classifier != QC_NONE)
         g_string_append_printf(text,
                                "top-1 drop in points: %.2f to %.2f unseen, %.2f to %.2f on all inputs\n",
-                               qc_score_top1_drop(confirmed->before), qc_score_top1_drop(confirmed->after),
-                               qc_score_top1_drop(confirmed->start),
+                               qc_top1_drop(confirmed->before->top1), qc_top1_drop(confirmed->after->top1),
+                               qc_top1_drop(confirmed->start->top1),
                                confirmed->result->float_top1 - confirmed->result->quantized_top1);
     g_string_append_printf(text,
                            "tuned on the first %" PRId64
                            " sample%s in %d trial%s; confirmed on the other %" PRId64
                            " with the %s kernels, in %d round%s\n",
                            tuner->tuning_samples, qc_plural((double)tuner->tuning_samples), tuner->trials,
-                           qc_plural(tuner->trials), confirmed->after->samples, tuner->start->backend->name,
-                           confirmed->rounds, qc_plural(confirmed->rounds));
+                           qc_plural(tuner->trials), confirmed->after->top1.samples,
+                           tuner->start->backend->name, confirmed->rounds, qc_plural(confirmed->rounds));
 }
 
 void qc_print_tuning(FILE *stream, const QcTuner *tuner, const QcConfirmation *confirmed, const char *out) {

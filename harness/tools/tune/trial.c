@@ -31,18 +31,6 @@ static void clear_samples(void *pointer) {
     qc_padding_clear(&samples->padding);
 }
 
-static int find_classifier(const QcTuner *tuner, const QcSamples *samples) {
-    for (int i = 0; tuner->job->labels && i < tuner->n_outputs; i++) {
-        const QcTensor *output = samples->outputs->at[i];
-        g_autoptr(QcTensor) sample = output->shape.rank > 0 && output->shape.dims[0] == samples->batch.rows
-                                         ? qc_tensor_rows(output, 0, 1)
-                                         : NULL;
-        if (sample && qc_holds_class_scores(sample))
-            return i;
-    }
-    return QC_NONE;
-}
-
 bool qc_load_tuning_samples(QcTuner *tuner) {
     int64_t size = 0, total = qc_dataset_count(tuner->job->inputs), half = total / 2;
     guint most = isnan(tuner->target->max_top1_drop) ? QC_TUNING_BATCHES : QC_TUNING_BATCHES_FOR_TOP1;
@@ -64,7 +52,8 @@ bool qc_load_tuning_samples(QcTuner *tuner) {
         if (!read)
             return false;
     }
-    tuner->classifier = find_classifier(tuner, &g_array_index(tuner->samples, QcSamples, 0));
+    const QcSamples *first = &g_array_index(tuner->samples, QcSamples, 0);
+    tuner->classifier = qc_find_classifier(tuner->job, first->outputs, first->batch.rows);
     return true;
 }
 
@@ -164,17 +153,6 @@ static bool watch_saturation(int index, QcFrame *values, void *data, G_GNUC_UNUS
     return true;
 }
 
-static void count_right(const QcTuner *tuner, const QcSamples *samples, const QcTensor *actual,
-                        QcScore *score) {
-    for (int64_t row = 0; row < samples->batch.samples; row++) {
-        g_autoptr(QcTensor) ours = qc_tensor_rows(samples->outputs->at[tuner->classifier], row, 1);
-        g_autoptr(QcTensor) theirs = qc_tensor_rows(actual, row, 1);
-        int64_t label = qc_tensor_get_int(tuner->job->labels, samples->first + row);
-        score->float_right += qc_top_class(ours) == label;
-        score->right += qc_top_class(theirs) == label;
-    }
-}
-
 static QcTensor *without_padding(const QcTuner *tuner, const QcSamples *samples, int output,
                                  const QcTensor *whole) {
     g_autoptr(QcTensor) filled =
@@ -205,9 +183,10 @@ static bool add_batch(QcTuner *tuner, const QcPlan *plan, const QcSamples *sampl
         score->outputs[i].noise += stats.noise;
         if (i == tuner->classifier && qc_shape_equal(actual->shape, samples->outputs->at[i]->shape) &&
             actual->shape.dims[0] == samples->batch.rows)
-            count_right(tuner, samples, actual, score);
+            qc_top1_add(&score->top1, tuner->job, samples->first, samples->batch.samples,
+                        samples->outputs->at[i], actual);
     }
-    score->samples += samples->batch.samples;
+    score->top1.samples += samples->batch.samples;
     return values != NULL;
 }
 
@@ -252,21 +231,23 @@ QcScore *qc_try_unseen(QcTuner *tuner, const QcPlan *plan, bool watch) {
     int64_t size = 0, total = qc_dataset_count(tuner->job->inputs);
     if (tuner->error || !qc_batch_size(tuner->job->inputs, &size, &tuner->error))
         return NULL;
-    for (guint number = 0; tuner->tuning_samples + score->samples < total; number++) {
+    for (guint number = 0; tuner->tuning_samples + score->top1.samples < total; number++) {
         QcSamples samples;
-        bool added = read_unseen(tuner, number, tuner->tuning_samples + score->samples, size, &samples) &&
-                     add_batch(tuner, plan, &samples, watch, score);
+        bool added =
+            read_unseen(tuner, number, tuner->tuning_samples + score->top1.samples, size, &samples) &&
+            add_batch(tuner, plan, &samples, watch, score);
         clear_samples(&samples);
         if (!added)
             return NULL;
-        qc_progress_show("confirming", score->samples, total - tuner->tuning_samples);
+        qc_progress_show("confirming", score->top1.samples, total - tuner->tuning_samples);
     }
     return g_steal_pointer(&score);
 }
 
 QcScore *qc_score_sum(const QcTuner *tuner, const QcScore *a, const QcScore *b) {
     QcScore *sum = new_score(tuner);
-    *sum = (QcScore){a->samples + b->samples, a->float_right + b->float_right, a->right + b->right};
+    sum->top1 = (QcTop1){a->top1.samples + b->top1.samples, a->top1.float_right + b->top1.float_right,
+                         a->top1.right + b->top1.right};
     for (int i = 0; i < tuner->n_outputs; i++) {
         sum->outputs[i].signal = a->outputs[i].signal + b->outputs[i].signal;
         sum->outputs[i].noise = a->outputs[i].noise + b->outputs[i].noise;
@@ -279,8 +260,4 @@ double qc_score_db(const QcScore *score, int output) {
     return noise == 0     ? QC_MAX_SQNR_DB
            : isinf(noise) ? -QC_MAX_SQNR_DB
                           : qc_sqnr_db(score->outputs[output].signal, noise);
-}
-
-double qc_score_top1_drop(const QcScore *score) {
-    return 100.0 * (double)(score->float_right - score->right) / (double)score->samples;
 }

@@ -165,13 +165,13 @@ static double shortfall_db(const QcTuner *tuner, const QcConfirmation *confirmed
     const QcResult *result = confirmed->result;
     double lack = qc_output_target_db(tuner, output, qc_score_db(confirmed->before, output)) -
                   qc_score_db(confirmed->after, output);
-    double drop = qc_score_top1_drop(confirmed->after);
+    double drop = qc_top1_drop(confirmed->after->top1);
     if (result) {
         lack = fmax(lack, qc_output_target_db(tuner, output, qc_score_db(confirmed->start, output)) -
                               qc_result_output_db(result, output));
         drop = fmax(drop, result->float_top1 - result->quantized_top1);
     }
-    return output == tuner->classifier && drop > tuner->target->max_top1_drop + 1e-9
+    return output == tuner->classifier && qc_top1_falls_short(tuner->target, drop)
                ? fmax(lack, QC_TOP1_STEP_DB)
                : lack;
 }

@@ -39,8 +39,7 @@ enum { QC_MAX_OPTIONS = 5 };
 typedef struct {
     const char *tensor;
     int layer;      /* the unit whose weights these are, or QC_NONE */
-    int slot;       /* otherwise, in the observed graph */
-    GArray *values; /* and its tensors in the fused graph */
+    GArray *values; /* otherwise, its tensors in the fused graph */
     GArray *units;  /* all of which must be float for it to go */
     GArray *owners; /* the units whose qconfig sets it */
     int n_options;
@@ -49,7 +48,7 @@ typedef struct {
 
 /* How a configuration does, end to end. Free with g_free. */
 typedef struct {
-    int64_t samples, float_right, right;
+    QcTop1 top1;
     struct {
         double signal, noise;
     } outputs[];
@@ -110,7 +109,6 @@ QcScore *qc_try(QcTuner *tuner, const QcChoice *choices, bool watch);
 QcScore *qc_try_unseen(QcTuner *tuner, const QcPlan *plan, bool watch);
 QcScore *qc_score_sum(const QcTuner *tuner, const QcScore *a, const QcScore *b);
 double qc_score_db(const QcScore *score, int output);
-double qc_score_top1_drop(const QcScore *score);
 
 /* ranking.c */
 bool qc_shadow_options(QcTuner *tuner);

@@ -84,13 +84,9 @@ void qc_find_units(QcTuner *tuner) {
     find_patterns(tuner);
 }
 
-static QcQuantizer new_quantizer(const char *tensor, int layer, int slot) {
-    return (QcQuantizer){tensor,
-                         layer,
-                         slot,
-                         g_array_new(FALSE, FALSE, sizeof(int)),
-                         g_array_new(FALSE, FALSE, sizeof(int)),
-                         g_array_new(FALSE, FALSE, sizeof(int))};
+static QcQuantizer new_quantizer(const char *tensor, int layer) {
+    return (QcQuantizer){tensor, layer, g_array_new(FALSE, FALSE, sizeof(int)),
+                         g_array_new(FALSE, FALSE, sizeof(int)), g_array_new(FALSE, FALSE, sizeof(int))};
 }
 
 static void add_once(GArray *units, int unit) {
@@ -125,14 +121,14 @@ void qc_find_quantizers(QcTuner *tuner) {
             continue;
         int slot = (int)qc_node_int(node, "slot", 0);
         if (!tuner->quantizers[slot].values)
-            tuner->quantizers[slot] = new_quantizer(graph->values[node->inputs[0]]->name, QC_NONE, slot);
+            tuner->quantizers[slot] = new_quantizer(graph->values[node->inputs[0]]->name, QC_NONE);
         add_tensor(tuner, &tuner->quantizers[slot], readers, node->inputs[0]);
     }
     for (int unit = 0; unit < tuner->n_units; unit++) {
         if (!tuner->units[unit].weighted)
             continue;
         QcQuantizer *quantizer = &tuner->quantizers[tuner->n_quantizers++];
-        *quantizer = new_quantizer(tuner->units[unit].tensor, unit, QC_NONE);
+        *quantizer = new_quantizer(tuner->units[unit].tensor, unit);
         add_once(quantizer->units, unit);
         add_once(quantizer->owners, unit);
     }
