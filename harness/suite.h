@@ -73,11 +73,10 @@ QcSuite *qc_suite_new(const char *name);
 char *qc_suite_name(const char *path);
 /* A suite folder, its suite.yaml, or a model file. */
 QcSuite *qc_suite_open(const char *path, GError **error);
-/* Sets a key as the flag of that name does, with paths taken from the working directory: inputs,
- * calibration, labels, classes, preprocess, qconfig, backend, candidate, recorded, runtime, precision,
- * inject, leaf, keep, weights, allow; and min-sqnr, which is expect.min_sqnr_db. Files for `inputs` drop a
- * suite's seeded calibration, and files for `calibration` replace its seeded inputs. A NULL value removes the
- * key, and so does "null", except that as a qconfig it means float. A failure leaves the suite as it was. */
+/* Sets a key as the flag of that name does, with paths taken from the working directory. min-sqnr stands for
+ * expect.min_sqnr_db. Files for `inputs` drop a suite's seeded calibration, and files for `calibration`
+ * replace its seeded inputs. A NULL value removes the key, and so does "null", except that as a qconfig it
+ * means float. A failure leaves the suite as it was. */
 bool qc_suite_override(QcSuite *suite, const char *key, const char *value, GError **error);
 void qc_suite_free(QcSuite *suite);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QcSuite, qc_suite_free)

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
+import uuid
 import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -78,13 +79,19 @@ def _flags(options: dict[str, Any]) -> Iterator[str]:
 def _check(model: Any, options: dict[str, Any], out: Path) -> Result:
     if _data.is_path(model) and Path(model).is_dir() and not any(Path(model).glob("suite.y*ml")):
         raise QcheckError(f"{model} has no suite.yaml; for a folder of suites, use the command `qcheck run`")
-    given = out / GIVEN
-    shutil.rmtree(given, ignore_errors=True)
+    # The run that `out` holds keeps its files until this one has replaced it.
+    earlier, given = list(out.glob(f"{GIVEN}*")), out / f"{GIVEN}-{uuid.uuid4().hex[:8]}"
     given.mkdir(parents=True)
-    path = _in_files(model, options, given)
-    if not any(given.iterdir()):
-        given.rmdir()
-    printed = call("run", *_flags(options | {"out": out}), "--", path)
+    try:
+        path = _in_files(model, options, given)
+        arguments = [*_flags(options | {"out": out}), "--", os.fspath(path)]
+        printed = call("run", *arguments)
+    except BaseException:
+        shutil.rmtree(given, ignore_errors=True)
+        raise
+    for folder in (*earlier, given):
+        if not any(folder.name in argument for argument in arguments):
+            shutil.rmtree(folder, ignore_errors=True)
     if not (out / "result.json").exists():
         raise QcheckError(f"{model} gave no single run; use the command `qcheck run`")
     return Result(out, printed)

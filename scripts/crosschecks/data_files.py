@@ -21,6 +21,7 @@ import onnx
 import safetensors.numpy
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
+from support.claims import report
 
 Array = NDArray[Any]
 RANDOM = np.random.default_rng(1)
@@ -141,8 +142,7 @@ def main() -> int:
                 for case in cases
                 if (problem := problem_with(sys.argv[1], case, Path(name)))
             ]
-        print(f"{'FAIL' if problems else 'ok  '} {len(cases)} of {group.__name__}", *problems, sep="\n     ")
-        failed |= bool(problems)
+        failed |= report(f"{len(cases)} of {group.__name__}", problems)
     return int(failed)
 
 

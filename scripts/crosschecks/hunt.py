@@ -18,14 +18,10 @@ import onnx
 import onnxruntime
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
+from support.claims import require
 
 GRAPHS = 1000
 LEAST_OPTIMIZERS = 6
-
-
-def require(holds: object, claim: str) -> None:
-    if not holds:
-        sys.exit(f"hunt: not so: {claim}")
 
 
 def read_tensors(folder: Path, kind: str) -> dict[str, Any]:

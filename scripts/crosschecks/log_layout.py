@@ -16,6 +16,7 @@ import h5py
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+from support.claims import require
 
 DOCS = Path(__file__).resolve().parents[2] / "docs" / "results.md"
 SAMPLES = 37  # a prime, so that the last batch is a short one
@@ -39,11 +40,6 @@ def write_model(folder: Path, names: list[str]) -> list[str]:
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), folder / "chain.onnx")
     np.save(folder / "inputs.npy", random.normal(0, 1, (SAMPLES, 3, 48, 48)).astype(np.float32))
     return ["run", str(folder / "chain.onnx"), "--inputs", str(folder / "inputs.npy")]
-
-
-def require(condition: object, what: str) -> None:
-    if not condition:
-        sys.exit(f"FAILED: {what}")
 
 
 def joined(run: Any) -> Any:

@@ -15,7 +15,8 @@ import ml_dtypes
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx_files import check, report
+from onnx_files import check
+from support.claims import report
 from support.literal import Arrays
 
 RANDOM = np.random.default_rng(1)
@@ -95,7 +96,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         for name, model, data in cases():
             onnx.save(model, path := Path(folder) / f"{name}.onnx")
-            failed |= report(name, list(check(sys.argv[1], path, data)))
+            failed |= report(name, check(sys.argv[1], path, data))
     return int(failed)
 
 

@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from support.claims import report
+
 ROOT = Path(__file__).resolve().parents[2]
 NAME = "<b>|'`false`\"net"  # must stay text in Markdown, gnuplot and SVG
 COARSE = "qconfig: {activation: {bits: 7}}"
@@ -98,9 +100,7 @@ def main() -> int:
     failed = False
     with tempfile.TemporaryDirectory() as folder:
         for number, night in enumerate(NIGHTS):
-            problems = list(play(sys.argv[1], Path(folder), number, night))
-            print(f"{'FAIL' if problems else 'ok  '} {night.what}", *problems, sep="\n     ")
-            failed |= bool(problems)
+            failed |= report(night.what, play(sys.argv[1], Path(folder), number, night))
     return int(failed)
 
 

@@ -24,6 +24,8 @@ import onnx.parser
 import onnxruntime
 from numpy.typing import NDArray
 from onnxruntime import quantization
+from support.claims import report
+from support.converters import Reader
 from support.literal import Arrays, run_literally
 
 ALLOWED = 1e-5  # of an output's largest value; one quantization step is 4e-3
@@ -231,14 +233,6 @@ def build(text: str, opset: int) -> tuple[onnx.ModelProto, Arrays]:
     return model, data
 
 
-class Calibration:
-    def __init__(self, data: Arrays) -> None:
-        self.batches = iter([data])
-
-    def get_next(self) -> Arrays | None:
-        return next(self.batches, None)
-
-
 def cases(folder: Path) -> Iterator[tuple[Path, Arrays]]:
     """Each model, with its inputs."""
     written = {
@@ -271,7 +265,7 @@ def cases(folder: Path) -> Iterator[tuple[Path, Arrays]]:
             quantization.quantize_static(
                 folder / "cnn.onnx",
                 path,
-                Calibration(data),
+                Reader(data),
                 quant_format=form,
                 per_channel=per_channel,
                 reduce_range=True,
@@ -349,11 +343,6 @@ def refused_attributes(qcheck: str, path: Path) -> Iterator[str]:
             yield f"opset {opset}: {run.stderr.strip()}"
 
 
-def report(what: str, problems: list[str]) -> bool:
-    print(f"{'FAIL' if problems else 'ok  '} {what}", *problems, sep="\n     ")
-    return bool(problems)
-
-
 def main() -> int:
     if len(sys.argv) != 2:
         print(__doc__, file=sys.stderr)
@@ -368,7 +357,7 @@ def main() -> int:
             except (subprocess.CalledProcessError, onnx.checker.ValidationError) as error:
                 problems = [str(error)]
             failed |= report(path.stem, problems)
-        failed |= report("attributes", list(refused_attributes(sys.argv[1], Path(folder) / "node.onnx")))
+        failed |= report("attributes", refused_attributes(sys.argv[1], Path(folder) / "node.onnx"))
     return int(failed)
 
 

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 import torch
+from support.claims import report
 from support.literal import Arrays, call, relative_error, run_literally
 from torch import nn
 from torch.ao import quantization
@@ -227,9 +228,7 @@ def main() -> int:
                     *compare_weights(weights, expected[1]),
                 ]
                 counts = f"{len(activations)} tensors, {len(weights)} weights"
-                title = f"{'FAIL' if problems else 'ok  '} {name}, {qconfig} on {backend}: {counts}"
-                print(title, *problems, sep="\n     ")
-                failed |= bool(problems) or not weights
+                failed |= report(f"{name}, {qconfig} on {backend}: {counts}", problems) or not weights
     return int(failed)
 
 

@@ -16,7 +16,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from log_layout import require, write_model
+from log_layout import write_model
+from support.claims import require
 
 TIME_LIMIT_SECONDS = 180
 HOSTILE = "</td></script><script>window.ran=1</script><img src=x onerror='window.ran=1'>`\"../"

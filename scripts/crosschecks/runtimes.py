@@ -13,14 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+from support.claims import require
 
 SCRIPTS = Path(__file__).resolve().parents[1]
 MOST_NODES = 20
-
-
-def require(holds: object, claim: str) -> None:
-    if not holds:
-        sys.exit(f"runtimes: not so: {claim}")
 
 
 def python_of(environment: str) -> str:

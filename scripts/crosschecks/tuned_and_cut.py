@@ -14,17 +14,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import numpy_helper
-from onnxruntime.quantization import CalibrationDataReader, quantize_static
+from onnxruntime.quantization import quantize_static
+from support.claims import require
+from support.converters import Reader
+from support.literal import open_literally
 
 SUITES = Path(__file__).resolve().parents[2] / "suites"
 Tensors = dict[str, Any]
-
-
-def require(holds: object, claim: str) -> None:
-    if not holds:
-        sys.exit(f"tune and repro: not so: {claim}")
 
 
 def qcheck(code: int, *arguments: object) -> None:
@@ -34,10 +31,7 @@ def qcheck(code: int, *arguments: object) -> None:
 
 def run_literally(model: Path, inputs: Tensors) -> Any:
     onnx.checker.check_model(str(model), full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(str(model), options).run(None, inputs)[0]
+    return open_literally(onnx.load(model)).run(None, inputs)[0]
 
 
 def sqnr_db(expected: Any, actual: Any) -> float:
@@ -61,14 +55,6 @@ def check_case(folder: Path, fault: str) -> None:
     if (case / "candidate.onnx").exists():
         candidate = run_literally(case / "candidate.onnx", inputs)
         require(sqnr_db(actual, candidate) > 60, f"{fault}: actual values")
-
-
-class OneBatch(CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, inputs: Tensors) -> None:
-        self.batches = iter([inputs])
-
-    def get_next(self) -> Tensors | None:
-        return next(self.batches, None)
 
 
 def float_layers(path: Path) -> set[str]:
@@ -95,7 +81,7 @@ def check_tuning(folder: Path) -> None:
     require(abs(measured - reported) < 0.1, f"quantized.onnx gives {reported:.2f} dB ({measured:.2f})")
 
     excluded = json.loads((tuned / "nodes_to_exclude.json").read_text())
-    quantize_static(tuned / "float.onnx", folder / "theirs.onnx", OneBatch(inputs), nodes_to_exclude=excluded)
+    quantize_static(tuned / "float.onnx", folder / "theirs.onnx", Reader(inputs), nodes_to_exclude=excluded)
     ours, theirs = float_layers(tuned / "quantized.onnx"), float_layers(folder / "theirs.onnx")
     require(ours and ours == theirs, f"both leave the same layers in float: {ours} and {theirs}")
 

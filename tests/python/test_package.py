@@ -62,6 +62,11 @@ def run_in_onnxruntime(model, x):
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})[0]
 
 
+def reproduces(run, scratch):
+    command = [sys.executable, "-m", "qcheck", "repro", run, "--out", scratch / "case"]
+    return subprocess.run(command, check=False).returncode == 0
+
+
 def test_a_finding_names_its_cause_and_node(faulty):
     result = qcheck.run(network(), candidate=faulty, inputs=X)
     assert (result.verdict, bool(result)) == ("fail", False)
@@ -121,13 +126,24 @@ def test_a_module_is_checked_and_left_unchanged():
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
 
 
-def test_an_assertion_gives_the_diagnostic_and_keeps_the_run(healthy, faulty):
+def test_an_assertion_gives_the_diagnostic_and_keeps_the_run(healthy, faulty, tmp_path):
     qcheck.testing.assert_equivalent(network(), healthy, X)
     with pytest.raises(AssertionError, match=r"error\[bias-mismatch\]") as failure:
         qcheck.testing.assert_equivalent(network(), faulty, X)
     [report] = [line.split()[1] for line in str(failure.value).splitlines() if line.startswith("report: ")]
     gc.collect()
     assert qcheck.load(Path(report).parent).verdict == "fail"
+    assert reproduces(Path(report).parent, tmp_path)
+
+
+def test_bad_input_leaves_the_earlier_run_its_files(faulty, tmp_path):
+    out = tmp_path / "run"
+    for _ in range(2):
+        qcheck.run(network(), faulty, X, out=out)
+    with pytest.raises(qcheck.QcheckError):
+        qcheck.run(network(), faulty, X[:, :3], out=out)
+    assert len(list(out.glob(".qcheck-given*"))) == 1
+    assert reproduces(out, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -115,10 +115,6 @@ void test_write_offset(void) {
                "  y = Cast <to = 1> (v) }");
 }
 
-static int by_text(const void *a, const void *b) {
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 const char *test_culprits(const json_t *array, const char *key, const char *value) {
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
     for (size_t i = 0; i < json_array_size(array); i++) {
@@ -127,7 +123,7 @@ const char *test_culprits(const json_t *array, const char *key, const char *valu
             g_ptr_array_add(names, g_strconcat(json_string_value(json_object_get(culprit, "kind")), ":",
                                                json_string_value(json_object_get(culprit, "tensor")), NULL));
     }
-    g_ptr_array_sort(names, by_text);
+    g_ptr_array_sort(names, test_by_text);
     g_ptr_array_add(names, NULL);
     g_autofree char *joined = g_strjoinv(" ", (char **)names->pdata);
     return g_intern_string(joined);

@@ -68,3 +68,13 @@ const char *test_write(const char *name, const char *text) {
     assert_true(g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_NONE, 0666, NULL));
     return path;
 }
+
+char *test_read(const char *name) {
+    char *text = NULL;
+    assert_true(g_file_get_contents(test_path(name), &text, NULL, NULL));
+    return text;
+}
+
+int test_by_text(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}

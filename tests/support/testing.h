@@ -27,3 +27,6 @@ void test_tensors_near(const QcTensor *actual, const QcTensor *expected, double 
 /* A path in this program's scratch folder, which is removed at exit. Parent folders exist. Lent. */
 const char *test_path(const char *name);
 const char *test_write(const char *name, const char *text); /* writes that file, and gives its path */
+char *test_read(const char *name);
+
+int test_by_text(const void *a, const void *b); /* sorts an array of strings */

@@ -12,14 +12,8 @@ static void expect_exit(TestRun *taken, int code) {
     assert_exit(run, code);
 }
 
-static char *read_text(const char *name) {
-    char *text = NULL;
-    assert_true(g_file_get_contents(test_path(name), &text, NULL, NULL));
-    return text;
-}
-
 static void expect_in_file(const char *name, const char *part) {
-    g_autofree char *text = read_text(name);
+    g_autofree char *text = test_read(name);
     assert_contains(text, part);
 }
 
@@ -150,7 +144,7 @@ static void fusing_more_does_not_excuse_running_in_float(G_GNUC_UNUSED void **st
 }
 
 static void a_bare_result_is_baseline_enough(G_GNUC_UNUSED void **state) {
-    g_autofree char *text = read_text("monday/mlp/result.json");
+    g_autofree char *text = test_read("monday/mlp/result.json");
     test_write("committed/mlp.json", text);
     expect_exit(test_qcheck("run set/mlp --baseline committed/mlp.json --out bare"), 0);
     expect_exit(
@@ -219,7 +213,7 @@ static void shards_share_a_folder(G_GNUC_UNUSED void **state) {
     const char *const suites[] = {"\"mlp\"", "\"vision/mobilenet\"", "\"vision/unet\""};
     for (int shard = 0; shard < 4; shard++) {
         g_autofree char *name = g_strdup_printf("shared/junit-%d-of-4.xml", shard + 1);
-        g_autofree char *junit = read_text(name);
+        g_autofree char *junit = test_read(name);
         for (int suite = 0; suite < 3; suite++)
             assert_int_equal(g_strrstr(junit, suites[suite]) != NULL, suite == shard);
     }

@@ -7,8 +7,7 @@
 #include "tests/support/command.h"
 #include "tests/support/data_files.h"
 
-static void mistakes_get_their_line_and_a_remedy(void **state) {
-    (void)state;
+static void mistakes_get_their_line_and_a_remedy(G_GNUC_UNUSED void **state) {
     const char *cases[][2] = {
         {"model: m\ninptus: x\n", ":2: unknown key 'inptus'; did you mean 'inputs'?"},
         {"\xef\xbb\xbfmodel: m\r\nqconfig: fbgem\r\n",
@@ -45,8 +44,7 @@ static json_t *settings_of(const char *path) {
     return qc_suite_to_json(suite);
 }
 
-static void every_spelling_of_a_suite_gives_the_same(void **state) {
-    (void)state;
+static void every_spelling_of_a_suite_gives_the_same(G_GNUC_UNUSED void **state) {
     const char *clean = "model: é.onnx\ninputs: {seed: 1}\ncalibration: {seed: 1}\n";
     const char *spellings[] = {
         "\xef\xbb\xbfmodel: é.onnx\r\ninputs: {seed: 1}\r\ncalibration: {seed: 1}\r\n",
@@ -66,8 +64,7 @@ static void every_spelling_of_a_suite_gives_the_same(void **state) {
     assert_true(json_equal(wide, expected));
 }
 
-static void flags_override_and_survive_json(void **state) {
-    (void)state;
+static void flags_override_and_survive_json(G_GNUC_UNUSED void **state) {
     g_autoptr(QcSuite) suite = qc_suite_open(QCHECK_SOURCE_DIR "/suites/resnet18-pretrained", NULL);
     assert_true(qc_suite_override(suite, "inputs", "photos[8:]", NULL));
     assert_null(suite->calibration);
@@ -145,8 +142,7 @@ static void a_bound_on_top1_holds_the_output_that_it_names(G_GNUC_UNUSED void **
     assert_int_equal(exit_with("{min_agreement: {apart: 99, close: 99}}"), 2);
 }
 
-static void seeded_activations_stay_of_order_one(void **state) {
-    (void)state;
+static void seeded_activations_stay_of_order_one(G_GNUC_UNUSED void **state) {
     const char *names[] = {"mlp", "unet", "mobilenet"};
     for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
         g_autoptr(GError) error = NULL;
@@ -167,8 +163,7 @@ static void seeded_activations_stay_of_order_one(void **state) {
     }
 }
 
-static void a_seed_gives_the_same_numbers_for_ever(void **state) {
-    (void)state;
+static void a_seed_gives_the_same_numbers_for_ever(G_GNUC_UNUSED void **state) {
     g_autoptr(QcSuite) suite = qc_suite_open(QCHECK_SOURCE_DIR "/suites/mlp", NULL);
     g_autoptr(QcGraph) graph = qc_suite_load_model(suite, NULL);
     assert_near(qc_tensor_get(qc_graph_constant(graph, qc_graph_find_value(graph, "fc1.weight")), 5),

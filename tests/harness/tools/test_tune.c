@@ -20,12 +20,6 @@ static double output_figure(const json_t *json, int output, const char *key) {
     return json_number_value(figure);
 }
 
-static char *text_of(const char *name) {
-    char *text = NULL;
-    assert_true(g_file_get_contents(test_path(name), &text, NULL, NULL));
-    return text;
-}
-
 static double run_db(const char *arguments) {
     g_autoptr(TestRun) run = test_qcheck("run %s --out run", arguments);
     assert_exit(run, 0);
@@ -89,7 +83,7 @@ static void its_files_give_its_figures(G_GNUC_UNUSED void **state) {
 
 static void a_target_that_holds_changes_nothing(G_GNUC_UNUSED void **state) {
     assert_qcheck(0, "100.0% of multiply-adds", "tune suites/mlp --min-sqnr 10 --out tuned");
-    g_autofree char *text = text_of("tuned/qconfig.yaml");
+    g_autofree char *text = test_read("tuned/qconfig.yaml");
     assert_true(g_str_has_suffix(text, "\nglobal: default\n"));
 }
 
@@ -243,7 +237,7 @@ static void bad_requests_are_refused(G_GNUC_UNUSED void **state) {
     assert_qcheck(2, "--recorded null", "tune " THREE " --recorded x.pb --min-sqnr 30");
     test_write("mine/qconfig.yaml", "x86\n");
     assert_qcheck(2, "in the way", "tune " THREE " --min-sqnr t2=10 --out mine");
-    g_autofree char *text = text_of("mine/qconfig.yaml");
+    g_autofree char *text = test_read("mine/qconfig.yaml");
     assert_string_equal(text, "x86\n");
 }
 

@@ -12,10 +12,6 @@ static int seeds(void) {
     return asked ? (int)g_ascii_strtoll(asked, NULL, 10) : 30;
 }
 
-static int by_text(const void *a, const void *b) {
-    return g_strcmp0(*(char *const *)a, *(char *const *)b);
-}
-
 static void list_places(const QcFinding *finding, GPtrArray *lines) {
     const json_t *tensors = json_object_get(finding->evidence, "tensors");
     for (size_t i = 0; i < MAX(json_array_size(tensors), 1); i++) {
@@ -33,7 +29,7 @@ static const char *outcome(const QcJob *job, int seed) {
     g_autoptr(GPtrArray) lines = g_ptr_array_new_with_free_func(g_free);
     for (guint i = 0; i < result->findings->len; i++)
         list_places(result->findings->pdata[i], lines);
-    g_ptr_array_sort(lines, by_text);
+    g_ptr_array_sort(lines, test_by_text);
     g_ptr_array_insert(lines, 0, g_strdup_printf("seed %d: %s", seed, qc_verdict_name(result->verdict)));
     g_ptr_array_add(lines, NULL);
     g_autofree char *text = g_strjoinv(" ", (char **)lines->pdata);

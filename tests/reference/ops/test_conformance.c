@@ -151,10 +151,6 @@ static void tally_case(Tally *tally, const char *folder, const char *name) {
     }
 }
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 static void tally_folder(Tally *tally, const char *root, const char *group) {
     g_autofree char *parent = g_build_filename(root, group, NULL);
     g_autoptr(GDir) listing = g_dir_open(parent, 0, NULL);
@@ -164,7 +160,7 @@ static void tally_folder(Tally *tally, const char *root, const char *group) {
     for (const char *name = g_dir_read_name(listing); name; name = g_dir_read_name(listing))
         if (g_str_has_prefix(name, "test_"))
             g_ptr_array_add(names, g_strdup(name));
-    g_ptr_array_sort(names, compare_names);
+    g_ptr_array_sort(names, test_by_text);
     Tally before = *tally;
     for (guint i = 0; i < names->len; i++) {
         g_autofree char *folder = g_build_filename(parent, names->pdata[i], NULL);
