@@ -184,8 +184,8 @@ static bool settle_region(const Vote *vote, const GArray *labels, QcEstimate *fa
 
 static void settle(Vote *vote, QcEstimate *factors, bool *disputed) {
     int count = vote->sites->n_labels;
-    g_autofree GArray **members = g_new0(GArray *, count);
-    g_autofree bool *in_dispute = g_new0(bool, count);
+    g_autofree GArray **members = g_new0(GArray *, (guint)count);
+    g_autofree bool *in_dispute = g_new0(bool, (guint)count);
     for (int label = QC_FIRST_UNKNOWN; label < count; label++) {
         for (Witness witness = WRITERS; witness < WITNESSES; witness++)
             heard(vote, label, witness);
