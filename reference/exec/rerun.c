@@ -77,7 +77,7 @@ static int *inherit(QcPlan *plan, QcPlan *old) {
 }
 
 void qc_rerun_take(QcRerun *rerun, QcGraph *graph) {
-    g_autoptr(QcGraph) old_graph = rerun->graph;
+    G_GNUC_UNUSED g_autoptr(QcGraph) old_graph = rerun->graph; /* outlives the old plan, which borrows it */
     g_autoptr(QcPlan) old = rerun->plan;
     rerun->graph = graph;
     rerun->plan = qc_plan_new(graph, rerun->make_kernel);
