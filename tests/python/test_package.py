@@ -183,6 +183,7 @@ def signal_a_long_run(send):
 
 
 def test_ctrl_c_stops_the_run():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     with pytest.raises(KeyboardInterrupt):
         signal_a_long_run(lambda: os.kill(os.getpid(), signal.SIGINT))
     assert not children()
