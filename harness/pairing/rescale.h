@@ -6,7 +6,6 @@
 #include "harness/pairing/matching.h"
 
 /* NULL if no factors cancel; else `notes` gets one that names the tensors. `disputed` is as for
- *
  * qc_sites_vote. */
 QcGraph *qc_rescale_source(const QcGraph *source, const QcMatching *matching, bool *disputed,
                            GPtrArray *notes);

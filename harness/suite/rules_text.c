@@ -35,7 +35,6 @@ static void append_qconfig(GString *text, const QcQconfig *qconfig, GPtrArray *s
 
 static void append_kind(GString *text, const GPtrArray *rules, QcRuleKind kind, const char *indent,
                         GPtrArray *spelled) {
-
     g_autoptr(GHashTable) last = g_hash_table_new(g_str_hash, g_str_equal); /* a key may stand only once */
     for (guint i = 0; i < rules->len; i++)
         if (((const QcRule *)rules->pdata[i])->kind == kind)

@@ -5,8 +5,8 @@
 #include "reports/store/text.h"
 
 enum { MOST_BLAMED = 8 };
-static const double NEGLIGIBLE =
-    0.1; /* of the loss that is left: suspects that make less are not worth a trial */
+/* Suspects that make less than this share of the loss that is left are not worth a trial. */
+static const double NEGLIGIBLE = 0.1;
 static const double ENOUGH = 0.8; /* of what undoing them all wins */
 
 static char *quality_text(const QcPart *part, double loss) {

@@ -75,7 +75,6 @@ static QcParameter grid_of(const QcCall *call, const QcTensor *levels) {
 }
 
 /* As qc_quantize does, with a scale and a zero point for each element. Float levels round as they are
- *
  * written. */
 static bool run_quantize(QcCall *call) {
     const QcTensor *x = call->x[0];

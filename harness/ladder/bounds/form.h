@@ -35,8 +35,7 @@ typedef struct {
     QcAffine *expected, *actual; /* NULL unless both graphs have one layer, of one size */
     QcMismatch weights, biases;
     double weight_signal, weight_noise;
-    /* In the channels that differ: the noise of rounding to the nearest steps, and the noise that they have.
-     */
+    /* In the channels that differ: the noise at the nearest steps, and the noise that they have. */
     double nearest_noise, mismatch_noise;
     bool beyond_a_step;   /* some weight is not at one of its two nearest steps */
     double flattest_db;   /* what the worst channel keeps of its weights */

@@ -9,7 +9,6 @@ static QcOutcomeKind usual_kind(QcOutcomeKind kind) {
 }
 
 /* Quantizers and transposes stand around the faults of many operators, so they count only where they are
- *
  * alone. */
 static GStrv telling_ops(const QcGraph *piece) {
     static const QcTraits LEFT_OUT[] = {QC_OP_QDQ | QC_OP_MOVER, QC_OP_QDQ, 0};

@@ -56,7 +56,6 @@ static int quantizer_after(const QcCulprits *culprits, const QcReaders *readers,
 }
 
 /* ONNX Runtime quantizes float weights anew if their layer stands between quantizers, so one of those goes
- *
  * too. */
 static void find_companion(QcRepair *repair, const QcReaders *readers, const QcNode *layer) {
     const QcCulprits *culprits = repair->culprits;
