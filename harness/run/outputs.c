@@ -155,9 +155,11 @@ bool qc_outputs_add(QcOutputs *outputs, int index, const QcTensor *ours, const Q
     return true;
 }
 
-QC_VECTORIZED static void add_energies(Energies *sum, const double *ours, const double *theirs,
-                                       size_t count) {
-    double signal = 0, noise = 0;
+QC_VECTORIZED static void add_energies(Energies *sum, const QcTensor *expected, const QcTensor *actual,
+                                       size_t first, size_t count) {
+    double signal = 0, noise = 0, ours[QC_CHUNK], theirs[QC_CHUNK];
+    qc_tensor_read(expected, first, count, ours);
+    qc_tensor_read(actual, first, count, theirs);
 #pragma omp simd reduction(+ : signal, noise)
     for (size_t i = 0; i < count; i++) {
         double error = ours[i] - theirs[i];
@@ -175,7 +177,12 @@ void qc_outputs_add_positions(QcOutputs *outputs, int index, const QcTensor *our
     if (output->is_cache || !qc_shape_equal(ours->shape, theirs->shape))
         return;
     size_t width = qc_shape_product(ours->shape, 2, ours->shape.rank);
-    g_autofree double *a = g_new(double, width + 1), *b = g_new(double, width + 1);
+    size_t count = (size_t)(ours->shape.dims[0] * padding->length);
+    g_autofree Energies *each = g_new0(Energies, count + 1);
+#pragma omp parallel for if (ours->count > QC_PARALLEL_ELEMENTS)
+    for (size_t i = 0; i < count; i++)
+        for (size_t first = 0; first < width; first += QC_CHUNK)
+            add_energies(&each[i], ours, theirs, i * width + first, MIN((size_t)QC_CHUNK, width - first));
     if (!output->position_db)
         output->position_db = g_array_new(FALSE, FALSE, sizeof(double));
     for (int64_t row = 0; row < ours->shape.dims[0]; row++) {
@@ -183,12 +190,10 @@ void qc_outputs_add_positions(QcOutputs *outputs, int index, const QcTensor *our
         for (int64_t position = 0; position < padding->length; position++) {
             if (!qc_padding_is_real(padding, row, position))
                 continue;
-            size_t first = (size_t)(row * padding->length + position) * width;
-            qc_tensor_read(ours, first, width, a);
-            qc_tensor_read(theirs, first, width, b);
             g_array_set_size(sums, MAX(sums->len, place + 1));
             Energies *sum = &g_array_index(sums, Energies, place++);
-            add_energies(sum, a, b, width);
+            sum->signal += each[row * padding->length + position].signal;
+            sum->noise += each[row * padding->length + position].noise;
         }
     }
     g_array_set_size(output->position_db, sums->len);

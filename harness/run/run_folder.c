@@ -61,34 +61,58 @@ bool qc_run_folder_log_input(QcRunFolder *folder, const char *tensor, int64_t ba
     return check_logged(folder, qc_log_write_input(folder->log, tensor, batch, values), error);
 }
 
-static bool write_report(QcRunFolder *folder, QcResult *result, GError **error) {
+typedef struct {
+    QcResult *result;
+    const char *path;
+    QcPlots *plots; /* NULL if they could not be drawn */
+    char *html, *json, *junit;
+} Reports;
+
+static void clear_reports(Reports *reports) {
+    g_clear_pointer(&reports->plots, qc_plots_free);
+    g_free(reports->html);
+    g_free(reports->json);
+    g_free(reports->junit);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Reports, clear_reports)
+
+/* Runs beside the writing of the log, which does not read the notes. */
+static void *render(void *data) {
+    Reports *reports = data;
+    QcResult *result = reports->result;
     g_autoptr(GError) problem = NULL;
-    g_autoptr(QcPlots) plots = qc_plots_draw(result, GNUPLOT_MILLISECONDS, &problem);
-    if (!plots)
+    reports->plots = qc_plots_draw(result, GNUPLOT_MILLISECONDS, &problem);
+    if (!reports->plots)
         g_ptr_array_add(result->notes, g_strconcat("the report has no plots: ", problem->message, NULL));
-    for (int plot = 0; plots && plot < QC_PLOT_COUNT; plot++) {
+    reports->html = qc_html_report(result, reports->plots, reports->path);
+    reports->json = qc_result_to_json(result);
+    reports->junit = qc_junit_render(&(QcSuiteOutcome){result->suite, (char *)reports->path, result}, 1);
+    return NULL;
+}
+
+static bool write_reports(QcStaging *staging, const Reports *reports, GError **error) {
+    for (int plot = 0; reports->plots && plot < QC_PLOT_COUNT; plot++) {
         g_autofree char *name = qc_plot_file(plot);
-        if (plots->svg[plot] && !qc_staging_write(folder->staging, name, plots->svg[plot], error))
+        if (reports->plots->svg[plot] && !qc_staging_write(staging, name, reports->plots->svg[plot], error))
             return false;
     }
-    g_autofree char *html = qc_html_report(result, plots, folder->path);
-    return qc_staging_write(folder->staging, "report.html", html, error);
+    return qc_staging_write(staging, "report.html", reports->html, error) &&
+           qc_staging_write(staging, "result.json", reports->json, error) &&
+           qc_staging_write(staging, "junit.xml", reports->junit, error);
 }
 
 bool qc_run_folder_commit(QcRunFolder *folder, QcResult *result, GError **error) {
     g_free(result->run_id);
     result->run_id = g_uuid_string_random();
-    if (!check_logged(folder, qc_log_write_result(folder->log, result) && qc_hdf5_close(&folder->log), error))
-        return false;
-    if (!write_report(folder, result, error))
-        return false;
-    g_autofree char *json = qc_result_to_json(result);
-    g_autofree char *junit = qc_junit_render(&(QcSuiteOutcome){result->suite, folder->path, result}, 1);
-    g_autofree char *earlier = g_build_filename(folder->path, QC_SET_ASIDE, NULL);
-    if (!qc_staging_write(folder->staging, "result.json", json, error) ||
-        !qc_staging_write(folder->staging, "junit.xml", junit, error) ||
+    g_auto(Reports) reports = {result, folder->path};
+    GThread *rendering = g_thread_new("reports", render, &reports);
+    bool logged =
+        check_logged(folder, qc_log_write_result(folder->log, result) && qc_hdf5_close(&folder->log), error);
+    g_thread_join(rendering);
+    if (!logged || !write_reports(folder->staging, &reports, error) ||
         !qc_staging_commit(folder->staging, error))
         return false;
+    g_autofree char *earlier = g_build_filename(folder->path, QC_SET_ASIDE, NULL);
     qc_remove_tree(earlier);
     return true;
 }

@@ -173,6 +173,8 @@ QcTensor *qc_parameter_real(const QcParameter *parameter, QcDtype dtype) {
 }
 
 double qc_parameter_max_abs(const QcParameter *parameter) {
+    if (!parameter->scale)
+        return qc_tensor_max_abs(parameter->stored);
     double largest = 0, values[QC_CHUNK];
     for (size_t first = 0; first < parameter->stored->count; first += QC_CHUNK) {
         QcTensor chunk = {QC_F64, .count = MIN((size_t)QC_CHUNK, parameter->stored->count - first), values};

@@ -1,15 +1,15 @@
 #include "reference/tensor/tensor.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "reference/tensor/simd.h"
-#include <errno.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "reference/tensor/simd.h"
 
 enum { ALIGNMENT = 64, CHUNK = 1024, LEAST_MAPPED_BYTES = 64 << 10 };
 
@@ -141,6 +141,20 @@ static QcTensor *map(int file, const char *path, size_t offset, QcTensor tensor)
     return g_memdup2(&tensor, sizeof tensor);
 }
 
+/* Gives 0 or an errno. Most of the time goes into fresh pages, which the threads clear side by side. */
+static int read_bytes(int file, size_t offset, char *bytes, size_t count) {
+    enum { PIECE = 256 << 10 };
+    int failure = 0;
+#pragma omp parallel for reduction(max : failure) if (count > PIECE)
+    for (size_t first = 0; first < count; first += PIECE) {
+        ssize_t got = 1;
+        for (size_t done = first, end = MIN(first + PIECE, count); got > 0 && done < end; done += (size_t)got)
+            got = pread(file, bytes + done, end - done, (off_t)(offset + done));
+        failure = MAX(failure, got > 0 ? 0 : got < 0 ? errno : EIO);
+    }
+    return failure;
+}
+
 /* Kernels need each element at a multiple of its size, which a mapping has only if the file has. Bools are
  * copied so that their reader can make them 0 or 1. */
 QcTensor *qc_tensor_of_file(int file, const char *path, size_t offset, QcDtype dtype, QcShape shape,
@@ -152,13 +166,10 @@ QcTensor *qc_tensor_of_file(int file, const char *path, size_t offset, QcDtype d
     g_autoptr(QcTensor) tensor =
         maps ? map(file, path, offset, (QcTensor){dtype, shape, count, .references = 1}) : NULL;
     tensor = tensor ? tensor : qc_tensor_new(dtype, shape, error);
-    for (size_t done = 0; tensor && !tensor->mapping && done < bytes;) {
-        ssize_t got = pread(file, (char *)tensor->data + done, bytes - done, (off_t)(offset + done));
-        if (got <= 0) {
-            qc_fail_as(error, QC_ERROR_IO, "cannot read %s: %s", path, g_strerror(got ? errno : EIO));
-            return NULL;
-        }
-        done += (size_t)got;
+    int failure = tensor && !tensor->mapping ? read_bytes(file, offset, tensor->data, bytes) : 0;
+    if (failure) {
+        qc_fail_as(error, QC_ERROR_IO, "cannot read %s: %s", path, g_strerror(failure));
+        return NULL;
     }
     return g_steal_pointer(&tensor);
 }
@@ -353,7 +364,19 @@ QC_VECTORIZED static double largest_finite(const double *values, size_t count, d
     return largest;
 }
 
+QC_VECTORIZED static float largest_finite_float(const float *values, size_t count) {
+    float largest = 0;
+#pragma omp simd reduction(max : largest)
+    for (size_t i = 0; i < count; i++) {
+        float magnitude = fabsf(values[i]) < INFINITY ? fabsf(values[i]) : 0;
+        largest = magnitude > largest ? magnitude : largest;
+    }
+    return largest;
+}
+
 double qc_tensor_max_abs(const QcTensor *tensor) {
+    if (tensor->dtype == QC_F32)
+        return largest_finite_float(tensor->data, tensor->count);
     double largest = 0, values[CHUNK];
     for (size_t first = 0; first < tensor->count; first += CHUNK) {
         size_t count = MIN((size_t)CHUNK, tensor->count - first);

@@ -121,14 +121,11 @@ QcTensor *qc_scores_with_keys_hidden(const QcTensor *scores) {
     return hidden;
 }
 
-GArray *qc_spans_of_seen_keys(const QcTensor *ours, const QcTensor *theirs, const QcRangeStats *range,
-                              const GArray *spans) {
-    if (range->infinities == 0 && range->max - range->min < HIDING_GAP && range->min > -QC_MASK_MAGNITUDE)
-        return NULL;
-    GArray *seen = g_array_new(FALSE, FALSE, sizeof(QcSpan));
+static void add_seen_keys(GArray *seen, const QcTensor *ours, const QcTensor *theirs, const GArray *spans,
+                          QcSpan rows) {
     size_t keys = (size_t)qc_dim_from_end(ours->shape, 1);
     g_autofree double *a = g_new(double, keys + 1), *b = g_new(double, keys + 1);
-    for (size_t row = 0; row < ours->count; row += keys) {
+    for (size_t row = rows.first * keys; row < rows.end * keys; row += keys) {
         QcSpan span = {.end = row};
         if (!qc_spans_next(spans, row + keys, &span))
             continue;
@@ -144,5 +141,23 @@ GArray *qc_spans_of_seen_keys(const QcTensor *ours, const QcTensor *theirs, cons
             }
         } while (qc_spans_next(spans, row + keys, &span));
     }
-    return seen;
+}
+
+GArray *qc_spans_of_seen_keys(const QcTensor *ours, const QcTensor *theirs, const QcRangeStats *range,
+                              const GArray *spans) {
+    enum { SLICES = 8 };
+    if (range->infinities == 0 && range->max - range->min < HIDING_GAP && range->min > -QC_MASK_MAGNITUDE)
+        return NULL;
+    GArray *seen[SLICES];
+    size_t rows = ours->count / (size_t)MAX(qc_dim_from_end(ours->shape, 1), 1);
+#pragma omp parallel for if (ours->count > QC_PARALLEL_ELEMENTS)
+    for (size_t i = 0; i < SLICES; i++) {
+        seen[i] = g_array_new(FALSE, FALSE, sizeof(QcSpan));
+        add_seen_keys(seen[i], ours, theirs, spans, (QcSpan){rows * i / SLICES, rows * (i + 1) / SLICES});
+    }
+    for (size_t i = 1; i < SLICES; i++) {
+        g_array_append_vals(seen[0], seen[i]->data, seen[i]->len);
+        g_array_unref(seen[i]);
+    }
+    return seen[0];
 }

@@ -3,6 +3,7 @@
 
 #include "harness/ladder/bounds/probe.h"
 #include "reference/tensor/random.h"
+#include "reference/tensor/simd.h"
 
 static const double MASK_CONSTANT = 1e4; /* larger numbers mark positions, and are no limits */
 
@@ -59,8 +60,14 @@ QcFrame *qc_probe_inputs(const QcProbe *probe, const QcGraph *form) {
             continue;
         QcWindow span = span_of(probe, value, &seen, limit);
         QcTensor *made = qc_tensor_empty(real->dtype, real->shape);
-        for (size_t e = 0; e < made->count; e++)
-            qc_tensor_set(made, e, qc_random_uniform(&random, span.low, fmax(span.high, span.low)));
+        span.high = fmax(span.high, span.low);
+        for (size_t first = 0; first < made->count; first += QC_CHUNK) {
+            double values[QC_CHUNK];
+            size_t count = MIN((size_t)QC_CHUNK, made->count - first);
+            for (size_t e = 0; e < count; e++)
+                values[e] = qc_random_uniform(&random, span.low, span.high);
+            qc_tensor_write(made, first, count, values);
+        }
         qc_frame_take(floats, value, made);
     }
     return floats;

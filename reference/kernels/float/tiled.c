@@ -1,6 +1,7 @@
 #include "reference/kernels/float/tiled.h"
 
 #include <oneapi/dnnl/dnnl.h>
+#include <string.h>
 
 #include "reference/tensor/simd.h"
 
@@ -8,9 +9,21 @@
 enum { MOST_CHANNELS = 192, MOST_TERMS = QC_CHUNK * 3 / 2, CHANNEL_UNIT = 48 };
 enum { CACHE_LINE = 64, ROWS_AHEAD = 12 };
 
+static bool is_plain_float(const QcParameter *weight) {
+    return !weight->scale && weight->stored->dtype == QC_F32;
+}
+
+/* For few rows of input, oneDNN reads the weights where they lie. Rows that are a multiple of 2 KiB apart
+ * then push each other out of the caches, which can halve its speed. */
+static bool rows_collide(const QcProduct *product) {
+    enum { FEW_ROWS = 256, COLLIDING_FLOATS = 512 };
+    return !product->transpose_weight && product->outer <= FEW_ROWS &&
+           product->channels % COLLIDING_FLOATS == 0;
+}
+
 bool qc_tiled_suits(const QcProduct *product, const QcParameter *weight) {
     return !product->convolves && !product->transpose_input && qc_parameter_is_streamed(weight) &&
-           (weight->scale || weight->stored->dtype != QC_F32);
+           (!is_plain_float(weight) || rows_collide(product));
 }
 
 typedef struct {
@@ -64,8 +77,23 @@ static bool widen_integers(const QcParameter *weight, Span down, Span across, fl
     return true;
 }
 
+static void copy_floats(const QcTensor *weight, Span down, Span across, float *tile) {
+    int64_t width = weight->shape.dims[1];
+    const float *row = (const float *)weight->data + down.first * width + across.first;
+    for (int64_t i = 0; i < down.count; i++, row += width) {
+        for (int64_t ahead = 0; i + ROWS_AHEAD < down.count && ahead < across.count;
+             ahead += CACHE_LINE / sizeof *row)
+            __builtin_prefetch(row + ROWS_AHEAD * width + ahead);
+        memcpy(tile + i * across.count, row, across.count * sizeof *row);
+    }
+}
+
 /* `across` runs along the stored rows, and the tile keeps that order. */
 static void widen(const QcParameter *weight, Span down, Span across, QcTensor *tile) {
+    if (is_plain_float(weight)) {
+        copy_floats(weight->stored, down, across, tile->data);
+        return;
+    }
     if (widen_integers(weight, down, across, tile->data))
         return;
     double line[MOST_TERMS];

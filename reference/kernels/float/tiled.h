@@ -1,4 +1,4 @@
-/* A float32 product by a large matrix that is quantized or narrow. It is widened a tile at a time, as it is
+/* A float32 product by a large matrix, a tile at a time. One that is quantized or narrow is widened as it is
  * needed, so that a model never takes the memory of its float form. */
 #pragma once
 

@@ -38,6 +38,19 @@ static void a_streamed_matrix_gives_what_its_float_form_does(G_GNUC_UNUSED void 
     }
 }
 
+static void floats_whose_rows_share_cache_sets_go_by_tiles(G_GNUC_UNUSED void **state) {
+    enum { DEEP = 801, WIDE = 512 }; /* two tiles of terms */
+    QcRandom random = qc_random_new(1, "colliding");
+    g_auto(TestCase) test = test_case_new();
+    int x = test_case_input(&test, &random, QC_SHAPE(2, 7, DEEP), QC_UNQUANTIZED),
+        product =
+            apply(&test, "MatMul", QC_IDS(x, constant(&test, &random, QC_F32, QC_SHAPE(DEEP, WIDE), 0, 1)));
+    test_case_finish(
+        &test, apply(&test, "Add", QC_IDS(product, constant(&test, &random, QC_F32, QC_SHAPE(WIDE), 3, 1))),
+        QC_UNDEFINED);
+    assert_string_equal(test_kernel_check(qc_kernel_float, &test, ROUNDING, "colliding"), "onednn:sgemm");
+}
+
 /* Without VNNI, two products of bright inputs and weights past 64 overflow 16 bits. */
 static void a_dynamic_product_does_not_saturate(G_GNUC_UNUSED void **state) {
     QcRandom random = qc_random_new(1, "dynamic");
@@ -82,6 +95,7 @@ static void float_functions_hold_from_zero_to_far_out(G_GNUC_UNUSED void **state
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_streamed_matrix_gives_what_its_float_form_does),
+        cmocka_unit_test(floats_whose_rows_share_cache_sets_go_by_tiles),
         cmocka_unit_test(a_dynamic_product_does_not_saturate),
         cmocka_unit_test(float_functions_hold_from_zero_to_far_out),
     };
