@@ -138,6 +138,9 @@ static void edit_step(const QcStretch *stretch, QcSpecimen *sample, QcHypothesis
         g_autoptr(QcTensor) output = qc_tensor_cast(result, before->dtype);
         if (qc_tensor_equal(output, before))
             continue;
+        for (size_t e = 0;
+             !qc_dtype_is_float(before->dtype) && output->count == before->count && e < output->count; e++)
+            guess->reach = fmax(guess->reach, fabs(qc_tensor_get(output, e) - qc_tensor_get(before, e)));
         note_change(stretch, guess, index, &(QcKernelCase){step, inputs, i, output}, unedited);
         put(stretch, values, step->outputs[i], qc_tensor_ref(output));
     }

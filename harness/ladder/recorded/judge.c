@@ -143,6 +143,19 @@ static void report_step(const QcStretch *stretch) {
                     &(QcKernelCase){step, inputs, output, tap->failure.recorded, .recorded = true}, exact);
 }
 
+/* Without a clear loss, an edit may only be following ties, or what a device may add. Those move no integer
+ * by more than a step beyond the allowances, unless a layer sums them up, as it does a zero point that is
+ * off. Nor do they give a layer's exact sums a pattern. */
+static bool proves_itself(const QcStretch *stretch, const QcHypothesis *guess) {
+    double allowance = 0;
+    for (int s = 0; s < stretch->n_steps; s++)
+        allowance += qc_device_allowance(stretch->recorded->check->policy, stretch->steps[s]->body);
+    if (guess->reach > 1 + allowance && (allowance == 0 || guess->story.cause != &QC_QPARAMS_MISMATCH))
+        return true;
+    return (guess->story.n_numbers == 0 || !guess->beyond_layers) && stretch->differing >= ENOUGH_ELEMENTS &&
+           guess->left < stretch->apart / MANY_TIES;
+}
+
 /* Where there is no clear loss, a known mistake may still reproduce the recording, however little it
  * costs. */
 static void explain(const QcStretch *stretch, bool wrong, double noise) {
@@ -151,12 +164,13 @@ static void explain(const QcStretch *stretch, bool wrong, double noise) {
         finite && stretch->tap->depth > 0 ? find_quirk(stretch, wrong) : qc_hypothesis((QcEdit){0}, 0);
     bool reproduced = quirk.left < stretch->apart / MANY_TIES;
     bool worth_a_search =
-        wrong || (stretch->n_steps <= SHORT_STRETCH && stretch->differing >= ENOUGH_ELEMENTS);
+        wrong || (stretch->n_steps <= SHORT_STRETCH &&
+                  stretch->differing >= fmin(ENOUGH_ELEMENTS, stretch->elements / MANY_TIES));
     QcSearch found = finite && worth_a_search && quirk.left > stretch->apart / ENOUGH_ELEMENTS
                          ? qc_search(stretch, noise, wrong)
                          : (QcSearch){qc_hypothesis((QcEdit){0}, 0)};
     Fit fit = judge_quirk(stretch, &quirk, wrong);
-    if (found.guess.left < quirk.left && (wrong || found.guess.left < stretch->apart / MANY_TIES)) {
+    if (found.guess.left < quirk.left && (wrong || proves_itself(stretch, &found.guess))) {
         QcObservation *seen = report_edit(stretch, &found.guess, true);
         if (seen && found.rival)
             qc_detail(seen,

@@ -20,21 +20,41 @@ typedef struct {
     bool only_layers; /* whose sums are exact on any device, so that a small factor is no approximation */
 } Search;
 
-/* With quantizers, the recording must be about as near to the unrounded replay as the rounded one is. */
-static bool leaves_only_rounding(const Search *search, const QcHypothesis *guess) {
-    const QcStretch *stretch = search->stretch;
-    double allowed = stretch->rounding + search->noise, recorded = 0, exact = 0;
-    for (guint i = 0; stretch->quantizes && guess->left > allowed && i < stretch->samples->len; i++) {
+typedef struct {
+    double recorded, exact;
+} Distances;
+
+/* From the replay whose quantizers do not round. */
+static Distances distances_from_smooth(const QcStretch *stretch, const QcHypothesis *guess) {
+    Distances sums = {0};
+    for (guint i = 0; stretch->quantizes && i < stretch->samples->len; i++) {
         QcSpecimen *sample = stretch->samples->pdata[i];
         QcHypothesis again = qc_hypothesis(guess->edit, guess->scope);
         g_autoptr(QcTensor) rounded = qc_hypothesis_output(stretch, sample, &again);
         again.edit.smooth = true;
         g_autoptr(QcTensor) smooth = qc_hypothesis_output(stretch, sample, &again);
-        recorded += qc_gaps(smooth, sample->recorded);
-        exact += qc_gaps(smooth, rounded);
+        sums.recorded += qc_gaps(smooth, sample->recorded);
+        sums.exact += qc_gaps(smooth, rounded);
     }
+    return sums;
+}
+
+/* With quantizers, the recording must be about as near to the smooth replay as the rounded one is. */
+static bool leaves_only_rounding(const Search *search, const QcHypothesis *guess) {
+    const QcStretch *stretch = search->stretch;
+    double allowed = stretch->rounding + search->noise;
+    if (guess->left <= allowed)
+        return true;
+    Distances from = distances_from_smooth(stretch, guess);
     double factor = stretch->recorded->check->policy[QC_STRETCH_NOISE].value + 6 / sqrt(stretch->elements);
-    return guess->left <= allowed || (exact > 0 && isfinite(exact) && recorded <= factor * exact + allowed);
+    return from.exact > 0 && isfinite(from.exact) && from.recorded <= factor * from.exact + allowed;
+}
+
+/* Ties that fall the other way leave a recording as near to the smooth replay as it was. */
+static bool may_be_ties(const Search *search) {
+    const double LITTLE = 1.0 / 3;
+    Distances from = distances_from_smooth(search->stretch, &search->found.guess);
+    return !(from.recorded - from.exact > LITTLE * search->stretch->apart);
 }
 
 static void consider(Search *search, QcHypothesis guess) {
@@ -68,6 +88,15 @@ static bool is_promising(const QcStretch *stretch, QcHypothesis *guess) {
     return guess->changed && qc_gaps(output, worst->recorded) < worst->apart / 2;
 }
 
+/* Where one channel is wrong, few elements may differ: enough for one number, and too few for all. */
+static void keep_largest(double *numbers, int count) {
+    int largest = 0;
+    for (int i = 1; i < count; i++)
+        largest = fabs(numbers[i]) > fabs(numbers[largest]) ? i : largest;
+    for (int i = 0; i < count; i++)
+        numbers[i] = i == largest ? numbers[i] : 0;
+}
+
 /* Says whether the edit changed anything. */
 static bool try_edit(Search *search, QcEdit edit, int scope) {
     const QcStretch *stretch = search->stretch;
@@ -89,6 +118,10 @@ static bool try_edit(Search *search, QcEdit edit, int scope) {
     }
     if (promising)
         consider(search, guess);
+    if (promising && count > 1) {
+        keep_largest(numbers, count);
+        consider(search, guess);
+    }
     return first.changed;
 }
 
@@ -137,9 +170,10 @@ QcSearch qc_search(const QcStretch *stretch, double noise, bool wrong) {
     Search search = {stretch, noise, stretch->recorded->work_left / 4, {qc_hypothesis((QcEdit){0}, 0)}};
     if (is_flattened(stretch))
         return search.found;
+    bool is_faint = !wrong && may_be_ties(&search);
     try_lists(&search, EXACT_EDITS, true);
-    search.only_layers = !wrong;
-    try_lists(&search, wrong ? FITTED_EDITS : QUIET_EDITS, false);
+    search.only_layers = is_faint;
+    try_lists(&search, is_faint ? QUIET_EDITS : FITTED_EDITS, false);
     return search.found;
 }
 

@@ -52,6 +52,7 @@ typedef struct {
                       other */
     bool changed;
     bool beyond_layers; /* it changed a step that is no layer */
+    double reach;       /* how many steps it moved an integer at most, where it applied */
     double left;        /* of the stretch's `apart` */
 } QcHypothesis;
 
@@ -74,7 +75,7 @@ typedef struct {
     bool cut_short;
 } QcSearch;
 QcSearch qc_search_shape(const QcStretch *stretch);
-QcSearch qc_search(const QcStretch *stretch, double noise, bool wrong); /* if not surely, it tries fewer */
+QcSearch qc_search(const QcStretch *stretch, double noise, bool wrong); /* if not surely, it may try fewer */
 
 /* How a runtime's float format compares with the recording (formats.c). */
 typedef struct {

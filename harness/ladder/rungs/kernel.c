@@ -115,9 +115,7 @@ static Bound strict_bound(const QcKernelCase *subject, const QcFrame *exact, con
     return bound;
 }
 
-/* What devices may add, in steps, by class of operator. A layer's accumulator is exact, so it gets
- * nothing. */
-static double recording_allowance(const QcThreshold *policy, const QcGraph *body) {
+double qc_device_allowance(const QcThreshold *policy, const QcGraph *body) {
     if (qc_graph_has(body, QC_OP_LAYER))
         return 0;
     if (qc_graph_has(body, QC_OP_TRANSCENDENTAL | QC_OP_NORM))
@@ -290,7 +288,7 @@ static QcRungEnd judge(QcCheck *check, QcNodeCheck *node, const QcKernelCase *su
         return QC_RUNG_HELD;
 
     Bound lenient = {bound.absolute + (subject->recorded && qparams.dtype != QC_UNDEFINED
-                                           ? recording_allowance(check->policy, body) +
+                                           ? qc_device_allowance(check->policy, body) +
                                                  late_weight_rounding(body, exact) / qparams.scale
                                            : 0),
                      bound.relative};

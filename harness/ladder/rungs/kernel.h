@@ -17,3 +17,6 @@ bool qc_differs_only_at_ties(const QcKernelCase *subject, const QcFrame *exact);
 void qc_judge_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact);
 /* The same, but a fault that no quirk gives exactly is left unreported, and the answer is false. */
 bool qc_try_kernel(QcCheck *check, QcNodeCheck *node, const QcKernelCase *subject, const QcFrame *exact);
+/* What a device may add, in steps, by class of operator. A layer's accumulator is exact, so it gets nothing.
+ */
+double qc_device_allowance(const QcThreshold *policy, const QcGraph *body);

@@ -197,6 +197,30 @@ static void names_misread_integers(G_GNUC_UNUSED void **state) {
     expect(&INTEGERS, source, &(Mistake){"(k, ks, kz)", "(k, wide, kz)", "weight-qparams@c"}, true, "");
 }
 
+/* Few elements, and a loss that the noise of a coarse input hides. */
+static void names_a_small_mistake_between_recorded_tensors(G_GNUC_UNUSED void **state) {
+    static const Network NETWORK = {
+        "float[N,24] x", "",
+        "int8[24,24] k = {#576 -60 60}, int8[24,24] m = {#576 -60 60}, float ks = {0.0061}, float wide = "
+        "{0.0063}, "
+        "float coarse = {0.2}, float s = {0.035}, uint8 z = {131}, float nudge = {0.015}",
+        "xq = QuantizeLinear(x, coarse, z) xd = DequantizeLinear(xq, coarse, z) kd = DequantizeLinear(k, ks) "
+        "c = MatMul(xd, kd) cq = QuantizeLinear(c, s, z) cd = DequantizeLinear(cq, s, z) "
+        "l = LeakyRelu <alpha = 0.5> (cd) lq = QuantizeLinear(l, s, z) ld = DequantizeLinear(lq, s, z) "
+        "md = DequantizeLinear(m, ks) e = MatMul(ld, md) yq = QuantizeLinear(e, s, z) y = "
+        "DequantizeLinear(yq, s, z)"};
+    static const Mistake MISTAKES[] = {
+        {NULL, NULL, ""},
+        {"lq = QuantizeLinear(l,", "u = Add(l, nudge) lq = QuantizeLinear(u,", ""}, /* as a device may */
+        {"alpha = 0.5", "alpha = 0.55", "activation-changed@l"},
+        {"(m, ks)", "(m, wide)", "weight-qparams@y"},
+    };
+    const char *source =
+        REAL("k", "ks") REAL("m", "ks") "c = MatMul(x, kr) l = LeakyRelu <alpha = 0.5> (c) y = MatMul(l, mr)";
+    for (size_t i = 0; i < G_N_ELEMENTS(MISTAKES); i++)
+        expect(&NETWORK, source, &MISTAKES[i], false, "");
+}
+
 /* TFLite multiplies by a fraction, rounds, and shifts: here 0.1 is 0.8 / 2^3. */
 static void a_kernel_may_round_twice(G_GNUC_UNUSED void **state) {
     static const Network NETWORK = {
@@ -301,6 +325,7 @@ int main(void) {
         cmocka_unit_test(names_wrong_parameters),
         cmocka_unit_test(names_no_cause_that_leaves_a_residual),
         cmocka_unit_test(names_misread_integers),
+        cmocka_unit_test(names_a_small_mistake_between_recorded_tensors),
         cmocka_unit_test(a_kernel_may_round_twice),
         cmocka_unit_test(names_saturation_behind_a_dynamic_quantizer),
         cmocka_unit_test(names_the_format_that_a_runtime_took),
