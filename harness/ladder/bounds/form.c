@@ -80,7 +80,8 @@ void qc_confirm(QcObservation *seen, const QcForm *form, const char *remedy, con
     double left = qc_form_residual(form, edited, form->comparison->format).energy;
     if (form->probe->made_up)
         qc_detail(seen, "these samples do not show it; inputs that span the tensors' whole range do");
-    if (form->error == 0) {
+    bool is_hidden = form->error == 0 || fabs(1 - left / form->error) < 5e-4; /* it would print as 0.0% */
+    if (is_hidden) {
         qc_detail(seen, "the replayed samples do not show it, but the parameters prove it");
     } else if (isinf(form->error)) {
         qc_detail(seen, "after %s, the node keeps %.1f dB", remedy,
