@@ -118,7 +118,7 @@ static bool try_edit(Search *search, QcEdit edit, int scope) {
     }
     if (promising)
         consider(search, guess);
-    if (promising && count > 1) {
+    if (promising && count > 1 && search->found.guess.blamed == QC_NONE) {
         keep_largest(numbers, count);
         consider(search, guess);
     }
