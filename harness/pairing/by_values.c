@@ -247,6 +247,17 @@ static bool falls_short(const QcMatching *matching, int head, QcChoice placed, Q
     return false;
 }
 
+/* A Gemm takes a MatMul's rows in one matrix, so only a Reshape after it can have a twin. That is fed ours,
+ * so that it finds its twin even if the layer is wrong. */
+static bool feed_reshaped(QcMatching *matching, int output, int ours) {
+    if (!qc_differ_only_in_rank(matching, ours, output))
+        return false;
+    qc_frame_take(matching->values, output,
+                  qc_tensor_reshape(qc_our_tensor(matching, ours), qc_their_tensor(matching, output)->shape));
+    matching->tensors[output] = (QcTwin){QC_NONE, .bases = {ours}, 1};
+    return true;
+}
+
 static void match_unit(QcMatching *matching, int head, const GArray *operands) {
     const QcNode *last = qc_unit_last(&matching->theirs, head);
     for (int i = 0; i < last->n_outputs; i++)
@@ -277,6 +288,9 @@ static void match_unit(QcMatching *matching, int head, const GArray *operands) {
         bool may_be_elsewhere = placed.index == QC_NONE ||
                                 qc_is_weighted(matching->theirs.graph, matching->theirs.graph->nodes[head]);
         QcChoice rewired = may_be_elsewhere ? qc_find_by_rewiring(matching, head, operands) : QC_NO_CHOICE;
+        if (rewired.index != QC_NONE &&
+            feed_reshaped(matching, last->outputs[0], qc_unit_output(&matching->ours, rewired.index)))
+            return;
         if (rewired.score >= QC_LIKELY_DB)
             infer_operand(matching, head, rewired.index);
         if (rewired.index != QC_NONE)

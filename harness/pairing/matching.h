@@ -59,6 +59,8 @@ double qc_likeness(const QcTensor *expected, const QcTensor *actual);
  * QC_NONE. */
 int qc_smoothed_value(const QcMatching *matching, int value);
 
+bool qc_differ_only_in_rank(const QcMatching *matching, int ours, int theirs); /* and have as many elements */
+
 /* `head` is a unit of the candidate, and `output` one of its values. */
 bool qc_run_unit(QcMatching *matching, int head);
 
@@ -73,7 +75,7 @@ QcChoice qc_find_by_structure(const QcMatching *matching, int head, const GArray
 /* The nearby value of the reference that is most like it. */
 QcChoice qc_find_by_value(const QcMatching *matching, int output);
 /* A free unit whose values it gives when fed that unit's inputs; or else a layer that it is a rescaled copy
- * of. */
+ * of; or else the next layer, if that has its rows in another shape. */
 QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *operands);
 /* Whether a few more of the candidate's nodes come clearly nearer to the reference's value than `so_far`. */
 bool qc_comes_nearer_later(QcMatching *matching, int output, int ours, double so_far);

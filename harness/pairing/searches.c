@@ -337,6 +337,21 @@ static bool may_stand_for(const QcMatching *matching, int head, int twin, int ou
            !(needs->len == 1 && qc_node_has(node, QC_OP_ARITHMETIC | QC_OP_MOVER));
 }
 
+bool qc_differ_only_in_rank(const QcMatching *matching, int ours, int theirs) {
+    const QcTensor *expected = qc_our_tensor(matching, ours), *actual = qc_their_tensor(matching, theirs);
+    return expected && actual && expected->shape.rank != actual->shape.rank &&
+           expected->count == actual->count;
+}
+
+static bool is_next_but_reshaped(const QcMatching *matching, int head, int our_head) {
+    const QcNode *ours = matching->reference->nodes[our_head];
+    const QcTwin *operand = &matching->tensors[matching->candidate->nodes[head]->inputs[0]];
+    return qc_is_weighted(matching->reference, ours) && operand->n_bases == 1 && operand->layers == 0 &&
+           is_due(matching, ours->inputs[0], operand->bases[0], MAX_SKIPS) &&
+           qc_differ_only_in_rank(matching, qc_unit_output(&matching->ours, our_head),
+                                  qc_unit_output(&matching->theirs, head));
+}
+
 QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *operands) {
     bool has_weights = qc_is_weighted(matching->theirs.graph, matching->theirs.graph->nodes[head]);
     g_autoptr(GArray) starts = g_array_new(FALSE, FALSE, sizeof(int));
@@ -357,7 +372,7 @@ QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *opera
         if (qc_ids_find((int *)nodes->data, (int)nodes->len, n) == QC_NONE)
             g_array_append_val(nodes, n);
     int twin = matching->tensors[g_array_index(operands, int, 0)].twin;
-    QcChoice rescaled = QC_NO_CHOICE;
+    QcChoice rescaled = QC_NO_CHOICE, reshaped = QC_NO_CHOICE;
     for (guint i = 0, tried = 0; i < nodes->len && tried < MAX_REWIRINGS; i++) {
         int ours = g_array_index(nodes, int, i);
         if (!qc_unit_is_free(matching, ours) || !may_stand_for(matching, head, twin, ours))
@@ -368,8 +383,10 @@ QcChoice qc_find_by_rewiring(QcMatching *matching, int head, const GArray *opera
             return (QcChoice){ours, db};
         if (rescaled.index == QC_NONE && qc_signs_agree(matching, head, ours))
             rescaled = (QcChoice){ours, 0};
+        if (reshaped.index == QC_NONE && is_next_but_reshaped(matching, head, ours))
+            reshaped = (QcChoice){ours, 0};
     }
-    return rescaled;
+    return rescaled.index == QC_NONE ? reshaped : rescaled;
 }
 
 static bool is_ready(const QcMatching *matching, int head) {

@@ -152,15 +152,16 @@ static bool runs_apart(const QcGraph *fused) {
     return fused->n_nodes > 0 && qc_graph_group_end(fused, 0) < fused->n_nodes;
 }
 
-/* A layer that rounds its own input, as a dynamic one does, is fused all the same. */
+/* A layer that rounds its own input, as a dynamic one does, is fused all the same. So is one between
+ * Reshapes. */
 static bool quantizes_between(const QcGraph *subject) {
     bool quantized = false;
     for (int n = 0; n < subject->n_nodes; n++) {
         const QcNode *node = subject->nodes[n], *before = qc_graph_producer(subject, qc_node_input(node, 0));
-        if (quantized && !qc_node_has(node, QC_OP_QDQ))
+        if (quantized && !qc_node_has(node, QC_OP_QDQ | QC_OP_MOVER))
             return true;
-        quantized |=
-            qc_node_has(node, QC_OP_QUANTIZE) && before && !qc_node_has(before, QC_OP_QDQ | QC_OP_CAST);
+        quantized |= qc_node_has(node, QC_OP_QUANTIZE) && before &&
+                     !qc_node_has(before, QC_OP_QDQ | QC_OP_CAST | QC_OP_MOVER);
     }
     return false;
 }

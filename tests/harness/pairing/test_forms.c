@@ -137,6 +137,40 @@ static void a_transpose_may_move_past_a_residual(G_GNUC_UNUSED void **state) {
     test_expect(model, test_seeded_graph(GRAPH, "r = Add(m, x)"), "@y", NULL);
 }
 
+#define TOKENS                                                                                               \
+    "g (float[N,5,12] x, float[12,12] w, float[12] b, float[12,12] v, float[12] a) => (y) <int64[2] rows = " \
+    "{-1, 12}, int64[3] back = {-1, 5, 12}, int64[4] heads = {-1, 5, 3, 4}, float two = {2}, float s = "     \
+    "{0.03}, "                                                                                               \
+    "int8 z = {3}> { %s t = Tanh(h) u = Reshape(t, back) %s y = Softmax(o) }"
+#define AS_MATMULS "m = MatMul(x, w) l = Add(m, b) h = Reshape(l, heads)", "n = MatMul(u, v) o = Add(n, a)"
+#define FIRST_GEMM(weight) "f = Reshape(x, rows) g = Gemm(f, " weight ", b) h = Reshape(g, heads)"
+#define SECOND_GEMM "e = Reshape(u, rows) k = Gemm(e, v, a) o = Reshape(k, back)"
+
+/* As onnx-simplifier writes a Linear over tokens, with neighbouring Reshapes merged. */
+static void a_gemm_may_take_the_rows_of_a_matmul(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) model = test_seeded_graph(TOKENS, AS_MATMULS);
+    g_autoptr(QcGraph) flat = test_seeded_graph(TOKENS, FIRST_GEMM("w"), SECOND_GEMM);
+    test_expect(model, test_as_file(flat), "", "h t u o y");
+    test_expect(flat, test_as_file(model), "", NULL);
+    test_expect(model, test_seeded_graph(TOKENS, "big = Mul(w, two) " FIRST_GEMM("big"), SECOND_GEMM),
+                "weight-factor@h", "h t u o y");
+    test_expect(model, test_seeded_graph(TOKENS, "turned = Transpose(w) " FIRST_GEMM("turned"), SECOND_GEMM),
+                "weight-layout@h", "h t u o y");
+}
+
+static void a_quantizer_after_a_reshape_splits_no_fusion(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) model = test_seeded_graph(TOKENS, AS_MATMULS);
+    g_autoptr(QcGraph) candidate =
+        test_seeded_graph(TOKENS, FIRST_GEMM("w"),
+                          "e = Reshape(u, rows) q = QuantizeLinear(e, s, z) d = DequantizeLinear(q, s, z) k "
+                          "= Gemm(d, v, a) o = Reshape(k, back)");
+    g_autoptr(QcJob) job = test_twins_job(model, candidate, 0);
+    g_autoptr(QcResult) result = qc_job_run(job, NULL, NULL);
+    assert_int_equal(result->verdict, QC_VERDICT_PASS);
+    for (guint i = 0; i < result->findings->len; i++)
+        assert_string_not_equal(((const QcFinding *)result->findings->pdata[i])->cause, "fusion-missed");
+}
+
 static void folds_a_norm_that_only_the_candidate_keeps(G_GNUC_UNUSED void **state) {
     static const char GRAPH[] =
         "g (float[N,3,6,6] x, " WEIGHTS ") => (y) <float[4] var = {4, 0.25, 9, 0.5}, int64[3] rows = {1, 2, "
@@ -194,6 +228,8 @@ int main(void) {
         cmocka_unit_test(a_range_is_a_relu_only_to_its_readers),
         cmocka_unit_test(a_clip_to_fewer_bits_is_part_of_its_quantizer),
         cmocka_unit_test(a_transpose_may_move_past_a_residual),
+        cmocka_unit_test(a_gemm_may_take_the_rows_of_a_matmul),
+        cmocka_unit_test(a_quantizer_after_a_reshape_splits_no_fusion),
         cmocka_unit_test(folds_a_norm_that_only_the_candidate_keeps),
         cmocka_unit_test(reads_a_weight_that_was_quantized_twice),
         cmocka_unit_test(finds_the_grid_of_folded_weights),
