@@ -164,14 +164,16 @@ static bool open_batches(const qcheck_job *job, QcJob *opened, GError **error) {
 }
 
 /* With its model and what lies in memory; the caller opens the files that it needs. */
-static QcJob *open_job(qcheck_job *job, GError **error) {
+static QcJob *open_job(qcheck_job *job, bool with_candidate, GError **error) {
     g_ptr_array_set_size(job->notes, 0);
     g_autoptr(QcJob) opened = g_new0(QcJob, 1);
     opened->suite = job->suite;
     opened->command = job->command;
     opened->candidate = job->candidate ? qc_graph_copy(job->candidate) : NULL;
     opened->model = load_model(job, error);
-    return opened->model && open_batches(job, opened, error) ? g_steal_pointer(&opened) : NULL;
+    bool ready = opened->model && (!with_candidate || qc_job_open_candidate(opened, error)) &&
+                 (open_batches(job, opened, error) || qc_job_explain_sizes(opened, error));
+    return ready ? g_steal_pointer(&opened) : NULL;
 }
 
 qcheck_graph *qcheck_job_graph(qcheck_job *job, const char *stage, qcheck_error **error) {
@@ -185,7 +187,7 @@ qcheck_graph *qcheck_job_graph(qcheck_job *job, const char *stage, qcheck_error 
         qc_fail(slot, "there is no stage \"%s\"; choose source, fused or quantized", stage);
         return NULL;
     }
-    g_autoptr(QcJob) opened = open_job(job, slot);
+    g_autoptr(QcJob) opened = open_job(job, true, slot);
     g_autoptr(QcPipeline) pipeline =
         opened && qc_job_open_rest(opened, false, slot) ? qc_pipeline_new(opened, last, NULL, slot) : NULL;
     if (!pipeline)
@@ -204,7 +206,7 @@ qcheck_graph *qcheck_job_graph(qcheck_job *job, const char *stage, qcheck_error 
 int64_t qcheck_job_eval(qcheck_job *job, const char *path, bool every_tensor, qcheck_error **error) {
     GError **slot = qc_api_slot(error);
     g_autoptr(QcJob) opened =
-        qc_api_given(job, slot) && qc_api_given(path, slot) ? open_job(job, slot) : NULL;
+        qc_api_given(job, slot) && qc_api_given(path, slot) ? open_job(job, false, slot) : NULL;
     if (!opened || !qc_job_open_inputs(opened, slot) ||
         !qc_evaluate_to_file(opened, path, every_tensor, slot))
         return 0;
@@ -231,7 +233,7 @@ qcheck_result *qcheck_job_check(qcheck_job *job, qcheck_error **error) {
     g_autoptr(QcResult) baseline = NULL;
     if (!qc_api_given(job, slot) || (job->baseline && !(baseline = load_baseline(job, slot))))
         return NULL;
-    g_autoptr(QcJob) opened = open_job(job, slot);
+    g_autoptr(QcJob) opened = open_job(job, true, slot);
     g_autoptr(QcRunFolder) folder = NULL;
     if (!opened || !qc_job_open_rest(opened, true, slot) ||
         (job->out && !(folder = qc_run_folder_open(job->out, slot))))

@@ -27,15 +27,15 @@ static int find_lead(const QcGraph *graph) {
 static int sample_axis_of(const QcValue *value, const QcValue *lead, int64_t fixed_batch) {
     if (value->shape.rank <= 0)
         return value->shape.rank == 0 ? QC_NONE : 0;
-    if (fixed_batch)
-        return value->shape.dims[0] == fixed_batch || value->shape.dims[0] == QC_UNKNOWN ? 0 : QC_NONE;
     for (int axis = 0; axis < value->shape.rank; axis++)
         if (lead->dim_names[0] && value->dim_names[axis] == lead->dim_names[0])
             return axis;
     for (int axis = 1; axis < lead->shape.rank; axis++) /* a [seq, seq] mask beside [batch, seq] tokens */
         if (value->dim_names[0] && value->dim_names[0] == lead->dim_names[axis])
             return QC_NONE;
-    return value->shape.dims[0] == QC_UNKNOWN ? 0 : QC_NONE;
+    return value->shape.dims[0] == QC_UNKNOWN || (fixed_batch && value->shape.dims[0] == fixed_batch)
+               ? 0
+               : QC_NONE;
 }
 
 static bool could_be_channels(int64_t size) {

@@ -2,7 +2,7 @@
  * quantized, dequantized, cast. Its segment ends in the last form that all its readers share. */
 #include "harness/pairing/anchors.h"
 
-#include "harness/subject/pipeline/interface.h"
+#include "harness/subject/job/ends.h"
 
 static bool only_converts(const QcGraph *graph, const QcNode *node) {
     QcQparams qparams;

@@ -1,6 +1,8 @@
 #include "harness/subject/job/job.h"
 
+#include "harness/subject/job/ends.h"
 #include "reference/onnx.h"
+#include "reference/passes.h"
 #include "reports/render/terminal.h"
 
 /* Enough to keep the kernels busy, and few enough for a batch's activations to stay in memory. */
@@ -41,7 +43,7 @@ static bool share_weights(const QcGraph *model, QcGraph *candidate) {
     return candidate->n_inputs < declared;
 }
 
-static bool open_candidate(QcJob *job, GError **error) {
+static bool load_candidate(QcJob *job, GError **error) {
     g_autoptr(GError) problem = NULL;
     bool invalid = false;
     job->candidate =
@@ -55,14 +57,31 @@ static bool open_candidate(QcJob *job, GError **error) {
     return job->candidate || invalid;
 }
 
+bool qc_job_open_candidate(QcJob *job, GError **error) {
+    if (job->suite->candidate && !load_candidate(job, error))
+        return false;
+    job->fixed_sizes = job->candidate ? qc_take_fixed_sizes(job->model, job->candidate) : NULL;
+    if (!job->fixed_sizes)
+        return true;
+    g_autoptr(QcGraph) open = job->model;
+    job->model = qc_graph_fold(open, error);
+    return job->model || qc_job_explain_sizes(job, error);
+}
+
+bool qc_job_explain_sizes(const QcJob *job, GError **error) {
+    if (job->fixed_sizes)
+        g_prefix_error(error, "%s: ", job->fixed_sizes);
+    return false;
+}
+
 bool qc_job_open_rest(QcJob *job, bool need_inputs, GError **error) {
     const QcSuite *suite = job->suite;
-    if ((suite->candidate && !open_candidate(job, error)) ||
-        (suite->recorded &&
+    if ((suite->recorded &&
          !(job->recording = qc_recording_open(suite->recorded, job->model, job->candidate, error))) ||
-        (suite->expected && !(job->expected = qc_recording_open(suite->expected, job->model, NULL, error))) ||
-        !open_data(job, !job->candidate && !job->recording, error))
+        (suite->expected && !(job->expected = qc_recording_open(suite->expected, job->model, NULL, error))))
         return false;
+    if (!open_data(job, !job->candidate && !job->recording, error))
+        return qc_job_explain_sizes(job, error);
     if (!job->inputs)
         return !need_inputs || fail_without_data(suite, error);
     QcBatch first;
@@ -79,7 +98,8 @@ QcJob *qc_job_open(const QcSuite *suite, bool need_inputs, GError **error) {
     qc_progress_show("loading", 0, 2);
     job->model = qc_suite_load_model(suite, error);
     qc_progress_show("loading", 1, 2);
-    bool opened = job->model && qc_job_open_rest(job, need_inputs, error);
+    bool opened =
+        job->model && qc_job_open_candidate(job, error) && qc_job_open_rest(job, need_inputs, error);
     qc_progress_show("loading", 2, 2);
     return opened ? g_steal_pointer(&job) : NULL;
 }
@@ -103,6 +123,7 @@ void qc_job_free(QcJob *job) {
     qc_tensor_unref(job->labels);
     qc_graph_free(job->candidate);
     g_free(job->candidate_flaw);
+    g_free(job->fixed_sizes);
     g_free(job->workload.elements);
     qc_graph_free(job->model);
     g_free(job);
@@ -110,6 +131,8 @@ void qc_job_free(QcJob *job) {
 
 void qc_job_add_data_notes(const QcJob *job, GPtrArray *notes) {
     const QcDataset *datasets[] = {job->inputs, job->calibration};
+    if (job->fixed_sizes && !g_ptr_array_find_with_equal_func(notes, job->fixed_sizes, g_str_equal, NULL))
+        g_ptr_array_add(notes, g_strdup(job->fixed_sizes));
     for (size_t d = 0; d < G_N_ELEMENTS(datasets); d++) {
         const GPtrArray *own = datasets[d] ? qc_dataset_notes(datasets[d]) : NULL;
         for (guint i = 0; own && i < own->len; i++)

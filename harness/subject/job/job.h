@@ -13,6 +13,7 @@ typedef struct {
     QcGraph *candidate;   /* as loaded; or NULL */
     char *candidate_flaw; /* in its place, how its file breaks the specification */
     bool shares_weights;  /* the candidate took parameters from the model, so its file is not whole */
+    char *fixed_sizes;    /* a note, if the model took sizes from the candidate */
     QcDataset *inputs;
     QcDataset *calibration; /* NULL: calibrate on the inputs */
     QcTensor *labels;       /* this and the rest may be NULL */
@@ -25,8 +26,12 @@ typedef struct {
 
 /* Opens what the suite names. With `need_inputs` false, a suite without data is no error. */
 QcJob *qc_job_open(const QcSuite *suite, bool need_inputs, GError **error);
-/* The same for a job that has its model, and perhaps other parts, from memory. */
+/* The same in two steps, for a job that has its model, and perhaps other parts, from memory. The first may
+ * replace the model, so it comes before any data. */
+bool qc_job_open_candidate(QcJob *job, GError **error);
 bool qc_job_open_rest(QcJob *job, bool need_inputs, GError **error);
+/* Adds to an error about the data where the model's sizes came from. Returns false. */
+bool qc_job_explain_sizes(const QcJob *job, GError **error);
 /* Just the inputs, which it must have. */
 bool qc_job_open_inputs(QcJob *job, GError **error);
 /* Weights stay in their files, so a result holds only if nobody has written to those. */

@@ -1,110 +1,8 @@
-/* Ends are paired by name where they share one, else by shape and order. */
 #include "harness/subject/pipeline/interface.h"
 
 #include "reference/graph/qparams.h"
 #include "reference/ops/traits.h"
 #include "reference/passes.h"
-
-typedef struct {
-    const QcGraph *graph;
-    const int *values;
-    int count;
-} Ends;
-
-/* How many sizes are known to agree once our axes stand in that order; -1 if any differs. */
-static int agreement(QcShape ours, QcShape theirs, QcAxisOrder order) {
-    int agreeing = 0;
-    for (int axis = 1; ours.rank == theirs.rank && axis < ours.rank; axis++) {
-        int64_t size = ours.dims[order.rank ? order.axes[axis] : axis];
-        if (size != theirs.dims[axis] && size != QC_UNKNOWN && theirs.dims[axis] != QC_UNKNOWN)
-            return -1;
-        agreeing += size == theirs.dims[axis] && size != QC_UNKNOWN;
-    }
-    return ours.rank == theirs.rank || ours.rank == QC_UNKNOWN || theirs.rank == QC_UNKNOWN ? agreeing : -1;
-}
-
-static bool may_be_equal(QcShape a, QcShape b) {
-    return agreement(a, b, (QcAxisOrder){0}) >= 0;
-}
-
-static QcAxisOrder channels_last(int rank) {
-    QcAxisOrder order = {MAX(rank, 0)};
-    for (int axis = 1; axis < rank; axis++)
-        order.axes[axis] = axis + 1 < rank ? axis + 1 : 1;
-    return order;
-}
-
-/* What makes their tensor from ours, as far as the sizes tell; of rank 0 if they are alike. */
-static QcAxisOrder layout_of(QcShape ours, QcShape theirs) {
-    QcAxisOrder best = {0}, last = channels_last(ours.rank), orders[] = {last, qc_axis_order_inverse(last)};
-    for (size_t i = 0; i < G_N_ELEMENTS(orders); i++)
-        if (agreement(ours, theirs, orders[i]) > agreement(ours, theirs, best))
-            best = orders[i];
-    return best;
-}
-
-typedef enum { BY_NAME, BY_SHAPE, BY_TURNED_SHAPE, BY_ORDER } Criterion;
-
-static bool fits(const QcValue *ours, const QcValue *theirs, Criterion criterion) {
-    if (criterion == BY_NAME)
-        return g_str_equal(ours->name, theirs->name);
-    if (criterion == BY_TURNED_SHAPE)
-        return layout_of(ours->shape, theirs->shape).rank > 0;
-    return criterion == BY_ORDER || may_be_equal(ours->shape, theirs->shape);
-}
-
-static int *pair_ends(Ends ours, Ends theirs) {
-    int *partner = qc_ids_new(ours.count);
-    g_autofree bool *taken = g_new0(bool, theirs.count + 1);
-    for (Criterion criterion = BY_NAME; criterion <= BY_ORDER; criterion++) {
-        for (int i = 0; i < ours.count; i++) {
-            for (int j = 0; partner[i] == QC_NONE && j < theirs.count; j++) {
-                if (!taken[j] && fits(ours.graph->values[ours.values[i]],
-                                      theirs.graph->values[theirs.values[j]], criterion)) {
-                    partner[i] = j;
-                    taken[j] = true;
-                }
-            }
-        }
-    }
-    return partner;
-}
-
-int *qc_pair_inputs(const QcGraph *model, const QcGraph *candidate, GError **error) {
-    if (model->n_inputs != candidate->n_inputs) {
-        qc_fail(error,
-                "the candidate has %d inputs and the model %d; pass the float model that it was made from",
-                candidate->n_inputs, model->n_inputs);
-        return NULL;
-    }
-    g_autofree int *partner = pair_ends((Ends){model, model->inputs, model->n_inputs},
-                                        (Ends){candidate, candidate->inputs, candidate->n_inputs});
-    for (int i = 0; i < model->n_inputs; i++) {
-        const QcValue *ours = model->values[model->inputs[i]],
-                      *theirs = candidate->values[candidate->inputs[partner[i]]];
-        if (!may_be_equal(ours->shape, theirs->shape) ||
-            qc_dtype_is_float(ours->dtype) != qc_dtype_is_float(theirs->dtype)) {
-            qc_fail(error,
-                    "the candidate's input '%s' is %s %s, and the model's '%s' is %s %s; both must take the "
-                    "same data, as it is, with its channels moved, or quantized by a constant scale",
-                    theirs->name, qc_format(theirs->dtype)->name, qc_shape_text(theirs->shape).text,
-                    ours->name, qc_format(ours->dtype)->name, qc_shape_text(ours->shape).text);
-            return NULL;
-        }
-    }
-    return g_steal_pointer(&partner);
-}
-
-int *qc_pair_outputs(const QcGraph *model, const QcGraph *candidate, GError **error) {
-    if (model->n_outputs > candidate->n_outputs) {
-        qc_fail(error,
-                "the candidate has %d outputs and the model %d; pass the float model that it was made from",
-                candidate->n_outputs, model->n_outputs);
-        return NULL;
-    }
-    return pair_ends((Ends){model, model->outputs, model->n_outputs},
-                     (Ends){candidate, candidate->outputs, candidate->n_outputs});
-}
 
 typedef struct {
     const QcGraph *model, *candidate;
@@ -198,7 +96,7 @@ static int new_end(Adoption *adoption, int old, QcAxisOrder order, QcQparams qpa
 static QcEnd input_end(Adoption *adoption, const QcValue *ours, int index) {
     int input = adoption->candidate->inputs[index];
     const QcValue *theirs = adoption->candidate->values[input];
-    QcEnd end = {index, theirs->dtype, layout_of(ours->shape, theirs->shape), QC_UNQUANTIZED};
+    QcEnd end = {index, theirs->dtype, qc_layout_of(ours->shape, theirs->shape), QC_UNQUANTIZED};
     if (holds_integers_for(theirs, ours))
         read_qparams(adoption, input, &end.qparams);
     adoption->has_turned_input |= end.order.rank > 0;
@@ -236,7 +134,7 @@ static QcAxisOrder output_layout(const Adoption *adoption, int ours, int theirs)
     enum { IMAGE_RANK = 4 };
     QcShape our_shape = adoption->model->values[ours]->shape,
             shape = adoption->candidate->values[theirs]->shape;
-    QcAxisOrder order = layout_of(our_shape, shape), last = channels_last(shape.rank);
+    QcAxisOrder order = qc_layout_of(our_shape, shape), last = qc_channels_last(shape.rank);
     /* In a file that takes the model's layout, two swapped axes are more likely a lost Transpose. */
     if (!adoption->has_turned_input)
         return shape.rank >= IMAGE_RANK ? order : (QcAxisOrder){0};
@@ -245,7 +143,7 @@ static QcAxisOrder output_layout(const Adoption *adoption, int ours, int theirs)
     if (order.rank > 0 || shape.rank < IMAGE_RANK || they_turn == ends_in_transpose(adoption->model, ours))
         return order;
     QcAxisOrder likely = they_turn ? last : qc_axis_order_inverse(last);
-    return agreement(our_shape, shape, likely) >= 0 ? likely : order;
+    return qc_sizes_agreeing(our_shape, shape, likely) >= 0 ? likely : order;
 }
 
 static QcEnd output_end(const Adoption *adoption, int ours, int index) {
@@ -281,8 +179,7 @@ QcGraph *qc_adopt_interface(const QcGraph *candidate, const QcGraph *model, GHas
                             GPtrArray *notes, GError **error) {
     g_autoptr(QcReaders) readers = qc_readers_new(candidate);
     g_autoptr(QcGraph) result = qc_graph_copy_values(candidate);
-    g_autofree int *inputs = pair_ends((Ends){model, model->inputs, model->n_inputs},
-                                       (Ends){candidate, candidate->inputs, candidate->n_inputs});
+    g_autofree int *inputs = qc_likely_inputs(model, candidate);
     g_autofree int *outputs = qc_pair_outputs(model, candidate, NULL);
     Adoption adoption = {model, candidate, readers, result, turned, notes};
     for (int i = 0; i < model->n_inputs; i++)
@@ -299,8 +196,7 @@ bool qc_match_ends(const QcGraph *candidate, const QcGraph *model, QcEnd **input
                    GError **error) {
     g_autoptr(QcReaders) readers = qc_readers_new(candidate);
     g_autofree int *their_inputs = model->n_inputs == candidate->n_inputs
-                                       ? pair_ends((Ends){model, model->inputs, model->n_inputs},
-                                                   (Ends){candidate, candidate->inputs, candidate->n_inputs})
+                                       ? qc_likely_inputs(model, candidate)
                                        : qc_pair_inputs(model, candidate, error);
     g_autofree int *their_outputs = their_inputs ? qc_pair_outputs(model, candidate, error) : NULL;
     if (!their_outputs)
