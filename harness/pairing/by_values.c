@@ -9,7 +9,7 @@
  * Failing all, it is a step of the converter's own, and joins the next segment. A layer is known by its
  * weights wherever it stands, so the match finds its way back after a stretch that it could not follow. */
 #include "harness/pairing/matching.h"
-#include "harness/subject/pipeline/interface.h"
+#include "harness/subject/job/ends.h"
 #include "reports/render/terminal.h"
 
 /* Searches look a layer or two to either side. */
@@ -247,6 +247,26 @@ static bool falls_short(const QcMatching *matching, int head, QcChoice placed, Q
     return false;
 }
 
+/* Our unit's value before those of its last steps that the candidate takes only after reshaping `output`. */
+static int before_later_steps(const QcMatching *matching, int our_head, int output) {
+    const QcUnits *ours = &matching->ours;
+    const QcNode *reshape = sole_reader(&matching->theirs, output);
+    for (int n = our_head; qc_node_has(reshape, QC_OP_RESHAPE) && ours->next[n] != QC_NONE;
+         n = ours->next[n]) {
+        int step = ours->next[n];
+        for (int value = reshape->outputs[0]; step != QC_NONE; step = ours->next[step]) {
+            const QcNode *theirs = sole_reader(&matching->theirs, value);
+            if (!theirs || theirs->op != ours->graph->nodes[step]->op ||
+                !qc_is_arithmetic_on(matching->candidate, theirs, value))
+                break;
+            value = theirs->outputs[0];
+        }
+        if (step == QC_NONE)
+            return ours->graph->nodes[n]->outputs[0];
+    }
+    return qc_unit_output(ours, our_head);
+}
+
 /* A Gemm takes a MatMul's rows in one matrix, so only a Reshape after it can have a twin. That is fed ours,
  * so that it finds its twin even if the layer is wrong. */
 static bool feed_reshaped(QcMatching *matching, int output, int ours) {
@@ -289,7 +309,11 @@ static void match_unit(QcMatching *matching, int head, const GArray *operands) {
                                 qc_is_weighted(matching->theirs.graph, matching->theirs.graph->nodes[head]);
         QcChoice rewired = may_be_elsewhere ? qc_find_by_rewiring(matching, head, operands) : QC_NO_CHOICE;
         if (rewired.index != QC_NONE &&
-            feed_reshaped(matching, last->outputs[0], qc_unit_output(&matching->ours, rewired.index)))
+            feed_reshaped(matching, last->outputs[0],
+                          before_later_steps(matching, rewired.index, last->outputs[0])))
+            return;
+        /* A factor may have moved from before the node to after it, as into a FusedMatMul's alpha. */
+        if (rewired.index != QC_NONE && is_only_a_first_step(matching, head, (QcChoice){rewired.index, 0}))
             return;
         if (rewired.score >= QC_LIKELY_DB)
             infer_operand(matching, head, rewired.index);

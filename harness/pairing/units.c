@@ -5,11 +5,11 @@
 #include "reference/graph/qparams.h"
 #include "reference/passes/fusion.h"
 
-static bool is_arithmetic_on(const QcUnits *units, const QcNode *node, int value) {
+bool qc_is_arithmetic_on(const QcGraph *graph, const QcNode *node, int value) {
     QcParameter parameter;
     for (int i = 0; i < node->n_inputs; i++)
         if (node->inputs[i] != value &&
-            (node->inputs[i] == QC_NONE || !qc_parameter_of(units->graph, node->inputs[i], &parameter)))
+            (node->inputs[i] == QC_NONE || !qc_parameter_of(graph, node->inputs[i], &parameter)))
             return false;
     return qc_node_has(node, QC_OP_ARITHMETIC | QC_OP_FIXED_NORM);
 }
@@ -32,7 +32,7 @@ QcUnits qc_units_of(const QcGraph *graph) {
         int output = graph->nodes[n]->outputs[0];
         int reader = output == QC_NONE ? QC_NONE : qc_readers_sole(units.readers, output);
         units.is_head[n] = !is_tail[n];
-        if (reader != QC_NONE && is_arithmetic_on(&units, graph->nodes[reader], output) &&
+        if (reader != QC_NONE && qc_is_arithmetic_on(graph, graph->nodes[reader], output) &&
             (is_tail[n] || qc_is_weighted(graph, graph->nodes[n]) ||
              trims(graph, graph->nodes[n], graph->nodes[reader]))) {
             units.next[n] = reader;

@@ -22,3 +22,5 @@ GArray *qc_unit_operands(const QcUnits *units, int head);
 
 /* Whether one could be the other, rightly or by a slip: Gemm and MatMul, two pools, two activations. */
 bool qc_nodes_are_akin(const QcNode *a, const QcNode *b);
+/* Whether the node scales, shifts or normalizes that value by parameters alone. */
+bool qc_is_arithmetic_on(const QcGraph *graph, const QcNode *node, int value);

@@ -116,6 +116,14 @@ static bool afford(Walk *walk, const QcCall *call) {
     return true;
 }
 
+static bool comes_from_sums(const QcCall *call) {
+    bool sums =
+        qc_node_has(call->node, QC_OP_SHIFT | QC_OP_LAYER | QC_OP_BLEND | QC_OP_RESAMPLE | QC_OP_ANY_NORM);
+    for (int i = 0; i < call->node->n_inputs; i++)
+        sums |= call->x[i] && call->x[i]->is_folded_sum;
+    return sums && qc_dtype_is_float(call->out[0].dtype);
+}
+
 static bool learn_contents(Walk *walk, QcCall *call) {
     const QcNode *node = call->node;
     QcFacts *facts = walk->facts;
@@ -129,6 +137,7 @@ static bool learn_contents(Walk *walk, QcCall *call) {
         for (int i = 0; i < node->n_outputs; i++)
             if (node->outputs[i] != QC_NONE) {
                 call->out[i].shape = call->y[i]->shape;
+                call->y[i]->is_folded_sum |= comes_from_sums(call);
                 qc_frame_take(facts->contents, node->outputs[i], g_steal_pointer(&call->y[i]));
             }
         return true;

@@ -42,6 +42,7 @@ typedef struct QcTensor {
     struct QcTensor *owner; /* of the data, when this is a view */
     int references;
     struct QcMapping *mapping; /* when the data is a stretch of a file */
+    bool is_folded_sum;        /* a constant in whose folding terms may have cancelled */
 } QcTensor;
 
 /* Uninitialised. Checks the shape, so this is the way in for sizes that come from a file. */

@@ -22,6 +22,16 @@ static double absolute_tolerance(const QcFormat *format) {
     return qc_rounding_floor(format, 4);
 }
 
+static double typical_if_folded(const QcTensor *constant) {
+    g_autoptr(QcTensor) sums = constant->is_folded_sum ? qc_tensor_cast(constant, QC_F64) : NULL;
+    return sums ? qc_mean_magnitude(sums) : 0;
+}
+
+/* Where the source computes a constant from sums, another tool's fold of it has the bound of a result. */
+static double folding_tolerance(double value, double typical) {
+    return typical > 0 ? qc_result_share(QC_WORKING_FORMAT) * (fabs(value) + typical) : 0;
+}
+
 double qc_weight_tolerance(const QcComparison *comparison, int64_t channel, double expected, double step) {
     const QcAffine *actual = comparison->actual;
     double gain_share = actual->gain_slack[channel] > 0
@@ -33,7 +43,9 @@ double qc_weight_tolerance(const QcComparison *comparison, int64_t channel, doub
     /* Before it was rounded to steps, a weight may have been through a half-width float. */
     double relative = fmax(relative_tolerance(actual->format), step > 0 ? qc_format(QC_F16)->epsilon : 0);
     return step * (0.5 + TIE_WINDOW) * (1 + gain_share) + (relative + gain_share) * fabs(expected) +
-           absolute_tolerance(actual->format);
+           absolute_tolerance(actual->format) +
+           folding_tolerance(expected,
+                             comparison->typical_folded * fabs(comparison->expected->gain[channel]));
 }
 
 static void note_mismatch(QcMismatch *mismatch, int64_t channel, double difference, double allowed) {
@@ -132,6 +144,7 @@ static RowVerdict judge_row(const QcComparison *comparison, int64_t c, const dou
 
 static void compare_layers(QcComparison *comparison) {
     const QcAffine *expected = comparison->expected, *actual = comparison->actual;
+    comparison->typical_folded = typical_if_folded(expected->weight.stored);
     g_autofree RowVerdict *verdicts = g_new(RowVerdict, actual->channels);
     int64_t width = actual->width, tile = MIN(TILE_ROWS, actual->channels);
     g_autofree QcColumn *columns =
@@ -203,7 +216,7 @@ typedef struct {
 } StretchVerdict;
 
 static StretchVerdict judge_stretch(const QcParameter *actual, const QcTensor *expected, size_t first,
-                                    bool rounded) {
+                                    bool rounded, double typical) {
     size_t count = MIN((size_t)QC_CHUNK, expected->count - first);
     double expecteds[QC_CHUNK], actuals[QC_CHUNK], steps[QC_CHUNK] = {0};
     qc_tensor_read(expected, first, count, expecteds);
@@ -227,7 +240,7 @@ static StretchVerdict judge_stretch(const QcParameter *actual, const QcTensor *e
                                                                     qc_tensor_get(actual->stored, i)));
         double allowed = step * (any_rule ? 1 : 0.5) +
                          relative_tolerance(format) * (fabs(ours) + levels * step) +
-                         absolute_tolerance(format);
+                         absolute_tolerance(format) + folding_tolerance(ours, typical);
         /* A mask constant that does not fit float16 is replaced by some large number, and tools swap the
          * lowest float for -10000 and back. */
         bool stands_for_mask = (fabs(ours) > format->max && ours * theirs > 0 && fabs(theirs) >= 1e4) ||
@@ -249,11 +262,12 @@ static bool constant_agrees(const QcParameter *actual, const QcTensor *expected,
     if (!actual->scale && qc_tensor_equal(actual->stored, expected))
         return true;
     bool rounded = qc_parameter_is_rounded(actual);
+    double typical = typical_if_folded(expected);
     size_t count = (expected->count + QC_CHUNK - 1) / QC_CHUNK;
     g_autofree StretchVerdict *verdicts = g_new(StretchVerdict, count + 1);
 #pragma omp parallel for if (expected->count > QC_PARALLEL_ELEMENTS)
     for (size_t i = 0; i < count; i++)
-        verdicts[i] = judge_stretch(actual, expected, i * QC_CHUNK, rounded);
+        verdicts[i] = judge_stretch(actual, expected, i * QC_CHUNK, rounded, typical);
     double signal = 0, noise = 0;
     for (size_t i = 0; i < count; i++) {
         signal += isfinite(verdicts[i].noise) ? verdicts[i].signal : 0;

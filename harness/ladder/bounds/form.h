@@ -35,6 +35,7 @@ typedef struct {
     QcAffine *expected, *actual; /* NULL unless both graphs have one layer, of one size */
     QcMismatch weights, biases;
     double weight_signal, weight_noise;
+    double typical_folded; /* the mean magnitude of the source's weights, if it computes them from sums */
     /* In the channels that differ: the noise at the nearest steps, and the noise that they have. */
     double nearest_noise, mismatch_noise;
     bool beyond_a_step;   /* some weight is not at one of its two nearest steps */

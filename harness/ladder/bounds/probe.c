@@ -6,8 +6,6 @@
 #include "reference/kernels/base/eval.h"
 #include "reference/tensor/simd.h"
 
-/* Equal arithmetic on constants that were each rounded once, through a chain of a few operators. */
-static const double ROUNDINGS_ALLOWED = 32;
 /* Made-up inputs go far out, where an exponential or a difference magnifies that rounding. */
 static const double FAR_OUT = 16;
 
@@ -105,7 +103,7 @@ QcResidual qc_residual(const QcProbe *probe, const QcTensor *actual, QcWindow wi
     if (!actual || !qc_shape_equal(actual->shape, probe->expected->shape))
         return (QcResidual){false, INFINITY, INFINITY, 0};
     const double *expected = probe->expected->data, *values = actual->data;
-    double relative = qc_rounding_share(format, ROUNDINGS_ALLOWED, 4) * (probe->made_up ? FAR_OUT : 1),
+    double relative = qc_result_share(format) * (probe->made_up ? FAR_OUT : 1),
            absolute = relative * probe->typical;
     QcResidual residual = {true, 0, 0, absolute};
     if (all_agree(expected, values, actual->count, window, relative, absolute))

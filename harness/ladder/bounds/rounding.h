@@ -13,6 +13,11 @@ static inline double qc_rounding_share(const QcFormat *stored, double working, d
     return fmax(working * QC_WORKING_FORMAT->epsilon, storing * stored->epsilon);
 }
 
+/* That of equal arithmetic on constants that were each rounded once, through a chain of a few operators. */
+static inline double qc_result_share(const QcFormat *stored) {
+    return qc_rounding_share(stored, 32, 4);
+}
+
 /* Near 0, where denormals of the working format may be flushed, and the stored one has so many even steps. */
 static inline double qc_rounding_floor(const QcFormat *stored, double steps) {
     return fmax(QC_WORKING_FORMAT->smallest / QC_WORKING_FORMAT->epsilon,

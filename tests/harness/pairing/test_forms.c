@@ -171,6 +171,50 @@ static void a_quantizer_after_a_reshape_splits_no_fusion(G_GNUC_UNUSED void **st
         assert_string_not_equal(((const QcFinding *)result->findings->pdata[i])->cause, "fusion-missed");
 }
 
+#define LAYER_SCALE(layer, gain)                                                                             \
+    test_seeded_graph("g (float[N,5,12] x, float[12,12] w, float[12] b, float[12] gain, float[12] other) "   \
+                      "=> (y) <int64[2] rows = {-1, 12}, int64[3] back = {-1, 5, 12}, float two = {2}> { "   \
+                      "big = Mul(w, two) " layer " s = Mul(l, " gain ") y = Add(s, x) }")
+
+static void a_gain_may_follow_the_reshape_of_a_gemm(G_GNUC_UNUSED void **state) {
+    g_autoptr(QcGraph) model = LAYER_SCALE("m = MatMul(x, w) l = Add(m, b)", "gain");
+    test_expect(model, LAYER_SCALE("f = Reshape(x, rows) g = Gemm(f, w, b) l = Reshape(g, back)", "gain"), "",
+                "l s y");
+    test_expect(model, LAYER_SCALE("f = Reshape(x, rows) g = Gemm(f, big, b) l = Reshape(g, back)", "gain"),
+                "weight-factor@l", "l s y");
+}
+
+/* ONNX Runtime folds the factor into a FusedMatMul. The mask then makes any scores look alike. */
+static void a_factor_may_move_past_a_product(G_GNUC_UNUSED void **state) {
+    static const char GRAPH[] =
+        "g (float[N,3,8] x) => (y) <float four = {4}, float quarter = {0.25}, float half = {0.5}, float "
+        "lowest = {-3e38}, bool[3] hidden = {0, 0, 1}> { q = Tanh(x) k = Transpose <perm = [0,2,1]> (x) %s "
+        "masked = Where(hidden, lowest, s) y = Softmax(masked) }";
+    g_autoptr(QcGraph) model = test_seeded_graph(GRAPH, "d = Div(q, four) s = MatMul(d, k)");
+    test_expect(model, test_seeded_graph(GRAPH, "p = MatMul(q, k) s = Mul(p, quarter)"), "",
+                "q k s masked y");
+    g_autoptr(QcGraph) wrong = test_seeded_graph(GRAPH, "p = MatMul(q, k) s = Mul(p, half)");
+    g_autoptr(QcJob) job = test_twins_job(model, wrong, 0);
+    g_autoptr(QcResult) result = qc_job_run(job, NULL, NULL);
+    assert_int_equal(result->verdict, QC_VERDICT_FAIL);
+}
+
+/* Adding 1 and taking it off rounds small elements by many times their own precision, as a fold in another
+ * order does. */
+static void a_computed_constant_may_be_folded_otherwise(G_GNUC_UNUSED void **state) {
+    static const char GRAPH[] = "g (float[N,40] x, float[40,40] a, float[40,40] b, float[40] c, float[40] d) "
+                                "=> (y) <float one = {1}, float slip = {0.001}> { ab = Sub(a, b) cd = Sub(c, "
+                                "d) %s m = MatMul(x, w) t = Tanh(m) y = Add(t, shift) }";
+    g_autoptr(QcGraph) model = test_seeded_graph(GRAPH, "w = Identity(ab) shift = Identity(cd)");
+    test_expect(model,
+                test_seeded_graph(GRAPH, "a1 = Add(a, one) b1 = Add(b, one) w = Sub(a1, b1) c1 = Add(c, one) "
+                                         "d1 = Add(d, one) shift = Sub(c1, d1)"),
+                "", NULL);
+    test_expect(model, test_seeded_graph(GRAPH, "w = Add(ab, slip) shift = Identity(cd)"), "@m", NULL);
+    test_expect(model, test_seeded_graph(GRAPH, "w = Identity(ab) shift = Add(cd, slip)"), "bias-mismatch@y",
+                NULL);
+}
+
 static void folds_a_norm_that_only_the_candidate_keeps(G_GNUC_UNUSED void **state) {
     static const char GRAPH[] =
         "g (float[N,3,6,6] x, " WEIGHTS ") => (y) <float[4] var = {4, 0.25, 9, 0.5}, int64[3] rows = {1, 2, "
@@ -230,6 +274,9 @@ int main(void) {
         cmocka_unit_test(a_transpose_may_move_past_a_residual),
         cmocka_unit_test(a_gemm_may_take_the_rows_of_a_matmul),
         cmocka_unit_test(a_quantizer_after_a_reshape_splits_no_fusion),
+        cmocka_unit_test(a_gain_may_follow_the_reshape_of_a_gemm),
+        cmocka_unit_test(a_factor_may_move_past_a_product),
+        cmocka_unit_test(a_computed_constant_may_be_folded_otherwise),
         cmocka_unit_test(folds_a_norm_that_only_the_candidate_keeps),
         cmocka_unit_test(reads_a_weight_that_was_quantized_twice),
         cmocka_unit_test(finds_the_grid_of_folded_weights),
