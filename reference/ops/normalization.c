@@ -233,12 +233,27 @@ QC_VECTORIZED static void scale_each(double *values, size_t count, double factor
         values[i] = values[i] * factor * scales[i] + (shifts ? shifts[i] : 0);
 }
 
+QC_VECTORIZED static void scale_by_singles(double *values, size_t count, double factor, const float *scales,
+                                           const float *shifts) {
+    for (size_t i = 0; i < count; i++)
+        values[i] = values[i] * factor * scales[i] + shifts[i];
+}
+
+static bool is_one_row(const QcTensor *parameter, size_t count) {
+    return parameter && parameter->dtype == QC_F32 && parameter->count == count &&
+           (size_t)qc_dim_from_end(parameter->shape, 1) == count;
+}
+
 static void normalize_layer(const QcCall *call, size_t lane, double *values, size_t count) {
     double factor = 0, mean = center(call, values, count, &factor);
     if (call->y[1])
         qc_tensor_set(call->y[1], lane, mean);
     if (call->y[2])
         qc_tensor_set(call->y[2], lane, factor);
+    if (is_one_row(call->x[1], count) && is_one_row(call->x[2], count)) {
+        scale_by_singles(values, count, factor, call->x[1]->data, call->x[2]->data);
+        return;
+    }
     QcView scale = qc_view_broadcast(call->x[1], call->x[0]->shape);
     QcView shift = call->x[2] ? qc_view_broadcast(call->x[2], call->x[0]->shape) : scale;
     for (size_t done = 0; done < count; done += QC_CHUNK) {

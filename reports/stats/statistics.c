@@ -7,19 +7,12 @@
 #include <string.h>
 
 #include "reference/tensor/simd.h"
+#include "reports/stats/sums.h"
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
-enum { CHUNK = 1024, MAX_SLICES = 32 };
+enum { CHUNK = 1024, MAX_SLICES = 32, BLOCK_ROWS = 16 };
 
 /* A channel whose RMS is below a thousandth of the tensor's is dead: its SQNR says nothing. */
 static const double LIVE_SHARE = 1e-6;
-
-typedef struct {
-    double signal, noise, reference_sum, error_sum, other_squares, max_abs_error;
-} Sums;
 
 typedef struct {
     const QcTensor *reference, *other;
@@ -54,154 +47,6 @@ bool qc_spans_next(const GArray *spans, size_t end, QcSpan *span) {
                                      : (QcSpan){end, end};
     *span = (QcSpan){MAX(next.first, span->end), MIN(next.end, end)};
     return span->first < span->end;
-}
-
-typedef double Doubles __attribute__((vector_size(32)));
-typedef int32_t Integers __attribute__((vector_size(16)));
-typedef int64_t Bits __attribute__((vector_size(32)));
-enum { LANES = sizeof(Doubles) / sizeof(double) };
-
-typedef struct {
-    Doubles signal, noise, reference_sum, error_sum, other_squares, worst;
-} LaneSums;
-
-#define INLINE static inline __attribute__((always_inline))
-
-INLINE void add_lanes(LaneSums *sums, const Doubles *expected, const Doubles *real) {
-    Doubles error = *real - *expected, size = (Doubles)((Bits)error & INT64_MAX);
-    Bits larger = size > sums->worst;
-    sums->signal += *expected * *expected;
-    sums->noise += error * error;
-    sums->reference_sum += *expected;
-    sums->error_sum += error;
-    sums->other_squares += *real * *real;
-    sums->worst = (Doubles)(((Bits)size & larger) | ((Bits)sums->worst & ~larger));
-}
-
-INLINE void add_floats(LaneSums *sums, const float *a, const float *b) {
-    add_lanes(sums, &(Doubles){a[0], a[1], a[2], a[3]}, &(Doubles){b[0], b[1], b[2], b[3]});
-}
-
-INLINE Sums join_lanes(const LaneSums *lanes) {
-    Sums sums = {0};
-    for (int i = 0; i < LANES; i++)
-        sums = (Sums){sums.signal + lanes->signal[i],
-                      sums.noise + lanes->noise[i],
-                      sums.reference_sum + lanes->reference_sum[i],
-                      sums.error_sum + lanes->error_sum[i],
-                      sums.other_squares + lanes->other_squares[i],
-                      MAX(sums.max_abs_error, lanes->worst[i])};
-    return sums;
-}
-
-/* The operands are doubles, or with `as_stored` floats and bytes; inlining makes one loop of each. The lanes
- * are spelled out, as the compiler's own reductions over bytes keep their sums in memory. */
-INLINE Sums sum_either(const void *reference, const void *other, bool as_stored, size_t count, double scale,
-                       double zero) {
-    LaneSums lanes = {0};
-    for (size_t first = 0; first < count; first += LANES) {
-        const float *floats = (const float *)reference + first;
-        const uint8_t *bytes = (const uint8_t *)other + first;
-        Doubles expected = {0}, level = expected + zero;
-        if (first + LANES > count) {
-            for (size_t i = 0; first + i < count; i++) {
-                expected[i] = as_stored ? floats[i] : ((const double *)reference)[first + i];
-                level[i] = as_stored ? bytes[i] : ((const double *)other)[first + i];
-            }
-        } else if (as_stored) {
-            expected = (Doubles){floats[0], floats[1], floats[2], floats[3]};
-            Integers whole = {bytes[0], bytes[1], bytes[2], bytes[3]};
-            level = __builtin_convertvector(whole, Doubles);
-        } else {
-            memcpy(&expected, (const double *)reference + first, sizeof expected);
-            memcpy(&level, (const double *)other + first, sizeof level);
-        }
-        Doubles real = (level - zero) * scale;
-        add_lanes(&lanes, &expected, &real);
-    }
-    return join_lanes(&lanes);
-}
-
-QC_VECTORIZED static Sums sum_run(const double *reference, const double *other, size_t count, double scale,
-                                  double zero) {
-    return sum_either(reference, other, false, count, scale, zero);
-}
-
-QC_VECTORIZED static Sums sum_bytes(const float *reference, const uint8_t *other, size_t count, double scale,
-                                    double zero) {
-    return sum_either(reference, other, true, count, scale, zero);
-}
-
-#ifdef __x86_64__
-/* Most of a run's statistics. Masks spare it the slow tail, which is much of a 7x7 plane. */
-__attribute__((target("avx512f,avx512bw,avx512vl"))) static Sums
-sum_bytes_with_avx512(const float *reference, const uint8_t *other, size_t count, double scale, double zero) {
-    __m512d signal = {0}, noise = {0}, reference_sum = {0}, error_sum = {0}, other_squares = {0}, worst = {0};
-    for (size_t first = 0; first < count; first += 8) {
-        __mmask8 live = count - first >= 8 ? 0xff : (1U << (count - first)) - 1;
-        __m512d expected = _mm512_cvtps_pd(_mm256_maskz_loadu_ps(live, reference + first));
-        __m512d level = _mm512_cvtepi32_pd(_mm256_cvtepu8_epi32(_mm_maskz_loadu_epi8(live, other + first)));
-        __m512d real = _mm512_maskz_mul_pd(live, level - zero, _mm512_set1_pd(scale)),
-                error = real - expected;
-        signal = _mm512_fmadd_pd(expected, expected, signal);
-        noise = _mm512_fmadd_pd(error, error, noise);
-        reference_sum += expected;
-        error_sum += error;
-        other_squares = _mm512_fmadd_pd(real, real, other_squares);
-        worst = _mm512_max_pd(worst, _mm512_abs_pd(error));
-    }
-    return (Sums){_mm512_reduce_add_pd(signal),        _mm512_reduce_add_pd(noise),
-                  _mm512_reduce_add_pd(reference_sum), _mm512_reduce_add_pd(error_sum),
-                  _mm512_reduce_add_pd(other_squares), _mm512_reduce_max_pd(worst)};
-}
-#endif
-
-typedef Sums (*SumBytes)(const float *reference, const uint8_t *other, size_t count, double scale,
-                         double zero);
-
-static SumBytes fastest_sum_bytes(void) {
-#ifdef __x86_64__
-    if (qc_cpu_vectors() == QC_AVX512)
-        return sum_bytes_with_avx512;
-#endif
-    return sum_bytes;
-}
-
-enum { BLOCK_ROWS = 16 };
-
-QC_VECTORIZED static Sums sum_floats(const float *reference, const float *other, size_t count) {
-    LaneSums lanes = {0};
-    size_t whole = count / LANES * LANES;
-    for (size_t i = 0; i < whole; i += LANES)
-        add_floats(&lanes, reference + i, other + i);
-    float tails[2][LANES] = {0};
-    for (size_t i = whole; i < count; i++) {
-        tails[0][i - whole] = reference[i];
-        tails[1][i - whole] = other[i];
-    }
-    if (whole < count)
-        add_floats(&lanes, tails[0], tails[1]);
-    return join_lanes(&lanes);
-}
-
-/* Whole rows with their channels along them. `columns` receives four arrays of sums, in the order of
- * QcErrorStats. */
-QC_VECTORIZED static Sums sum_rows(const float *reference, const float *other, size_t rows, size_t width,
-                                   double *columns) {
-    LaneSums all = {0};
-    for (size_t column = 0; column < width; column += LANES) {
-        LaneSums own = {.other_squares = all.other_squares, .worst = all.worst};
-        for (size_t at = column; at < rows * width; at += width)
-            add_floats(&own, reference + at, other + at);
-        memcpy(columns + column, &own.signal, sizeof(Doubles));
-        memcpy(columns + width + column, &own.noise, sizeof(Doubles));
-        memcpy(columns + 2 * width + column, &own.reference_sum, sizeof(Doubles));
-        memcpy(columns + 3 * width + column, &own.error_sum, sizeof(Doubles));
-        all = (LaneSums){
-            all.signal + own.signal,       all.noise + own.noise, all.reference_sum + own.reference_sum,
-            all.error_sum + own.error_sum, own.other_squares,     own.worst};
-    }
-    return join_lanes(&all);
 }
 
 QC_VECTORIZED static void add_each(double *restrict sums, const double *terms, size_t count,
@@ -244,17 +89,17 @@ static void blank_non_finite(QcErrorStats *stats, const Pair *pair, size_t chann
     }
 }
 
-static Sums sum_as_doubles(QcErrorStats *stats, const Pair *pair, size_t channel, size_t first,
-                           size_t count) {
+static QcSums sum_as_doubles(QcErrorStats *stats, const Pair *pair, size_t channel, size_t first,
+                             size_t count) {
     double reference[CHUNK], other[CHUNK], scale = pair->scale, zero = pair->zero;
     qc_tensor_read(pair->reference, first, count, reference);
     qc_tensor_read(pair->other, first, count, other);
-    Sums sums = sum_run(reference, other, count, scale, zero);
+    QcSums sums = qc_sum_doubles(reference, other, count, scale, zero);
     if (!isfinite(sums.noise)) {
         blank_non_finite(stats, pair, channel, reference, other, count);
         scale = 1;
         zero = 0;
-        sums = sum_run(reference, other, count, scale, zero);
+        sums = qc_sum_doubles(reference, other, count, scale, zero);
     }
     if (stats->channels && pair->run == 1)
         spread_run(stats, channel, reference, other, count, scale, zero);
@@ -267,30 +112,30 @@ static void sum_slice(QcErrorStats *stats, const Pair *pair, size_t first, size_
     bool as_stored = by_runs && pair->reference->dtype == QC_F32 && pair->other->dtype == QC_U8;
     bool floats = pair->reference->dtype == QC_F32 && pair->other->dtype == QC_F32 && pair->scale == 1 &&
                   pair->zero == 0;
-    bool by_rows = floats && pair->channels && !by_runs && pair->channels % LANES == 0;
+    bool by_rows = floats && pair->channels && !by_runs && pair->channels % QC_SUM_LANES == 0;
     g_autofree double *columns = by_rows ? g_new(double, 4 * pair->channels) : NULL;
-    SumBytes sum_stored = fastest_sum_bytes();
+    const QcSummers *sum = qc_fastest_summers();
     size_t span = !pair->channels ? end : by_runs ? pair->run : pair->channels;
     for (size_t count = 0, by_rows_from = 0; first < end; first += count) {
         size_t channel = pair->channels ? first / pair->run % pair->channels : 0;
         count = MIN(MIN((size_t)CHUNK, end - first), span - first % span);
-        Sums sums = {.noise = NAN};
+        QcSums sums = {.noise = NAN};
         const float *ours = (const float *)pair->reference->data + first,
                     *theirs = (const float *)pair->other->data + first;
         size_t rows = by_rows && channel == 0 && first >= by_rows_from
                           ? MIN((end - first) / span, (size_t)BLOCK_ROWS)
                           : 0;
         if (rows > 0) {
-            sums = sum_rows(ours, theirs, rows, span, columns);
+            sums = sum->rows(ours, theirs, rows, span, columns);
             by_rows_from = isfinite(sums.noise) ? 0 : first + rows * span;
             count = isfinite(sums.noise) ? rows * span : count;
             if (isfinite(sums.noise))
                 add_each(stats->channel_signal, columns, 4 * span, stats->channel_count, span, (double)rows);
         } else if (floats && (by_runs || !pair->channels)) {
-            sums = sum_floats(ours, theirs, count);
+            sums = sum->floats(ours, theirs, count);
         }
         if (as_stored)
-            sums = sum_stored((const float *)pair->reference->data + first,
+            sums = sum->bytes((const float *)pair->reference->data + first,
                               (const uint8_t *)pair->other->data + first, count, pair->scale, pair->zero);
         if (!isfinite(sums.noise))
             sums = sum_as_doubles(stats, pair, channel, first, count);

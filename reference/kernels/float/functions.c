@@ -10,9 +10,9 @@
 
 typedef void (*RowFunction)(const float *x, float *y, size_t count);
 
-/* Of x <= 0, as qc_exp does it. What would be subnormal is 0. */
-QC_INLINE float decay(float x) {
-    const float ln2_high = 0x1.62e4p-1F, ln2_low = 0x1.7f7d1cp-20F, lowest = -87;
+/* Of x <= 0, as qc_exp does it. Below `lowest` it is 0. */
+QC_INLINE float decay_to(float x, float lowest) {
+    const float ln2_high = 0x1.62e4p-1F, ln2_low = 0x1.7f7d1cp-20F;
     float held = x < lowest ? lowest : x, n = rintf(held * (float)M_LOG2E),
           r = held - n * ln2_high - n * ln2_low, r2 = r * r;
     float tail =
@@ -25,6 +25,11 @@ QC_INLINE float decay(float x) {
     return x < lowest ? 0 : (1 + (r + r2 * tail)) * power.real;
 }
 
+/* What would be subnormal, which is slow, is 0. */
+QC_INLINE float decay(float x) {
+    return decay_to(x, -87);
+}
+
 enum { WAYS = 32 }; /* running totals, which keep the order of the terms the same on every CPU */
 
 QC_VECTORIZED static void softmax(const float *restrict x, float *restrict y, size_t count) {
@@ -32,15 +37,19 @@ QC_VECTORIZED static void softmax(const float *restrict x, float *restrict y, si
 #pragma omp simd reduction(max : largest)
     for (size_t i = 0; i < count; i++)
         largest = x[i] > largest ? x[i] : largest;
-    for (size_t i = 0; i < count; i++)
-        y[i] = decay(x[i] - largest);
     double total = 0;
     size_t whole = count / WAYS * WAYS;
-    for (size_t i = 0; i < whole; i += WAYS)
+    for (size_t i = 0; i < whole; i += WAYS) {
+        for (int way = 0; way < WAYS;
+             way += WAYS / 2) { /* the next row comes in while this one is computed */
+            __builtin_prefetch(x + count + i + way);
+            __builtin_prefetch(y + count + i + way, 1);
+        }
         for (int way = 0; way < WAYS; way++)
-            totals[way] += y[i + way];
+            totals[way] += y[i + way] = decay(x[i + way] - largest);
+    }
     for (size_t i = whole; i < count; i++)
-        totals[i - whole] += y[i];
+        totals[i - whole] += y[i] = decay(x[i] - largest);
     for (int way = 0; way < WAYS / 4; way++)
         total +=
             (totals[way] + totals[way + WAYS / 4]) + (totals[way + WAYS / 2] + totals[way + 3 * WAYS / 4]);
@@ -58,12 +67,12 @@ QC_VECTORIZED static void sigmoid(const float *restrict x, float *restrict y, si
 
 /* 1 - erf(x) for x >= 0, within 1.5e-7: Abramowitz and Stegun, 7.1.26. */
 QC_INLINE float upper_tail(float x) {
-    x = x > 5 ? 5 : x; /* where it is far below a rounding of 1, and not yet subnormal, which is slow */
+    const float negligible = -25; /* far below a rounding of 1, and far from a subnormal product */
     float t = 1 / (1 + 0.3275911F * x);
     return t *
            (0.254829592F +
             t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F)))) *
-           decay(-x * x);
+           decay_to(-x * x, negligible);
 }
 
 /* Near 0 that cancels, and Taylor's series takes over. */

@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "reference/kernels/base/shortcut.h"
+#include "reference/kernels/float/scores.h"
 #include "reference/kernels/float/tiled.h"
 #include "reference/kernels/float/winograd.h"
 #include "reference/kernels/onednn/dnn.h"
@@ -182,6 +183,15 @@ static bool run_winograd(FloatLayer *self, Pass *pass, const QcDnnCall *call) {
     return !pass->saw_non_finite;
 }
 
+/* Returns the implementation; NULL if there is none. */
+static const char *run_fastest(FloatLayer *self, Pass *pass, const QcDnnCall *call) {
+    if (call->weight && qc_scores_suit(&pass->product))
+        return qc_scores_run(&pass->product, call);
+    if (!call->weight && qc_tiled_suits(&pass->product, &pass->weight))
+        return qc_tiled_run(&pass->product, &pass->weight, call);
+    return run_winograd(self, pass, call) ? "winograd" : qc_dnn_run(self->dnn, &pass->product, call);
+}
+
 static QcTensor *attempt(QcShortcut *shortcut, QcTensor *const *inputs, GError **error) {
     FloatLayer *self = (FloatLayer *)shortcut;
     Pass pass = {self, .input = operand_in(self->input, inputs), .weight = operand_in(self->weight, inputs)};
@@ -202,11 +212,7 @@ static QcTensor *attempt(QcShortcut *shortcut, QcTensor *const *inputs, GError *
     pass.output = output;
     QcDnnCall call = {input, weight, .output = output,
                       .hook = {needs_finishing(self, &pass) ? finish_span : NULL, &pass}};
-    const char *implementation = self->weight.input == QC_NONE && qc_tiled_suits(&pass.product, &pass.weight)
-                                     ? qc_tiled_run(&pass.product, &pass.weight, &call)
-                                 : run_winograd(self, &pass, &call)
-                                     ? "winograd"
-                                     : qc_dnn_run(self->dnn, &pass.product, &call);
+    const char *implementation = run_fastest(self, &pass, &call);
     if (!implementation)
         return NULL;
     self->base.kernel.implementation = implementation;

@@ -6,6 +6,7 @@
 #include "reference/kernels/float/max_pool.h"
 #include "reference/kernels/onednn/layout.h"
 #include "reference/ops.h"
+#include "reference/tensor/simd.h"
 #include "tests/support/layers.h"
 #include "tests/support/testing.h"
 
@@ -152,6 +153,14 @@ static void every_operand_may_be_computed(G_GNUC_UNUSED void **state) {
     check_product("MatMul", QC_SHAPE(5, 7), QC_SHAPE(7), NULL);
 }
 
+/* Neither the rows nor the columns fill their last block. */
+static void long_scores_match_the_definition(G_GNUC_UNUSED void **state) {
+    const char *own = qc_cpu_vectors() == QC_AVX512 ? "plain:scores" : "onednn:";
+    assert_contains(check_product("MatMul", QC_SHAPE(2, 2, 259, 9), QC_SHAPE(2, 2, 9, 277), NULL), own);
+    assert_contains(check_product("MatMul", QC_SHAPE(2, 256, 128), QC_SHAPE(2, 128, 256), NULL), own);
+    assert_contains(check_product("MatMul", QC_SHAPE(2, 259, 9), QC_SHAPE(1, 9, 277), NULL), "onednn:");
+}
+
 static void other_bodies_run_node_by_node(G_GNUC_UNUSED void **state) {
     QcRandom random = qc_random_new(1, "steps");
     g_auto(TestCase) test = test_case_new();
@@ -276,6 +285,7 @@ int main(void) {
         cmocka_unit_test(operands_that_do_not_fit_are_an_error),
         cmocka_unit_test(a_residual_may_broadcast_or_be_the_input),
         cmocka_unit_test(every_operand_may_be_computed),
+        cmocka_unit_test(long_scores_match_the_definition),
         cmocka_unit_test(other_bodies_run_node_by_node),
         cmocka_unit_test(half_and_double_models_keep_their_precision),
         cmocka_unit_test(heavy_work_on_a_plain_kernel_is_flagged),
