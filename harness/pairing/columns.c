@@ -6,9 +6,12 @@
 
 enum { STRIP = QC_CHUNK, ROWS_AHEAD = 2, CACHE_LINE = 64 };
 
+/* A load waits for an earlier store that lies a whole number of pages away, so no array is that long. */
+enum { ROOM = STRIP + 40 };
+
 typedef struct {
-    double ours[STRIP], theirs[STRIP], steps[STRIP], levels[STRIP];
-    double signal[STRIP], noise[STRIP], outside[STRIP];
+    double ours[ROOM], theirs[ROOM], steps[ROOM], levels[ROOM];
+    double signal[ROOM], noise[ROOM], outside[ROOM];
 } Strip;
 
 /* A symmetric block's range is one level short on one side, so what that pins is only rounding. */
