@@ -85,12 +85,14 @@ typedef struct {
     double value, step;
 } Rounded;
 
-static Rounded operand_at(QcGains *gains, const QcNode *node, int operand, int64_t channel) {
+/* An operand's value in each channel, or zeros if it is absent. */
+static Rounded *read_channels(QcGains *gains, const QcNode *node, int operand, int64_t count) {
     QcParameter parameter;
-    Rounded read = {0};
+    Rounded *read = g_new0(Rounded, count);
     if (!qc_real_parameter_of(gains->graph, qc_node_input(node, operand), &parameter))
         return read;
-    qc_parameter_read(&parameter, channel % parameter.stored->count, 1, &read.value, &read.step);
+    for (int64_t c = 0; c < count; c++)
+        qc_parameter_read(&parameter, c % parameter.stored->count, 1, &read[c].value, &read[c].step);
     gains->epsilon = fmax(gains->epsilon,
                           qc_format((parameter.scale ? parameter.scale : parameter.stored)->dtype)->epsilon);
     return read;
@@ -108,33 +110,56 @@ static void add(QcGains *gains, int64_t c, Rounded term, double times) {
     gains->bias_step[c] += fabs(times) * (term.step + gains->epsilon * fabs(term.value));
 }
 
-static void absorb(QcGains *gains, const QcNode *node, int64_t c) {
-    if (qc_node_has(node, QC_OP_LAYER)) {
-        operand_at(gains, node, 1, 0);
-        gains->gain[c] = qc_node_float(node, "alpha", 1);
-        add(gains, c, operand_at(gains, node, 2, c), qc_node_float(node, "beta", 1));
-        return;
+static void absorb_layer(QcGains *gains, const QcNode *layer) {
+    g_free(read_channels(gains, layer, 1, 1)); /* for the weight's epsilon */
+    g_autofree Rounded *bias = read_channels(gains, layer, 2, gains->channels);
+    double alpha = qc_node_float(layer, "alpha", 1), beta = qc_node_float(layer, "beta", 1);
+    for (int64_t c = 0; c < gains->channels; c++) {
+        gains->gain[c] = alpha;
+        add(gains, c, bias[c], beta);
     }
-    if (qc_node_has(node, QC_OP_FIXED_NORM)) {
-        add(gains, c, operand_at(gains, node, MEAN, c), -1);
-        double variance = operand_at(gains, node, VARIANCE, c).value + qc_node_float(node, "epsilon", 1e-5);
-        multiply(gains, c, (Rounded){1 / sqrt(variance)});
+}
+
+static void absorb_statistics(QcGains *gains, const QcNode *norm) {
+    g_autofree Rounded *mean = read_channels(gains, norm, MEAN, gains->channels),
+                       *variance = read_channels(gains, norm, VARIANCE, gains->channels);
+    for (int64_t c = 0; c < gains->channels; c++) {
+        add(gains, c, mean[c], -1);
+        multiply(gains, c, (Rounded){1 / sqrt(variance[c].value + qc_node_float(norm, "epsilon", 1e-5))});
     }
-    Rounded operand = operand_at(gains, node, !data_operand(gains->graph, node), c);
-    bool inverts = qc_node_has(node, QC_OP_ORDERED);
-    if (qc_node_has(node, QC_OP_SHIFT))
-        add(gains, c, operand, inverts ? -1 : 1);
-    else
-        multiply(gains, c,
-                 inverts ? (Rounded){1 / operand.value, operand.step / pow(operand.value, 2)} : operand);
-    if (!qc_node_has(node, QC_OP_ANY_NORM))
-        return;
-    Rounded beta = operand_at(gains, node, BETA, c);
-    add(gains, c, beta, 1);
-    if (node == gains->nodes[gains->n_nodes - 1]) {
-        gains->beta[c] = beta.value;
-        gains->beta_step[c] = beta.step + gains->epsilon * fabs(beta.value);
+}
+
+static void absorb_operand(QcGains *gains, const QcNode *node) {
+    g_autofree Rounded *operands =
+        read_channels(gains, node, !data_operand(gains->graph, node), gains->channels);
+    bool inverts = qc_node_has(node, QC_OP_ORDERED), shifts = qc_node_has(node, QC_OP_SHIFT);
+    for (int64_t c = 0; c < gains->channels; c++) {
+        Rounded operand = operands[c];
+        if (shifts)
+            add(gains, c, operand, inverts ? -1 : 1);
+        else
+            multiply(gains, c,
+                     inverts ? (Rounded){1 / operand.value, operand.step / pow(operand.value, 2)} : operand);
     }
+}
+
+static void absorb_beta(QcGains *gains, const QcNode *norm) {
+    g_autofree Rounded *beta = read_channels(gains, norm, BETA, gains->channels);
+    for (int64_t c = 0; c < gains->channels; c++) {
+        add(gains, c, beta[c], 1);
+        if (norm == gains->nodes[gains->n_nodes - 1]) {
+            gains->beta[c] = beta[c].value;
+            gains->beta_step[c] = beta[c].step + gains->epsilon * fabs(beta[c].value);
+        }
+    }
+}
+
+static void absorb(QcGains *gains, const QcNode *node) {
+    if (qc_node_has(node, QC_OP_FIXED_NORM))
+        absorb_statistics(gains, node);
+    (qc_node_has(node, QC_OP_LAYER) ? absorb_layer : absorb_operand)(gains, node);
+    if (qc_node_has(node, QC_OP_ANY_NORM))
+        absorb_beta(gains, node);
 }
 
 static QcGains *finish(const QcGains *found) {
@@ -150,11 +175,10 @@ static QcGains *finish(const QcGains *found) {
     gains->bias_step = gains->bias + gains->channels;
     gains->beta = gains->bias_step + gains->channels;
     gains->beta_step = gains->beta + gains->channels;
-    for (int64_t c = 0; c < gains->channels; c++) {
+    for (int64_t c = 0; c < gains->channels; c++)
         gains->gain[c] = 1;
-        for (int n = 0; n < gains->n_nodes; n++)
-            absorb(gains, gains->nodes[n], c);
-    }
+    for (int n = 0; n < gains->n_nodes; n++)
+        absorb(gains, gains->nodes[n]);
     return gains;
 }
 
