@@ -102,6 +102,15 @@ void qc_chooser_see_error(QcChooser *chooser, int node, const QcTensor *expected
     }
 }
 
+bool qc_chooser_saw_noisiest(const QcChooser *chooser) {
+    const Sample *samples = (const Sample *)chooser->samples->data,
+                 *latest = samples + chooser->samples->len - 1;
+    for (const Sample *earlier = samples; earlier < latest; earlier++)
+        if (noisiest_first(earlier, latest) <= 0)
+            return false;
+    return true;
+}
+
 static bool holds(const GArray *indices, int64_t index) {
     for (guint i = 0; i < indices->len; i++)
         if (g_array_index(indices, int64_t, i) == index)

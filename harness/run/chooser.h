@@ -16,6 +16,9 @@ void qc_chooser_see_batch(QcChooser *chooser, const QcBatch *batch);
 void qc_chooser_see_error(QcChooser *chooser, int node, const QcTensor *expected, const QcTensor *actual,
                           QcQparams qparams, const GArray *spans, double noise);
 
+/* Whether the latest sample has the worst outputs so far, and so would be the only one chosen. */
+bool qc_chooser_saw_noisiest(const QcChooser *chooser);
+
 /* The indices (int64_t) of `count` samples for every node: that with the worst outputs, that with the largest
  * input, and others by their content. */
 GArray *qc_chooser_common(const QcChooser *chooser, int count);

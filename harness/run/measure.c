@@ -31,8 +31,11 @@ typedef struct {
     QcDeployment *deployment;
     QcErrorStats *exported; /* by output; NULL unless the job has `expected` */
 
+    QcBench *bench;
+    QcLandmarks *landmarks; /* of this batch; or NULL */
+
     int64_t number, first;
-    bool logged;
+    bool logged, one_at_a_time;
     int64_t step;   /* of decoding; 0 for the given tokens */
     bool *shadowed; /* by node, in this batch */
     int n_shadowed;
@@ -187,6 +190,9 @@ static bool measure_step(Measurement *run, int index, const QcFrame *values, GEr
         double worst_before = node->row->cumulative.max_abs_error;
         g_autoptr(QcTensor) actual = qc_view_align(&node->segment->view, values->at[step->outputs[i]]);
         compare(run, node, &node->row->cumulative, actual, node->segment->view.qparams);
+        if (run->landmarks)
+            qc_landmarks_see(run->landmarks, node->segment, expected_of(run, node),
+                             values->at[step->outputs[i]]);
         leave_node(run, node);
         /* Accumulated error can push a value past a range that the shadow run stays within. */
         suspect |= leapt(node, &node->row->cumulative, worst_before);
@@ -313,6 +319,23 @@ static bool measure_batch(Measurement *run, GError **error) {
            measure_outputs(run, floats, quantized, error);
 }
 
+/* A heavy model's trials run on its noisiest sample, unless its first tokens will do. */
+static bool may_be_tried(const Measurement *run) {
+    const QcJob *job = run->check->job;
+    if (!job->workload.is_heavy || !run->one_at_a_time || run->pass.batch.rows != 1 || job->suite->decode > 0)
+        return false;
+    g_autoptr(QcFrame) brief = qc_first_tokens(run->check->pipeline->reference, run->pass.batch.inputs);
+    return !brief;
+}
+
+static void keep_landmarks_if_noisiest(Measurement *run) {
+    if (!qc_chooser_saw_noisiest(run->chooser))
+        return;
+    g_clear_pointer(&run->bench->landmarks, qc_landmarks_free);
+    run->bench->landmarks = g_steal_pointer(&run->landmarks);
+    run->bench->landmarked = run->first;
+}
+
 /* The given tokens, and then each step of decoding. Only the former are logged. */
 static bool measure_steps(Measurement *run, GError **error) {
     const QcCheck *check = run->check;
@@ -321,7 +344,11 @@ static bool measure_steps(Measurement *run, GError **error) {
     g_autoptr(QcFrame) outputs = steps ? qc_frame_new(check->pipeline->reference->n_outputs) : NULL;
     run->pass.own_outputs = outputs;
     run->step = 0;
+    run->landmarks = may_be_tried(run) ? qc_landmarks_new(check->pipeline->plan) : NULL;
     bool measured = measure_batch(run, error);
+    if (measured && check->job->workload.is_heavy)
+        keep_landmarks_if_noisiest(run);
+    g_clear_pointer(&run->landmarks, qc_landmarks_free);
     for (run->logged = false; measured && run->step++ < steps;)
         measured = qc_pass_decode(&run->pass, 0, error) && measure_batch(run, error);
     run->logged = logged;
@@ -396,9 +423,18 @@ bool qc_measure(QcCheck *check, QcDeployment *deployment, QcRunFolder *folder, Q
     g_autofree bool *shadowed = g_new(bool, check->n_nodes + 1);
     g_autofree QcErrorStats *exported =
         check->job->expected ? g_new0(QcErrorStats, bench->gauge->graph->n_outputs) : NULL;
-    Measurement run = {
-        {check, bench->gauge}, check, keeper, outputs, recorded, sums, chooser, deployment, exported,
-        .shadowed = shadowed};
+    Measurement run = {{check, bench->gauge},
+                       check,
+                       keeper,
+                       outputs,
+                       recorded,
+                       sums,
+                       chooser,
+                       deployment,
+                       exported,
+                       bench,
+                       .one_at_a_time = size == 1,
+                       .shadowed = shadowed};
     if (!measure_all(&run, size, error))
         return false;
     if (exported)

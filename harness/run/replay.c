@@ -109,6 +109,8 @@ bool qc_replay_samples(QcCheck *check, const QcChooser *chooser, int64_t size, Q
     int count = samples_to_replay(check, usual_size);
     g_autoptr(GArray) common = qc_chooser_common(chooser, count);
     g_autoptr(GArray) odd = qc_chooser_odd(chooser, common, count);
+    if (common->len != 1 || g_array_index(common, int64_t, 0) != bench->landmarked)
+        g_clear_pointer(&bench->landmarks, qc_landmarks_free);
     Replay replay = {{check, bench->gauge}, chooser, bench};
     if (!replay_all(&replay, common, size, false, error) || !replay_all(&replay, odd, 1, true, error))
         return false;

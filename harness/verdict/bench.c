@@ -36,6 +36,7 @@ void qc_bench_clear(QcBench *bench) {
     for (size_t i = 0; i < G_N_ELEMENTS(bench->reruns); i++)
         g_clear_pointer(&bench->reruns[i], qc_rerun_free);
     g_clear_pointer(&bench->culprits, qc_culprits_free);
+    g_clear_pointer(&bench->landmarks, qc_landmarks_free);
     g_clear_pointer(&bench->trials, g_hash_table_unref);
 }
 
@@ -82,6 +83,19 @@ QcFrame *qc_subject_outputs(const QcCheck *check, const QcGraph *graph, const Qc
     return outputs;
 }
 
+/* Then it is the float model once every culprit is undone, and no run needs to show that. */
+static bool differs_only_by_culprits(const QcBench *bench) {
+    const QcCheck *check = bench->check;
+    for (const QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++)
+        if (node->row->rungs[QC_RUNG_QUANTIZATION] != QC_RUNG_HELD ||
+            node->row->rungs[QC_RUNG_FUSION] != QC_RUNG_HELD || node->misled)
+            return false;
+    for (guint i = 0; i < check->seen->len; i++)
+        if (((const QcObservation *)check->seen->pdata[i])->kind == QC_MISTAKE)
+            return false;
+    return !bench->culprits->has_casts;
+}
+
 typedef enum { AGAINST_FLOAT, AGAINST_UNQUANTIZED, AS_UNQUANTIZED } Purpose;
 
 /* Only one at a time has packed weights. */
@@ -99,6 +113,8 @@ static QcPartSums *run(QcBench *bench, const bool *undone, Purpose purpose) {
     QcGraph *graph = qc_culprits_undo(bench->culprits, undone, true);
     QcRerun *rerun = nearest_rerun(bench, undone);
     qc_rerun_take(rerun, graph);
+    if (bench->landmarks && differs_only_by_culprits(bench))
+        qc_landmarks_give(bench->landmarks, bench->culprits, undone, graph, rerun);
     QcPartSums *sums = g_new0(QcPartSums, bench->gauge->n_parts + 1);
     for (guint b = 0; b < bench->batches->len; b++) {
         Batch *batch = &g_array_index(bench->batches, Batch, b);
@@ -130,19 +146,6 @@ static QcPartSums *run_once(QcBench *bench, const bool *undone, Purpose purpose)
 QcPartSums *qc_bench_undo(QcBench *bench, const bool *undone) {
     qc_bench_culprits(bench);
     return run_once(bench, undone, AGAINST_FLOAT);
-}
-
-/* Then it is the float model once every culprit is undone, and no run needs to show that. */
-static bool differs_only_by_culprits(const QcBench *bench) {
-    const QcCheck *check = bench->check;
-    for (const QcNodeCheck *node = check->nodes; node < check->nodes + check->n_nodes; node++)
-        if (node->row->rungs[QC_RUNG_QUANTIZATION] != QC_RUNG_HELD ||
-            node->row->rungs[QC_RUNG_FUSION] != QC_RUNG_HELD || node->misled)
-            return false;
-    for (guint i = 0; i < check->seen->len; i++)
-        if (((const QcObservation *)check->seen->pdata[i])->kind == QC_MISTAKE)
-            return false;
-    return !bench->culprits->has_casts;
 }
 
 QcPartSums *qc_bench_alone(QcBench *bench, const bool *kept) {

@@ -1,8 +1,7 @@
 /* Trials of the subject with some of its culprits undone, on a few batches. */
 #pragma once
 
-#include "harness/verdict/culprits.h"
-#include "reference/exec/rerun.h"
+#include "harness/verdict/landmarks.h"
 #include "reports/stats/gauge.h"
 
 typedef struct {
@@ -15,6 +14,8 @@ typedef struct {
     GHashTable *trials;   /* the sums of each that was run */
     QcRerun *reruns[2];   /* for trials near the subject, and for those near the float model */
     QcRerun *latest;
+    QcLandmarks *landmarks; /* of its only batch; or NULL */
+    int64_t landmarked;     /* the sample that they come from */
 } QcBench;
 
 QcBench qc_bench_new(const QcCheck *check, const QcGauge *gauge);

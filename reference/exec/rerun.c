@@ -111,8 +111,7 @@ static bool *steps_due(const QcPlan *plan, const QcFrame *values) {
     return due;
 }
 
-/* A later run can start from what outlasts a few steps, as a residual does, or from what nothing bypasses. */
-static bool *starting_points(const QcPlan *plan) {
+bool *qc_starting_points(const QcPlan *plan) {
     enum { FEW_STEPS = 6 };
     bool *points = g_new0(bool, plan->graph->n_values + 1);
     for (int s = 0, bypassed_until = 0; s < plan->n_steps; s++) {
@@ -132,11 +131,19 @@ static size_t trim(QcFrame *kept, int *first, size_t bytes, size_t room) {
     return bytes;
 }
 
+static QcFrame *kept_for(QcRerun *rerun, guint batch) {
+    while (rerun->kept->len <= batch)
+        g_ptr_array_add(rerun->kept, qc_frame_new(rerun->graph->n_values));
+    return rerun->kept->pdata[batch];
+}
+
+void qc_rerun_give(QcRerun *rerun, guint batch, int value, const QcTensor *tensor) {
+    qc_frame_take(kept_for(rerun, batch), value, qc_tensor_ref(tensor));
+}
+
 QcFrame *qc_rerun_batch(QcRerun *rerun, guint batch, QcTensor *const *inputs, size_t room, GError **error) {
     const QcPlan *plan = rerun->plan;
-    while (rerun->kept->len <= batch)
-        g_ptr_array_add(rerun->kept, qc_frame_new(plan->graph->n_values));
-    QcFrame *kept = rerun->kept->pdata[batch];
+    QcFrame *kept = kept_for(rerun, batch);
     g_autoptr(QcFrame) values = qc_graph_bind(plan->graph, inputs);
     size_t bytes = 0;
     for (int value = 0; value < kept->count; value++) {
@@ -145,7 +152,7 @@ QcFrame *qc_rerun_batch(QcRerun *rerun, guint batch, QcTensor *const *inputs, si
         bytes += qc_tensor_bytes(kept->at[value]);
         qc_frame_take(values, value, qc_tensor_ref(kept->at[value]));
     }
-    g_autofree bool *due = steps_due(plan, values), *points = starting_points(plan);
+    g_autofree bool *due = steps_due(plan, values), *points = qc_starting_points(plan);
     for (int s = 0, first = 0; s < plan->n_steps; s++) {
         const QcStep *step = &plan->steps[s];
         if (due[s] && !qc_step_run(step, values, error))

@@ -3,8 +3,8 @@
 
 #include "harness/run.h"
 #include "harness/run/room.h"
-#include "tests/support/candidate.h"
 #include "tests/support/command.h"
+#include "tests/support/twins.h"
 
 static QcResult *run_as_heavy(const char *name, const char *inject) {
     g_autofree char *path = g_build_filename(QCHECK_SOURCE_DIR, "suites", name, NULL);
@@ -34,6 +34,51 @@ static void some_rows_give_the_same_verdicts(G_GNUC_UNUSED void **state) {
     assert_contains(test_notes(healthy), " rows");
     assert_contains(test_errors(twin), "attribute-changed@layers.1.attention");
     assert_contains(test_errors(scaled), "weight-");
+}
+
+#define ROUNDED(tensor, scale)                                                                               \
+    tensor "_q = QuantizeLinear(" tensor ", " scale ", z) " tensor "_r = DequantizeLinear(" tensor           \
+           "_q, " scale ", z)"
+
+static json_t *blame_in_batches_of(int batch, uint64_t order) {
+    static const char GRAPH[] = "g (float[N,16] x, float[16,16] u, float[16,16] v, float[16,16] w) => (y) "
+                                "<float fine = {0.25}, float coarse = {1.5}, int8 z = {3}> {"
+                                "a = MatMul(x, u) %s b = Tanh(a_r) c = MatMul(b, v) d = Sin(c) e = Add(d, b) "
+                                "%s f = Tanh(e_r) y = MatMul(f, w) }";
+    g_autoptr(QcGraph) model = test_seeded_graph(GRAPH, "a_r = Identity(a)", "e_r = Identity(e)"),
+                       candidate = test_seeded_graph(GRAPH, ROUNDED("a", "fine"), ROUNDED("e", "coarse"));
+    g_autoptr(QcJob) job = test_twins_job(model, candidate, order);
+    QcSuite suite = *job->suite;
+    suite.batch = batch;
+    job->suite = &suite;
+    job->workload.is_heavy = true;
+    g_autoptr(QcResult) result = qc_job_run(job, NULL, NULL);
+    for (guint i = 0; i < result->findings->len; i++) {
+        const QcFinding *finding = result->findings->pdata[i];
+        if (json_object_get(finding->evidence, "blame"))
+            return json_incref(finding->evidence);
+    }
+    fail_msg("nothing was blamed");
+    return NULL;
+}
+
+static double first_alone_db(const json_t *evidence) {
+    return json_real_value(
+        json_object_get(json_array_get(json_object_get(evidence, "blame"), 0), "alone_db"));
+}
+
+/* One sample at a time, trials start from tensors of the measured runs; otherwise from the inputs. */
+static void trials_give_the_same_from_wherever_they_start(G_GNUC_UNUSED void **state) {
+    json_t *whole = blame_in_batches_of(2, 0);
+    double gain = json_real_value(json_object_get(whole, "gain_db"));
+    assert_true(gain > 3);
+    for (uint64_t order = 0; order < 3; order++) {
+        json_t *started = blame_in_batches_of(1, order);
+        assert_near(json_real_value(json_object_get(started, "gain_db")), gain, 0.01);
+        assert_near(first_alone_db(started), first_alone_db(whole), 0.01);
+        json_decref(started);
+    }
+    json_decref(whole);
 }
 
 static void write_chain(const char *file, double last_shift) {
@@ -73,6 +118,7 @@ static void a_job_that_cannot_fit_is_told_what_it_needs(G_GNUC_UNUSED void **sta
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(some_rows_give_the_same_verdicts),
+        cmocka_unit_test(trials_give_the_same_from_wherever_they_start),
         cmocka_unit_test(the_log_keeps_the_outputs_and_the_findings_first),
         cmocka_unit_test(a_job_that_cannot_fit_is_told_what_it_needs),
     };
