@@ -1,6 +1,7 @@
 #include "harness/run/rows.h"
 
 #include "harness/ladder/bounds/probe.h"
+#include "reference/tensor/simd.h"
 
 enum { WORST_ROWS = 6 };
 
@@ -48,13 +49,20 @@ static void choose_extremes(Choice *choice, const QcTensor *input) {
 static void choose_worst(Choice *choice, const QcTensor *expected, const QcTensor *actual) {
     size_t width = (size_t)qc_dim_from_end(expected->shape, 1);
     QcQparams qparams = choice->segment->view.qparams;
-    g_autofree double *errors = g_new0(double, choice->length), *values = g_new(double, 2 * width + 1);
-    QcTensor ours = {QC_F64, .count = width, values}, theirs = {QC_F64, .count = width, values + width};
-    for (size_t first = 0; first < expected->count; first += width) {
-        qc_tensor_read(expected, first, width, ours.data);
-        qc_tensor_read(actual, first, width, theirs.data);
-        qc_dequantize_doubles(theirs.data, width, qparams.scale, qparams.zero_point);
-        errors[first / width % choice->length] += qc_distance(&ours, &theirs);
+    g_autofree double *errors = g_new0(double, choice->length);
+#pragma omp parallel if (expected->count > QC_PARALLEL_ELEMENTS)
+    {
+        g_autofree double *values = g_new(double, 2 * width + 1);
+        QcTensor ours = {QC_F64, .count = width, values}, theirs = {QC_F64, .count = width, values + width};
+#pragma omp for
+        for (int64_t row = 0; row < choice->length; row++) {
+            for (size_t first = row * width; first < expected->count; first += choice->length * width) {
+                qc_tensor_read(expected, first, width, ours.data);
+                qc_tensor_read(actual, first, width, theirs.data);
+                qc_dequantize_doubles(theirs.data, width, qparams.scale, qparams.zero_point);
+                errors[row] += qc_distance(&ours, &theirs);
+            }
+        }
     }
     for (int i = 0; i < WORST_ROWS; i++) {
         int64_t worst = QC_NONE;

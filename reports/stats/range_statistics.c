@@ -67,15 +67,29 @@ static Extent join(Extent a, Extent b) {
 }
 
 QC_VECTORIZED static Extent measure_floats(const float *values, size_t count) {
-    double signal = 0;
-    float min = INFINITY, max = -INFINITY;
-#pragma omp simd reduction(+ : signal) reduction(min : min) reduction(max : max)
-    for (size_t i = 0; i < count; i++) {
-        signal += (double)values[i] * values[i];
-        min = values[i] < min ? values[i] : min;
-        max = values[i] > max ? values[i] : max;
+    enum { WAYS = 16, AHEAD = 2048 }; /* a cache line at a time; this is the first to read a fresh tensor */
+    double signals[WAYS] = {0};
+    float mins[WAYS], maxes[WAYS];
+    for (int way = 0; way < WAYS; way++)
+        mins[way] = INFINITY, maxes[way] = -INFINITY;
+    size_t whole = count / WAYS * WAYS;
+    for (size_t first = 0; first < whole; first += WAYS) {
+        __builtin_prefetch(values + first + AHEAD, 0, 2);
+#pragma omp simd
+        for (int way = 0; way < WAYS; way++) {
+            float value = values[first + way];
+            signals[way] += (double)value * value;
+            mins[way] = value < mins[way] ? value : mins[way];
+            maxes[way] = value > maxes[way] ? value : maxes[way];
+        }
     }
-    return (Extent){.count = count, .signal = signal, .min = min, .max = max};
+    Extent extent = NOTHING;
+    for (int way = 0; way < WAYS; way++)
+        extent = join(extent, (Extent){0, signals[way], mins[way], maxes[way]});
+    for (size_t i = whole; i < count; i++)
+        extent = join(extent, (Extent){0, (double)values[i] * values[i], values[i], values[i]});
+    extent.count = (double)count;
+    return extent;
 }
 
 static Extent measure_span(const QcTensor *tensor, QcSpan span, Limits limits) {
