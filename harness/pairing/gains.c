@@ -85,16 +85,22 @@ typedef struct {
     double value, step;
 } Rounded;
 
+static bool take_operand(QcGains *gains, const QcNode *node, int operand, QcParameter *parameter) {
+    if (!qc_real_parameter_of(gains->graph, qc_node_input(node, operand), parameter))
+        return false;
+    gains->epsilon = fmax(
+        gains->epsilon, qc_format((parameter->scale ? parameter->scale : parameter->stored)->dtype)->epsilon);
+    return true;
+}
+
 /* An operand's value in each channel, or zeros if it is absent. */
-static Rounded *read_channels(QcGains *gains, const QcNode *node, int operand, int64_t count) {
+static Rounded *read_channels(QcGains *gains, const QcNode *node, int operand) {
     QcParameter parameter;
-    Rounded *read = g_new0(Rounded, count);
-    if (!qc_real_parameter_of(gains->graph, qc_node_input(node, operand), &parameter))
+    Rounded *read = g_new0(Rounded, gains->channels);
+    if (!take_operand(gains, node, operand, &parameter))
         return read;
-    for (int64_t c = 0; c < count; c++)
+    for (int64_t c = 0; c < gains->channels; c++)
         qc_parameter_read(&parameter, c % parameter.stored->count, 1, &read[c].value, &read[c].step);
-    gains->epsilon = fmax(gains->epsilon,
-                          qc_format((parameter.scale ? parameter.scale : parameter.stored)->dtype)->epsilon);
     return read;
 }
 
@@ -111,8 +117,9 @@ static void add(QcGains *gains, int64_t c, Rounded term, double times) {
 }
 
 static void absorb_layer(QcGains *gains, const QcNode *layer) {
-    g_free(read_channels(gains, layer, 1, 1)); /* for the weight's epsilon */
-    g_autofree Rounded *bias = read_channels(gains, layer, 2, gains->channels);
+    QcParameter weight;
+    take_operand(gains, layer, 1, &weight); /* its format counts towards the epsilon */
+    g_autofree Rounded *bias = read_channels(gains, layer, 2);
     double alpha = qc_node_float(layer, "alpha", 1), beta = qc_node_float(layer, "beta", 1);
     for (int64_t c = 0; c < gains->channels; c++) {
         gains->gain[c] = alpha;
@@ -121,8 +128,8 @@ static void absorb_layer(QcGains *gains, const QcNode *layer) {
 }
 
 static void absorb_statistics(QcGains *gains, const QcNode *norm) {
-    g_autofree Rounded *mean = read_channels(gains, norm, MEAN, gains->channels),
-                       *variance = read_channels(gains, norm, VARIANCE, gains->channels);
+    g_autofree Rounded *mean = read_channels(gains, norm, MEAN),
+                       *variance = read_channels(gains, norm, VARIANCE);
     for (int64_t c = 0; c < gains->channels; c++) {
         add(gains, c, mean[c], -1);
         multiply(gains, c, (Rounded){1 / sqrt(variance[c].value + qc_node_float(norm, "epsilon", 1e-5))});
@@ -130,8 +137,7 @@ static void absorb_statistics(QcGains *gains, const QcNode *norm) {
 }
 
 static void absorb_operand(QcGains *gains, const QcNode *node) {
-    g_autofree Rounded *operands =
-        read_channels(gains, node, !data_operand(gains->graph, node), gains->channels);
+    g_autofree Rounded *operands = read_channels(gains, node, !data_operand(gains->graph, node));
     bool inverts = qc_node_has(node, QC_OP_ORDERED), shifts = qc_node_has(node, QC_OP_SHIFT);
     for (int64_t c = 0; c < gains->channels; c++) {
         Rounded operand = operands[c];
@@ -144,7 +150,7 @@ static void absorb_operand(QcGains *gains, const QcNode *node) {
 }
 
 static void absorb_beta(QcGains *gains, const QcNode *norm) {
-    g_autofree Rounded *beta = read_channels(gains, norm, BETA, gains->channels);
+    g_autofree Rounded *beta = read_channels(gains, norm, BETA);
     for (int64_t c = 0; c < gains->channels; c++) {
         add(gains, c, beta[c], 1);
         if (norm == gains->nodes[gains->n_nodes - 1]) {

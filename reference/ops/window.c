@@ -161,10 +161,6 @@ int64_t qc_convolution_source(const QcConvolution *g, int axis, int64_t out, int
     return in >= 0 && in < g->in[axis] ? in : QC_NONE;
 }
 
-static inline double element_of(const QcTensor *tensor, size_t index) {
-    return tensor->dtype == QC_F32 ? ((const float *)tensor->data)[index] : qc_tensor_get(tensor, index);
-}
-
 double qc_convolution_element(const QcConvolution *geometry, const QcTensor *input, const QcTensor *weight,
                               size_t index, double *magnitude) {
     const QcConvolution *g = geometry;
@@ -181,8 +177,9 @@ double qc_convolution_element(const QcConvolution *geometry, const QcTensor *inp
         for (int64_t c = 0; d != QC_NONE && h != QC_NONE && w != QC_NONE && c < ins; c++) {
             int64_t plane = sample * g->in_channels + group * ins + c;
             int64_t filter = g->transposed ? (group * ins + c) * outs + channel % outs : channel * ins + c;
-            double term = element_of(input, ((plane * g->in[0] + d) * g->in[1] + h) * g->in[2] + w) *
-                          element_of(weight, filter * taps + tap);
+            double term =
+                qc_tensor_get_inline(input, ((plane * g->in[0] + d) * g->in[1] + h) * g->in[2] + w) *
+                qc_tensor_get_inline(weight, filter * taps + tap);
             sum += term;
             total += fabs(term);
         }

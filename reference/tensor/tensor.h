@@ -83,6 +83,10 @@ QcTensor *qc_tensor_transpose(const QcTensor *tensor, const int *order);
 void qc_tensor_read(const QcTensor *tensor, size_t first, size_t count, double *values);
 void qc_tensor_write(QcTensor *tensor, size_t first, size_t count, const double *values);
 double qc_tensor_get(const QcTensor *tensor, size_t index);
+/* The same without a call for float32, so that a strided loop has many loads under way. */
+static inline double qc_tensor_get_inline(const QcTensor *tensor, size_t index) {
+    return tensor->dtype == QC_F32 ? ((const float *)tensor->data)[index] : qc_tensor_get(tensor, index);
+}
 void qc_tensor_set(QcTensor *tensor, size_t index, double value);
 int64_t qc_tensor_get_int(const QcTensor *tensor, size_t index); /* exact for int64 */
 

@@ -130,7 +130,7 @@ typedef struct {
 
 /* Masks spare the loops a slow tail, which is much of a 7x7 plane. */
 static inline __mmask8 live_of(size_t first, size_t count) {
-    return first + WIDE <= count ? 0xff : first < count ? (1U << (count - first)) - 1 : 0;
+    return first + WIDE <= count ? 0xff : (1U << (count - first)) - 1;
 }
 
 AVX512 INLINE __m512d widened(const float *values, __mmask8 live) {

@@ -121,9 +121,7 @@ static void read_real(const QcParameter *operand, size_t first, size_t step, siz
     if (step == 1)
         qc_tensor_read(operand->stored, first, count, values);
     for (size_t i = 0; step != 1 && i < count; i++)
-        values[i] = operand->stored->dtype == QC_F32
-                        ? ((const float *)operand->stored->data)[first + i * step]
-                        : qc_tensor_get(operand->stored, first + i * step);
+        values[i] = qc_tensor_get_inline(operand->stored, first + i * step);
     if (!operand->scale)
         return;
     /* The terms of a sum run along one axis. Blocks aside, they share a scale, or no two neighbours do. */

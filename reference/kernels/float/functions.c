@@ -40,8 +40,8 @@ QC_VECTORIZED static void softmax(const float *restrict x, float *restrict y, si
     double total = 0;
     size_t whole = count / WAYS * WAYS;
     for (size_t i = 0; i < whole; i += WAYS) {
-        for (int way = 0; way < WAYS;
-             way += WAYS / 2) { /* the next row comes in while this one is computed */
+        /* The next row comes in while this one is computed. */
+        for (int way = 0; way < WAYS; way += WAYS / 2) {
             __builtin_prefetch(x + count + i + way);
             __builtin_prefetch(y + count + i + way, 1);
         }
